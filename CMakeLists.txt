@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.22)
+project(numprobe VERSION 0.1.0 LANGUAGES CXX)
+
+option(NUMPROBE_PYTHON "Build the Python extension" ON)
+option(NUMPROBE_TESTS "Build the C++ tests" OFF)
+option(NUMPROBE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(NUMPROBE_WERROR "Fail on warnings" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(cmake/Dependencies.cmake)
+
+set(numprobe_warnings -Wall -Wextra -Wshadow $<$<BOOL:${NUMPROBE_WERROR}>:-Werror>)
+if(NUMPROBE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB engine_sources CONFIGURE_DEPENDS
+  src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
+  src/analysis/*/*.cpp src/report/*.cpp)
+add_library(engine STATIC ${engine_sources})
+target_include_directories(engine PUBLIC src)
+target_include_directories(engine SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
+target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")
+target_compile_options(engine PRIVATE ${numprobe_warnings})
+target_link_libraries(engine
+  PUBLIC fmt::fmt hwy::hwy Threads::Threads
+  PRIVATE ${DEFLATE_LIBRARY} ${YAML_TARGET} ${CMAKE_DL_LIBS})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(numprobe ${cli_sources})
+target_compile_options(numprobe PRIVATE ${numprobe_warnings})
+target_link_libraries(numprobe PRIVATE engine CLI11::CLI11)
+if(SKBUILD)
+  install(TARGETS numprobe RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS numprobe)
+endif()
+
+if(NUMPROBE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
+  nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+  target_compile_options(_native PRIVATE ${numprobe_warnings})
+  target_link_libraries(_native PRIVATE engine)
+  install(TARGETS _native LIBRARY DESTINATION numprobe)
+endif()
+
+if(NUMPROBE_TESTS)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(engine_tests ${test_sources})
+  # The tests' own code need not be fast, and GoogleTest's macros are slow to optimise.
+  target_compile_options(engine_tests PRIVATE ${numprobe_warnings} -O0)
+  target_compile_definitions(engine_tests PRIVATE NUMPROBE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  target_link_libraries(engine_tests PRIVATE engine GTest::gmock_main)
+endif()

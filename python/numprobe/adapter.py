@@ -1,0 +1,95 @@
+"""What a framework's adapter gives to the rest of numprobe."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from types import CodeType, TracebackType
+from typing import Any, NamedTuple, Protocol
+
+from numprobe._native import Capture
+
+
+class Shard(NamedTuple):
+    """Where a rank's part lies in the tensor that all ranks hold together."""
+
+    whole_shape: Sequence[int]
+    offset: Sequence[int]
+    partial: bool
+
+
+class TensorDescription(NamedTuple):
+    dtype: str
+    shape: Sequence[int]
+    strides: Sequence[int] = ()
+    address: int = 0
+    #: A weakly referenceable object that lives as long as the memory; None if there is none.
+    storage: object = None
+    #: Whether the address can be read as it is. If not, the engine calls ``to_host``.
+    in_place: bool = True
+    shard: Shard | None = None
+    #: Why data that exists cannot be read; it is counted as a gap.
+    problem: str | None = None
+
+
+class FrameRole(enum.IntEnum):
+    USER = 0
+    FRAMEWORK = 1
+    HIDDEN = 2
+    #: The entry to a backward pass. Stacks stop here.
+    BOUNDARY = 3
+
+
+class TensorBridge(Protocol):
+    """How the engine looks at a framework's objects."""
+
+    tensor_type: type
+    #: Types whose host tensors the engine reads by itself, through ``exchange`` and the callables.
+    plain_types: tuple[type, ...]
+    exchange: object
+    storage_of: Callable[[Any], object]
+    storage_address: Callable[[Any], int]
+    storage_bytes: Callable[[Any], int]
+    #: Whether the tensor's memory differs from its elements.
+    is_lazy: Callable[[Any], bool]
+    #: Types such as dtype and device, recorded by their text.
+    setting_types: tuple[type, ...]
+
+    def describe(self, tensor: Any) -> TensorDescription: ...
+    def to_host(self, tensor: Any) -> Any: ...
+    def frame_role(self, code: CodeType) -> FrameRole: ...
+
+
+class Adapter(Protocol):
+    """Feeds one framework's calls to a capture."""
+
+    capture: Capture
+
+    def finish_step(self) -> None:
+        """Record what is only known at the end of a step."""
+
+    def follow_capture(self) -> None:
+        """Hook into the framework if the capture wants calls now, and out of it if not."""
+
+    def save(self, name: str, value: object) -> None: ...
+
+
+class Guard:
+    """A ``with`` block whose failure is a gap in the recording and not the end of the run."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self._capture.add_gap("calls not recorded", repr(error))
+        return True

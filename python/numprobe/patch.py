@@ -1,0 +1,32 @@
+"""Attributes that are replaced while a recording runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Patch:
+    """Replaces ``owner.name`` by ``wrap(original)``.
+
+    If someone else has patched over it, ``remove`` leaves the wrapper where it is, so a wrapper
+    must do no harm once its recording has ended.
+    """
+
+    def __init__(self, owner: object, name: str, wrap: Callable[[Any], Any]) -> None:
+        self._owner = owner
+        self._name = name
+        self._wrap = wrap
+        self._original: Any = None
+        self._wrapper: Any = None
+
+    def install(self) -> None:
+        if self._wrapper is None:
+            self._original = getattr(self._owner, self._name)
+            self._wrapper = self._wrap(self._original)
+            setattr(self._owner, self._name, self._wrapper)
+
+    def remove(self) -> None:
+        if self._wrapper is not None and getattr(self._owner, self._name) is self._wrapper:
+            setattr(self._owner, self._name, self._original)
+            self._wrapper = None

@@ -1,0 +1,143 @@
+"""``numprobe.record``."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import platform
+import weakref
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from numprobe import _native
+from numprobe.adapter import Adapter
+
+Numbers = int | str | Iterable[int | str]
+Names = str | Iterable[str]
+
+
+class Recording:
+    """A run being recorded; ``record`` makes one."""
+
+    def __init__(self, path: str | os.PathLike[str], model: object, options: str) -> None:
+        _native.check_options(options)
+        #: The run's folder.
+        self.path = Path(path)
+        self._model = model
+        self._options = options
+        self._adapter: Adapter | None = None
+
+    def __enter__(self) -> Recording:
+        from numprobe.torch.adapter import TorchAdapter
+
+        if self._adapter is not None:
+            raise RuntimeError("This recording is running already.")
+        self._adapter = TorchAdapter(self.path, self._options, self._model)
+        start(self._adapter)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        stop(self._running())
+        self._adapter = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def step(self) -> None:
+        """End the current step and begin the next."""
+        advance(self._running())
+
+    def save(self, name: str, value: object) -> None:
+        """Record ``value`` whole under ``name``, and its gradient when that arrives.
+
+        It may be a tensor, a number, text, or lists, tuples and dicts of those.
+        """
+        self._running().save(name, value)
+
+    def _running(self) -> Adapter:
+        if self._adapter is None:
+            raise RuntimeError("Use the recording inside `with numprobe.record(...) as run:`.")
+        return self._adapter
+
+
+def start(adapter: Adapter) -> None:
+    capture = weakref.ref(adapter.capture)
+
+    def leave_to_parent() -> None:
+        if (inherited := capture()) is not None:
+            inherited.abandon()
+
+    os.register_at_fork(after_in_child=leave_to_parent)
+    adapter.capture.add_fact("python", platform.python_version())
+    adapter.follow_capture()
+
+
+def advance(adapter: Adapter) -> None:
+    adapter.finish_step()
+    adapter.capture.next_step()
+    adapter.follow_capture()
+
+
+def stop(adapter: Adapter) -> None:
+    adapter.finish_step()
+    adapter.capture.close()
+    adapter.follow_capture()
+
+
+def record(
+    path: str | os.PathLike[str],
+    model: object = None,
+    *,
+    tensors: bool | Names = False,
+    level: Literal["operator", "module", "structure"] = "operator",
+    steps: Numbers | None = None,
+    ranks: Numbers | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    between: tuple[str, str] | None = None,
+    phases: Names | None = None,
+    directions: Names | None = None,
+    keep_nonfinite: int = 0,
+    keep_differing: int = 0,
+    baseline: str | os.PathLike[str] | None = None,
+    sharding: Mapping[str, int] | None = None,
+    reread: bool = False,
+    overwrite: bool = False,
+) -> Recording:
+    """Record everything inside a ``with`` block into the folder ``path``.
+
+    Args:
+        model: A module, or a list or dict of modules, to take names from. Without it the outermost
+            module that is called gives the names.
+        tensors: Keep whole tensors: of all calls, or of those that match these patterns.
+        level: Record modules and operators, modules only, or both without reading tensors.
+        steps, ranks: Which to record, such as ``3``, ``range(5)`` or ``"0,10-12"``.
+        include, exclude: Shell patterns for module paths and operator names.
+        between: The names of the first and the last call to record.
+        phases: Any of ``"forward"``, ``"backward"`` and ``"optimizer"``.
+        directions: ``"input"`` or ``"output"`` to read only that side of each call.
+        keep_nonfinite: Keep whole tensors of the first so many calls that make a NaN or Inf.
+        keep_differing: The same for calls whose bits differ from those in the run ``baseline``.
+        sharding: For tensor-parallel layers without DTensor: the dimension along which each
+            parameter (``"*.fc.weight"``) or module side (``"*.fc:output"``) is split.
+        reread: Read every input again, to notice writes that bypass the framework.
+        overwrite: Replace a run that is in ``path`` already.
+
+    Raises:
+        ValueError: An option is wrong.
+        FileExistsError: On entering, if ``path`` holds a run and ``overwrite`` is false.
+    """
+    options = {name: value for name, value in locals().items() if name not in ("path", "model")}
+    return Recording(path, model, json.dumps(options, default=_jsonable))
+
+
+def _jsonable(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, range) and value and value.step == 1:
+        return f"{value[0]}-{value[-1]}"
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Iterable) else operator.index(value)

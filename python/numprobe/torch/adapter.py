@@ -1,0 +1,94 @@
+"""Joins the parts of the PyTorch adapter."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import torch
+
+from numprobe._native import Capture, Kind
+from numprobe.adapter import Guard
+from numprobe.torch.backward import BackwardPasses
+from numprobe.torch.compiled import CompiledRegions
+from numprobe.torch.dispatch import OperatorMode
+from numprobe.torch.gradients import GradientTaps
+from numprobe.torch.models import Models, prefixes_of
+from numprobe.torch.modules import ModuleCalls
+from numprobe.torch.optimizers import OptimizerSteps
+from numprobe.torch.tensors import TorchBridge
+
+
+class TorchAdapter:
+    def __init__(self, path: Path, options: str, model: object) -> None:
+        roots = prefixes_of(model)
+        self.capture = capture = Capture(path, options, *_rank_and_world_size(), TorchBridge())
+        models = Models(capture, roots)
+        backward = BackwardPasses(capture, models)
+        self._mode = OperatorMode(capture, backward.enter_node)
+        backward.on_this_thread = self._mode.on_this_thread
+        self._taps = GradientTaps(capture)
+        self.modules = ModuleCalls(capture, models, self._mode, backward, self._taps)
+        self.optimizers = OptimizerSteps(capture, models)
+        self._models = models
+        self._engine = backward.patch
+        self._regions = CompiledRegions(capture, self._mode, backward)
+        self._facts: dict[str, str] = {}
+        self._add_facts()
+
+    def finish_step(self) -> None:
+        self._taps.clear()
+        if self._models.has_open_gradients and self.capture.is_active:
+            with Guard(self.capture):
+                self._models.record_gradients(final=True)
+
+    def follow_capture(self) -> None:
+        active = self.capture.is_active
+        for hook, is_needed in (
+            (self.modules.patch, active or self.modules.on_outermost is not None),
+            (self.optimizers, active or self.optimizers.on_step is not None),
+            (self._engine, active),
+            (self._regions, active),
+        ):
+            if is_needed:
+                hook.install()
+            else:
+                hook.remove()
+        if active:
+            self._add_facts()
+            self._mode.join_thread()
+        else:
+            self._mode.leave()
+
+    def save(self, name: str, value: object) -> None:
+        if self.capture.is_active:
+            with Guard(self.capture):
+                ticket = self.capture.snapshot(Kind.SAVED, name, None, {"out": value})
+                self._taps.tap_saved(ticket, name, value)
+
+    def _add_facts(self) -> None:
+        with Guard(self.capture):
+            for key, value in _facts().items():
+                if self._facts.get(key) != value:
+                    self._facts[key] = value
+                    self.capture.add_fact(key, value)
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
+
+
+def _facts() -> dict[str, str]:
+    backends = torch.backends
+    on_gpu = torch.cuda.is_initialized()
+    matmul = backends.cuda.matmul if on_gpu else backends.mkldnn.matmul  # type: ignore[attr-defined]
+    convolution = backends.cudnn.conv if on_gpu else backends.mkldnn.conv  # type: ignore[attr-defined]
+    return {
+        "framework": f"PyTorch {torch.__version__}",
+        # What float32 inputs are rounded to inside these kernels: "tf32", "bf16", or neither.
+        "matmul precision": matmul.fp32_precision,
+        "convolution precision": convolution.fp32_precision,
+    }

@@ -1,0 +1,81 @@
+"""Sees backward passes, and which forward call each piece of backward work belongs to.
+
+It adds nothing to the autograd graph, so gradients are summed in the same order as without it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from numprobe._native import Capture, Kind, Phase
+from numprobe.adapter import Guard
+from numprobe.torch import private
+from numprobe.torch.models import Models
+
+
+class BackwardPasses:
+    def __init__(self, capture: Capture, models: Models) -> None:
+        self._capture = capture
+        self._guard = Guard(capture)
+        self._models = models
+        #: Makes operators on the calling thread visible.
+        self.on_this_thread: Callable[[], contextlib.AbstractContextManager[None]]
+        self.patch = private.patch_engine(self._wrap)
+
+    def enter_node(self, node: Any) -> None:
+        """Tell the capture that the work that follows on this thread is the node's."""
+        with self._guard:
+            sequence = private.sequence_of(node)
+            leaf = private.accumulated_leaf(node)
+            key = sequence if leaf is None else -id(leaf)
+            if self._capture.is_in_node(key):
+                return
+            if leaf is None:
+                custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+                self._capture.enter_node(key, sequence, node.name(), None, custom)
+            else:
+                path, name = self._models.owner_of(leaf) or ("", "")
+                self._capture.enter_node(key, 0, f"AccumulateGrad({name})", path, False)
+
+    def _wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        # Stacks stop at a frame of this name (TorchBridge.frame_role).
+        def run_backward(*args: Any, **kwargs: Any) -> Any:
+            return original(*args, **kwargs)
+
+        def record_backward(*args: Any, **kwargs: Any) -> Any:
+            if not self._capture.is_active or private.is_tracing():
+                return original(*args, **kwargs)
+            given = dict(zip(_ENGINE_ARGUMENTS, args, strict=False)) | kwargs
+            inputs = {name: given.get(name) for name in ("tensors", "grad_tensors", "create_graph")}
+            nested = private.current_node() is not None
+            if nested:
+                self.enter_node(private.current_node())
+            ticket = self._capture.begin(Kind.BACKWARD, "backward", None, inputs, Phase.BACKWARD)
+            try:
+                with self.on_this_thread():
+                    gradients = run_backward(*args, **kwargs)
+            except BaseException:
+                self._capture.end(ticket, {}, failed=True)
+                raise
+            self._capture.end(ticket, {"out": gradients})
+            if given.get("accumulate_grad") and not nested:
+                with self._guard:
+                    self._models.record_gradients(final=False)
+            return gradients
+
+        return private.uncompiled(record_backward)
+
+
+_ENGINE_ARGUMENTS = (
+    "tensors",
+    "grad_tensors",
+    "keep_graph",
+    "create_graph",
+    "inputs",
+    "allow_unreachable",
+    "accumulate_grad",
+)

@@ -1,0 +1,91 @@
+"""Sees every operator: forward, backward and optimizer, built in or custom."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from numprobe._native import Capture
+from numprobe.adapter import Guard
+from numprobe.torch import operators, private
+from numprobe.torch.private import current_node, next_sequence
+
+_is_grad_enabled = torch.is_grad_enabled
+
+
+class OperatorMode(private.PassiveMode):
+    def __init__(self, capture: Capture, enter_node: Callable[[Any], None]) -> None:
+        super().__init__()
+        self._capture = capture
+        self._run = capture.run_operator
+        self._guard = Guard(capture)
+        self._enter_node = enter_node
+        self._operators: dict[int, operators.Operator] = {}
+        self._overloads: list[object] = []  # Held, so that the ids above stay theirs.
+        self._depth = len(private.user_modes())
+        #: Threads that are inside compiled code.
+        self.muted: set[int] = set()
+
+    def join_thread(self) -> None:
+        if self._capture.wants_operators:
+            self.enter(self._depth)
+
+    @contextlib.contextmanager
+    def on_this_thread(self) -> Iterator[None]:
+        """Modes belong to a thread, so work that starts on another one must bring this along."""
+        is_visitor = not self.is_entered()
+        self.join_thread()
+        try:
+            yield
+        finally:
+            if is_visitor:
+                self.leave()
+
+    def mute(self) -> None:
+        self.muted.add(threading.get_ident())
+
+    def unmute(self) -> None:
+        self.muted.discard(threading.get_ident())
+
+    @private.uncompiled
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: tuple[type, ...],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        function, spec, translate = self._operators.get(id(func)) or self._define(func)
+        if types and any(map(private.awaits_collective, types)):
+            return NotImplemented  # The subclass waits, and then calls the operator again.
+        if spec is None or (self.muted and threading.get_ident() in self.muted):
+            return function(*args, **(kwargs or {}))
+        shown = args
+        if translate is not None:
+            with self._guard:
+                shown = translate(args)
+        node = current_node()
+        if node is not None:
+            self._enter_node(node)
+        return self._run(
+            spec,
+            function,
+            args,
+            kwargs,
+            shown,
+            node is not None,
+            _is_grad_enabled(),
+            next_sequence() - 1,
+        )
+
+    def _define(self, overload: Any) -> operators.Operator:
+        operator = operators.Operator(overload, None)
+        with self._guard:
+            operator = operators.define(self._capture, overload)
+        self._overloads.append(overload)
+        self._operators[id(overload)] = operator
+        return operator

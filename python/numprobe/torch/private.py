@@ -1,0 +1,186 @@
+"""Every private PyTorch name that numprobe relies on. Each has a test in test_private.py."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+
+from numprobe.patch import Patch
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_C: Any = torch._C
+
+#: The backward node that this thread is running, or None.
+current_node: Callable[[], Any] = _C._current_autograd_node
+#: The number that this thread's next backward node will get.
+next_sequence: Callable[[], int] = _C._autograd._get_sequence_nr
+#: A context in which operators reach neither dispatch modes nor ``__torch_dispatch__``.
+unobserved = _C._DisableTorchDispatch
+#: A context in which ``__torch_function__`` overrides are not called.
+without_overrides = _C.DisableTorchFunction
+
+INDUCTOR_MODULE = "torch._inductor.output_code"
+WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+
+
+def sequence_of(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def accumulated_leaf(node: Any) -> torch.Tensor | None:
+    """The tensor whose ``grad`` the node adds to, if it is that kind of node."""
+    return node.variable if isinstance(node, _C._functions.AccumulateGrad) else None
+
+
+def uncompiled(function: _Function, *, callees: bool = True) -> _Function:
+    """Keep ``torch.compile`` from compiling calls of ``function``, and by default its callees."""
+    frames: Any = eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(skip, skip if callees else default)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+class PassiveMode(TorchDispatchMode):
+    """A dispatch mode that leaves ``torch.compile`` on, and can be left in any order."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # `uncompiled` does the same without a cost per call.
+
+    def is_entered(self) -> bool:
+        return self in user_modes()
+
+    def enter(self, depth: int) -> None:
+        """Join this thread's stack of modes above the lowest ``depth`` ones."""
+        modes = user_modes()
+        if self not in modes:
+            _replace_modes(modes, [*modes[:depth], self, *modes[depth:]])
+
+    def leave(self) -> None:
+        modes = user_modes()
+        if self in modes:
+            _replace_modes(modes, [mode for mode in modes if mode is not self])
+
+
+def user_modes() -> list[TorchDispatchMode]:
+    return [mode for mode in _get_current_dispatch_mode_stack() if not hasattr(mode, "_mode_key")]
+
+
+def _replace_modes(old: list[TorchDispatchMode], new: list[TorchDispatchMode]) -> None:
+    for _ in old:
+        _C._pop_torch_dispatch_stack(None)
+    for mode in new:
+        _C._push_on_torch_dispatch_stack(mode)
+
+
+def is_tracing() -> bool:
+    """Whether operators on this thread build a graph and compute nothing."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+def patch_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
+    """A patch of the function through which every backward pass enters the autograd engine."""
+
+    def engine_around(engine: Any) -> Any:
+        members = {"run_backward": staticmethod(wrap(engine.run_backward))}
+        return type("Engine", (_C._ImperativeEngine,), members)()
+
+    return Patch(torch.autograd.Variable, "_execution_engine", engine_around)
+
+
+def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
+    """A patch of the call of every graph that Inductor compiled."""
+    from torch._inductor.output_code import CompiledFxGraph
+
+    return Patch(CompiledFxGraph, "__call__", wrap)
+
+
+class Signature(NamedTuple):
+    class Parameter(NamedTuple):
+        name: str
+        default: object
+        is_tensor: bool
+        is_written: bool
+        is_keyword_only: bool
+
+    namespace: str
+    name: str
+    #: Calls the operator with less overhead than the overload itself.
+    function: Callable[..., Any]
+    parameters: list[Parameter]
+    #: Whether each result is one of the arguments that it writes.
+    returns_arguments: bool
+
+
+def signature_of(overload: Any) -> Signature | None:
+    """None for a higher-order operator, which has no schema."""
+    if not isinstance(overload, torch._ops.OpOverload):
+        return None
+    schema = overload._schema
+    namespace, name = schema.name.split("::")
+    parameters = [
+        Signature.Parameter(
+            argument.name,
+            # Dtypes, layouts and memory formats have their defaults as bare numbers.
+            argument.default_value if str(argument.type) == str(argument.real_type) else None,
+            "Tensor" in str(argument.type),
+            _is_written(argument),
+            argument.kwarg_only,
+        )
+        for argument in schema.arguments
+    ]
+    function = overload._op if type(overload) is torch._ops.OpOverload else overload
+    return Signature(namespace, name, function, parameters, all(map(_is_written, schema.returns)))
+
+
+def _is_written(argument: Any) -> bool:
+    return argument.alias_info is not None and bool(argument.alias_info.is_write)
+
+
+def own_state(module: torch.nn.Module) -> Iterator[tuple[bool, str, torch.Tensor]]:
+    """(is a parameter, name, tensor) for what belongs to the module and not to its children."""
+    for is_parameter, members in ((True, module._parameters), (False, module._buffers)):
+        for name, tensor in members.items():
+            if tensor is not None:
+                yield is_parameter, name, tensor
+
+
+def has_plain_memory(tensor: torch.Tensor) -> bool:
+    """False for the wrappers of functorch and of lazy zeros, which have no memory of their own."""
+    return bool(_C._has_storage(tensor)) and not (
+        tensor._is_zerotensor()
+        or _C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._is_functional_tensor(tensor)
+    )
+
+
+def awaits_collective(tensor_type: type) -> bool:
+    """Whether tensors of this type wait for their collective when an operator uses them."""
+    return tensor_type.__name__ == "AsyncCollectiveTensor"
+
+
+def collective_result(tensor: Any) -> torch.Tensor:
+    """The memory behind such a tensor, without waiting."""
+    return tensor.elem  # type: ignore[no-any-return]
+
+
+def local_part(dtensor: Any) -> torch.Tensor:
+    return dtensor._local_tensor  # type: ignore[no-any-return]
+
+
+def process_group(group: Any) -> Any:
+    """The group that a collective operator was given, boxed or by name."""
+    if isinstance(group, str):
+        return torch.distributed.distributed_c10d._resolve_process_group(group)  # type: ignore[arg-type]
+    return torch.distributed.ProcessGroup.unbox(group) if isinstance(group, _C.ScriptObject) else group

@@ -1,0 +1,111 @@
+"""How the engine looks at PyTorch's tensors and frames."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import torch
+
+from numprobe.adapter import FrameRole, Shard, TensorDescription
+from numprobe.torch import private
+
+_OWN_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
+_FRAMEWORK_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
+
+
+class TorchBridge:
+    def __init__(self) -> None:
+        self.tensor_type: type = torch.Tensor
+        self.plain_types: tuple[type, ...] = (torch.Tensor, torch.nn.Parameter)
+        self.exchange: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.storage_of: Callable[[Any], object] = torch.Tensor.untyped_storage
+        self.storage_address: Callable[[Any], int] = torch.UntypedStorage.data_ptr
+        self.storage_bytes: Callable[[Any], int] = torch.UntypedStorage.nbytes
+        self.is_lazy: Callable[[Any], bool] = torch.Tensor.is_neg
+        self.setting_types: tuple[type, ...] = (
+            torch.dtype,
+            torch.device,
+            torch.layout,
+            torch.memory_format,
+        )
+
+    def describe(self, tensor: torch.Tensor) -> TensorDescription:
+        with private.without_overrides():
+            if torch.nn.parameter.is_lazy(tensor):
+                return TensorDescription(_dtype_name(tensor), (0,))
+            if not _is_distributed(tensor):
+                return _describe_local(_unwrapped(tensor))
+            return _describe_local(_unwrapped(tensor))._replace(shard=_shard_of(tensor))
+
+    def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        with private.without_overrides(), private.unobserved(), torch.no_grad():
+            return _unwrapped(tensor).cpu().resolve_conj().resolve_neg()
+
+    def frame_role(self, code: CodeType) -> FrameRole:
+        if code.co_filename.startswith(_OWN_FOLDER):
+            return FrameRole.BOUNDARY if code.co_name == "run_backward" else FrameRole.HIDDEN
+        generated = code.co_filename.startswith("<eval_with_key>")
+        if generated or code.co_filename.startswith(_FRAMEWORK_FOLDER):
+            return FrameRole.FRAMEWORK
+        return FrameRole.USER
+
+
+def _dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _is_distributed(tensor: torch.Tensor) -> bool:
+    return hasattr(type(tensor), "placements")
+
+
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    if _is_distributed(tensor):
+        tensor = private.local_part(tensor)
+    return private.collective_result(tensor) if private.awaits_collective(type(tensor)) else tensor
+
+
+def _describe_local(tensor: torch.Tensor) -> TensorDescription:
+    dtype = _dtype_name(tensor)
+    if tensor.is_nested:
+        return TensorDescription(dtype, (), problem="a nested tensor")
+    shape = tuple(tensor.shape)
+    if tensor.is_meta:
+        return TensorDescription(dtype, shape)
+    if tensor.layout != torch.strided:
+        return TensorDescription(dtype, shape, problem=f"layout {tensor.layout}")
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper or not private.has_plain_memory(tensor):
+        return TensorDescription(dtype, shape, problem=f"a {type(tensor).__name__} without memory")
+    storage = tensor.untyped_storage()
+    strides = tensor.stride()
+    last = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
+    if tensor.numel() > 0 and (last + 1) * tensor.element_size() > storage.nbytes():
+        return TensorDescription(dtype, shape)  # Sharded training has freed its storage.
+    in_place = tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg())
+    return TensorDescription(dtype, shape, strides, tensor.data_ptr(), storage, in_place)
+
+
+def _shard_of(dtensor: Any) -> Shard | None:
+    """None if every rank holds it all, or its part is not one box of the whole."""
+    mesh = dtensor.device_mesh
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        return None
+    sizes, offset, partial = list(dtensor.shape), [0] * dtensor.ndim, False
+    for axis, placement in enumerate(dtensor.placements):
+        if placement.is_partial("sum"):
+            partial = True
+        elif type(placement).__name__ == "Shard":
+            part = -(-sizes[placement.dim] // mesh.size(axis))
+            start = min(part * coordinate[axis], sizes[placement.dim])
+            offset[placement.dim] += start
+            sizes[placement.dim] = min(part, sizes[placement.dim] - start)
+        elif not placement.is_replicate():
+            return None
+    if not partial and sizes == list(dtensor.shape):
+        return None
+    return Shard(tuple(dtensor.shape), offset, partial)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "bindings/tensor_reader.h"
+#include "record/operand.h"
+#include "trace/text_pool.h"
+
+namespace numprobe {
+
+// Flattens Python arguments and results: tensors, scalars, and lists, tuples, dicts and dataclasses
+// of them. Other objects are left out. Nested parts are named like "cache.0.key".
+class ArgumentReader {
+ public:
+  ArgumentReader(nanobind::handle bridge, TensorReader& tensors, TextPool& texts,
+                 Recorder& recorder);
+
+  void add(std::vector<Argument>& to, std::string_view name, nanobind::handle object) {
+    add(to, name, 0, object, 0);
+  }
+
+  // Adds each item of a dict under its key.
+  void add_all(std::vector<Argument>& to, nanobind::handle named);
+
+  [[nodiscard]] std::optional<Scalar> scalar_of(nanobind::handle object) const;
+
+ private:
+  void add(std::vector<Argument>& to, std::string_view name, uint32_t index,
+           nanobind::handle object, int depth);
+  void add_items(std::vector<Argument>& to, std::string_view name, nanobind::handle dict, int depth);
+  std::string_view join(std::string_view name, std::string_view part);
+
+  TensorReader& tensors_;
+  TextPool& texts_;
+  Recorder& recorder_;
+  nanobind::tuple setting_types_;
+};
+
+// The text of a str. What UTF-8 cannot hold (a path's undecodable bytes) is escaped.
+std::string text_of(nanobind::handle text);
+
+}  // namespace numprobe

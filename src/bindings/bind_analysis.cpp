@@ -1,0 +1,2 @@
+#include "bindings/bindings.h"
+namespace numprobe { void bind_analysis(nanobind::module_&) {} }

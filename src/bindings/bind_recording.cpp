@@ -1,0 +1,125 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "bindings/capture.h"
+
+namespace numprobe {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+void bind_vocabulary(nb::module_& m) {
+  nb::enum_<CallKind>(m, "Kind")
+      .value("MODULE", CallKind::kModule)
+      .value("OPERATOR", CallKind::kOperator)
+      .value("COLLECTIVE", CallKind::kCollective)
+      .value("BACKWARD", CallKind::kBackward)
+      .value("OPTIMIZER", CallKind::kOptimizer)
+      .value("UPDATE", CallKind::kUpdate)
+      .value("PARAMETER", CallKind::kParameter)
+      .value("BUFFER", CallKind::kBuffer)
+      .value("GRADIENT", CallKind::kGradient)
+      .value("SAVED", CallKind::kSaved)
+      .value("REGION", CallKind::kRegion);
+  nb::enum_<Phase>(m, "Phase")
+      .value("FORWARD", Phase::kForward)
+      .value("BACKWARD", Phase::kBackward)
+      .value("OPTIMIZER", Phase::kOptimizer);
+  nb::enum_<Access>(m, "Access")
+      .value("READ", Access::kRead)
+      .value("UPDATE", Access::kUpdate)
+      .value("OVERWRITE", Access::kOverwrite)
+      .value("IGNORE", Access::kIgnore);
+  m.attr("VIEW") = uint16_t{kView};
+  m.attr("RANDOM") = uint16_t{kRandom};
+  m.attr("ALLOCATES") = uint16_t{kAllocates};
+  m.attr("ALTERED") = uint16_t{kAltered};
+}
+
+CallStart start_of(const Capture& capture, CallKind kind, std::string_view name,
+                   std::optional<std::string_view> module, std::optional<Phase> phase,
+                   const Ticket* forward) {
+  CallStart start;
+  start.kind = kind;
+  start.name = name;
+  start.module = module;
+  start.phase = phase;
+  if (forward != nullptr && forward->step == capture.recorder().step()) start.forward = forward->id;
+  return start;
+}
+
+Ticket begin(Capture& capture, CallKind kind, std::string_view name,
+             std::optional<std::string_view> module, nb::handle inputs, std::optional<Phase> phase,
+             bool in_node, int64_t sequence, const Ticket* forward) {
+  CallStart start = start_of(capture, kind, name, module, phase, forward);
+  start.autograd = {in_node, false, sequence};
+  return capture.begin(start, inputs);
+}
+
+Ticket snapshot(Capture& capture, CallKind kind, std::string_view name,
+                std::optional<std::string_view> module, nb::handle values,
+                std::optional<Phase> phase, bool awaits, const Ticket* forward) {
+  CallStart start = start_of(capture, kind, name, module, phase, forward);
+  start.awaits = awaits;
+  return capture.snapshot(start, values);
+}
+
+void enter_node(Capture& capture, int64_t key, int64_t sequence, std::string_view name,
+                std::optional<std::string_view> module, bool custom) {
+  CallStart start = start_of(capture, CallKind::kNode, name, module, Phase::kBackward, nullptr);
+  start.flags = custom ? kCustom : 0;
+  capture.enter_node(key, sequence, start);
+}
+
+nb::object run_operator(Capture& capture, const OperatorSpec& spec, nb::handle function,
+                        const nb::tuple& args, nb::handle kwargs, const nb::tuple& shown,
+                        bool in_node, bool grad_enabled, int64_t sequence) {
+  return capture.run_operator(spec, function, args, kwargs, shown,
+                              {in_node, grad_enabled, sequence});
+}
+
+}  // namespace
+
+void bind_recording(nb::module_& m) {
+  bind_vocabulary(m);
+  const nb::class_<Ticket> ticket(m, "Ticket");
+  const nb::class_<OperatorSpec> operator_spec(m, "OperatorSpec");
+  m.def("check_options", [](std::string_view json) { RecordOptions::from_json(json); });
+
+  nb::class_<Capture>(m, "Capture", nb::is_weak_referenceable())
+      .def(nb::init<const std::filesystem::path&, const std::string&, int, int, nb::handle>(),
+           "run"_a, "options"_a, "rank"_a, "world_size"_a, "bridge"_a)
+      .def_prop_ro("is_active", [](const Capture& self) { return self.recorder().is_active(); })
+      .def_prop_ro("step", [](const Capture& self) { return self.recorder().step(); })
+      .def_prop_ro(
+          "wants_operators",
+          [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
+      .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
+           "returns_arguments"_a, "parameters"_a, nb::keep_alive<0, 1>())
+      .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(),
+           "shown"_a, "in_node"_a, "grad_enabled"_a, "sequence"_a)
+      .def("begin", &begin, "kind"_a, "name"_a, "module"_a.none(), "inputs"_a,
+           "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none())
+      .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
+           "failed"_a = false, "written"_a = false)
+      .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,
+           "phase"_a = nb::none(), "awaits"_a = false, "forward"_a = nb::none())
+      .def("is_in_node", &Capture::is_in_node, "key"_a)
+      .def("enter_node", &enter_node, "key"_a, "sequence"_a, "name"_a, "module"_a.none(),
+           "custom"_a)
+      .def("next_step", &Capture::next_step)
+      .def("add_fact", &Capture::add_fact, "key"_a, "value"_a)
+      .def("add_gap", &Capture::add_gap, "what"_a, "example"_a)
+      .def("close", &Capture::close)
+      .def("abandon", &Capture::abandon);
+}
+
+}  // namespace numprobe

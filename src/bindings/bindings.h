@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace numprobe {
+
+void bind_recording(nanobind::module_& m);
+void bind_analysis(nanobind::module_& m);
+
+}  // namespace numprobe

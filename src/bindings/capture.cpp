@@ -1,0 +1,221 @@
+#include "bindings/capture.h"
+
+#include <cstdio>
+
+namespace numprobe {
+
+namespace nb = nanobind;
+
+namespace {
+
+// Not Python's warnings, which a filter can turn into exceptions.
+void warn(const std::string& message) {
+  std::fputs(("numprobe: warning: " + message + "\n").c_str(), stderr);
+}
+
+nb::handle argument_for(const OperatorSpec& spec, size_t position, nb::handle args,
+                        nb::handle kwargs) {
+  if (position < static_cast<size_t>(PyTuple_GET_SIZE(args.ptr()))) {
+    return PyTuple_GET_ITEM(args.ptr(), static_cast<Py_ssize_t>(position));
+  }
+  if (kwargs.is_none()) return {};
+  return PyDict_GetItem(kwargs.ptr(), spec.parameters[position].keyword.ptr());
+}
+
+}  // namespace
+
+Capture::Capture(const std::filesystem::path& run, const std::string& options, int rank,
+                 int world_size, nb::handle bridge)
+    : recorder_(run, RecordOptions::from_json(options), {rank, world_size}, &warn),
+      tensors_(bridge, recorder_),
+      arguments_(bridge, tensors_, texts_, recorder_),
+      stacks_(bridge, recorder_) {}
+
+// The interpreter lock alone is not enough, as the bridge's Python code may let go of it. Work that
+// the bridge itself causes, such as a copy to the host, is not recorded.
+template <typename Work>
+void Capture::exclusively(const Work& work) {
+  if (abandoned_ || owner_ == std::this_thread::get_id()) return;
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock()) {
+    const nb::gil_scoped_release released;
+    lock.lock();
+  }
+  owner_ = std::this_thread::get_id();
+  try {
+    work();
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) {  // Ctrl-C and SystemExit are the user's.
+      owner_ = std::thread::id();
+      throw;
+    }
+    recorder_.add_gap("calls not recorded", text_of(nb::repr(error.value())));
+  } catch (const std::exception& error) {
+    recorder_.add_gap("calls not recorded", error.what());
+  }
+  owner_ = std::thread::id();
+}
+
+OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, uint16_t flags,
+                                      bool awaits, bool returns_arguments,
+                                      const std::vector<ParameterTuple>& parameters) {
+  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments, {}};
+  for (const auto& [keyword, access, fallback] : parameters) {
+    spec.parameters.push_back(
+        {texts_.keep(keyword), nb::str(keyword.c_str()), access, arguments_.scalar_of(fallback)});
+  }
+  return spec;
+}
+
+std::vector<Argument> Capture::operator_inputs(const OperatorSpec& spec, nb::handle args,
+                                               nb::handle kwargs) {
+  std::vector<Argument> inputs;
+  inputs.reserve(spec.parameters.size());
+  for (size_t position = 0; position < spec.parameters.size(); ++position) {
+    const OperatorSpec::Parameter& parameter = spec.parameters[position];
+    if (parameter.access == Access::kOverwrite || parameter.access == Access::kIgnore) continue;
+    if (const nb::handle given = argument_for(spec, position, args, kwargs)) {
+      arguments_.add(inputs, parameter.name, given);
+    } else if (parameter.fallback) {
+      inputs.push_back({parameter.name, 0, std::nullopt, *parameter.fallback});
+    }
+  }
+  return inputs;
+}
+
+std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::handle args,
+                                                nb::handle kwargs, nb::handle result) {
+  std::vector<Argument> outputs;
+  if (!spec.returns_arguments) arguments_.add(outputs, "out", result);
+  const size_t returned = outputs.size();
+  for (size_t position = 0; position < spec.parameters.size(); ++position) {
+    const OperatorSpec::Parameter& parameter = spec.parameters[position];
+    if (parameter.access != Access::kUpdate && parameter.access != Access::kOverwrite) continue;
+    if (const nb::handle given = argument_for(spec, position, args, kwargs)) {
+      arguments_.add(outputs, parameter.name, given);
+    }
+  }
+  for (size_t i = returned; i < outputs.size(); ++i) outputs[i].written = true;
+  return outputs;
+}
+
+nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, nb::handle args,
+                                 nb::handle kwargs, nb::handle shown, AutogradState autograd) {
+  Ticket ticket;
+  std::vector<Argument> inputs;
+  if (recorder_.is_active()) {
+    exclusively([&] {
+      CallStart start;
+      start.kind = spec.kind;
+      start.name = spec.name;
+      start.flags = spec.flags;
+      start.awaits = spec.awaits;
+      start.autograd = autograd;
+      start.stack = stacks_.read();
+      inputs = operator_inputs(spec, shown, kwargs);
+      ticket = recorder_.begin(start, inputs);
+    });
+  }
+  nb::object result = nb::steal(
+      PyObject_Call(function.ptr(), args.ptr(), kwargs.is_none() ? nullptr : kwargs.ptr()));
+  if (!result) {
+    nb::python_error error;
+    exclusively([&] { recorder_.end(ticket, {}, {}, true); });
+    throw error;  // NOLINT(misc-throw-by-value-catch-by-reference): taken before the work above.
+  }
+  if (ticket.step >= 0) {
+    exclusively([&] {
+      std::vector<Argument> outputs = operator_outputs(spec, args, kwargs, result);
+      recorder_.end(ticket, outputs, inputs);
+    });
+  }
+  return result;
+}
+
+void Capture::keep_texts(CallStart& start) {
+  start.name = texts_.keep(start.name);
+  if (start.module) start.module = texts_.keep(*start.module);
+}
+
+Ticket Capture::begin(CallStart start, nb::handle inputs) {
+  Ticket ticket;
+  exclusively([&] {
+    keep_texts(start);
+    if (start.forward == 0) start.stack = stacks_.read();
+    std::vector<Argument> arguments;
+    arguments_.add_all(arguments, inputs);
+    ticket = recorder_.begin(start, arguments);
+  });
+  return ticket;
+}
+
+void Capture::end(const Ticket& ticket, nb::handle outputs, nb::handle inputs, bool failed,
+                  bool written) {
+  bool ended = false;
+  exclusively([&] {
+    std::vector<Argument> results;
+    std::vector<Argument> arguments;
+    if (ticket.chosen || ticket.kind != CallKind::kModule) arguments_.add_all(results, outputs);
+    if (!inputs.is_none()) arguments_.add_all(arguments, inputs);
+    for (Argument& result : results) result.written = written;
+    ended = true;
+    recorder_.end(ticket, results, arguments, failed);
+  });
+  // Results that could not be read must not leave the call open around all that follows.
+  if (!ended) exclusively([&] { recorder_.end(ticket, {}, {}, failed); });
+}
+
+Ticket Capture::snapshot(CallStart start, nb::handle values) {
+  Ticket ticket;
+  exclusively([&] {
+    keep_texts(start);
+    if (start.kind == CallKind::kSaved && start.forward == 0) start.stack = stacks_.read();
+    std::vector<Argument> arguments;
+    arguments_.add_all(arguments, values);
+    ticket = recorder_.snapshot(start, arguments);
+  });
+  return ticket;
+}
+
+bool Capture::is_in_node(int64_t key) {
+  bool is_in = true;
+  exclusively([&] { is_in = recorder_.is_in_node(key); });
+  return is_in;
+}
+
+void Capture::enter_node(int64_t key, int64_t sequence, CallStart start) {
+  exclusively([&] {
+    keep_texts(start);
+    recorder_.enter_node(key, sequence, start);
+  });
+}
+
+void Capture::next_step() {
+  exclusively([&] {
+    if (recorder_.is_active()) tensors_.sweep();
+    recorder_.next_step();
+  });
+}
+
+void Capture::add_fact(nb::handle key, nb::handle value) {
+  exclusively([&] { recorder_.add_fact(text_of(key), text_of(value)); });
+}
+
+void Capture::add_gap(nb::handle what, nb::handle example) {
+  exclusively([&] { recorder_.add_gap(text_of(what), text_of(example)); });
+}
+
+void Capture::close() {
+  exclusively([&] {
+    recorder_.close();
+    tensors_.sweep();
+  });
+}
+
+// Takes no lock: in the child of a fork, the thread that held it is gone.
+void Capture::abandon() {
+  abandoned_ = true;
+  recorder_.abandon();
+}
+
+}  // namespace numprobe

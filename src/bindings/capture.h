@@ -1,0 +1,76 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <tuple>
+#include <vector>
+
+#include "bindings/argument_reader.h"
+#include "bindings/operator_spec.h"
+#include "bindings/stack_reader.h"
+#include "bindings/tensor_reader.h"
+#include "record/recorder.h"
+
+namespace numprobe {
+
+// The recorder as adapters see it: it takes Python objects, from any thread.
+class Capture {
+ public:
+  using ParameterTuple = std::tuple<std::string, Access, nanobind::object>;
+
+  Capture(const std::filesystem::path& run, const std::string& options, int rank, int world_size,
+          nanobind::handle bridge);
+
+  [[nodiscard]] const Recorder& recorder() const { return recorder_; }
+
+  OperatorSpec define_operator(const std::string& name, CallKind kind, uint16_t flags, bool awaits,
+                               bool returns_arguments, const std::vector<ParameterTuple>& parameters);
+
+  // Calls `function(*args, **kwargs)` and records it, with `shown` in place of `args`.
+  nanobind::object run_operator(const OperatorSpec& spec, nanobind::handle function,
+                                nanobind::handle args, nanobind::handle kwargs,
+                                nanobind::handle shown, AutogradState autograd);
+
+  // `inputs` and `outputs` are dicts.
+  Ticket begin(CallStart start, nanobind::handle inputs);
+  void end(const Ticket& ticket, nanobind::handle outputs, nanobind::handle inputs, bool failed,
+           bool written);
+
+  Ticket snapshot(CallStart start, nanobind::handle values);
+
+  bool is_in_node(int64_t key);
+  void enter_node(int64_t key, int64_t sequence, CallStart start);
+
+  void next_step();
+  void add_fact(nanobind::handle key, nanobind::handle value);
+  void add_gap(nanobind::handle what, nanobind::handle example);
+  void close();
+  void abandon();
+
+ private:
+  template <typename Work>
+  void exclusively(const Work& work);
+  void keep_texts(CallStart& start);
+  std::vector<Argument> operator_inputs(const OperatorSpec& spec, nanobind::handle args,
+                                        nanobind::handle kwargs);
+  std::vector<Argument> operator_outputs(const OperatorSpec& spec, nanobind::handle args,
+                                         nanobind::handle kwargs, nanobind::handle result);
+
+  TextPool texts_;
+  Recorder recorder_;
+  TensorReader tensors_;
+  ArgumentReader arguments_;
+  StackReader stacks_;
+  std::mutex mutex_;
+  std::atomic<std::thread::id> owner_;
+  bool abandoned_ = false;
+};
+
+}  // namespace numprobe

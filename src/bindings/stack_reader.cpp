@@ -1,0 +1,82 @@
+#include "bindings/stack_reader.h"
+
+#include <frameobject.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "bindings/argument_reader.h"
+
+namespace numprobe {
+
+namespace nb = nanobind;
+
+namespace {
+
+constexpr size_t kMaxFrames = 256;
+
+PyFrameObject* as_frame(nb::handle frame) { return reinterpret_cast<PyFrameObject*>(frame.ptr()); }
+
+// The byte offset of the frame's current instruction.
+int instruction_of(PyFrameObject* frame) {
+#if PY_VERSION_HEX >= 0x030b0000
+  return PyFrame_GetLasti(frame);
+#else
+  return frame->f_lasti * 2;
+#endif
+}
+
+}  // namespace
+
+size_t StackReader::SiteHash::operator()(const Site& site) const {
+  return (reinterpret_cast<uintptr_t>(site.code) * 31 + site.caller) * 1000003 +
+         static_cast<size_t>(site.instruction);
+}
+
+StackReader::StackReader(nb::handle bridge, Recorder& recorder)
+    : recorder_(recorder),
+      frame_role_(bridge.attr("frame_role")),
+      source_line_(nb::module_::import_("linecache").attr("getline")) {}
+
+StackReader::Role StackReader::role_of(nb::handle code) {
+  if (const auto known = codes_.find(code.ptr()); known != codes_.end()) return known->second.role;
+  const auto role = static_cast<Role>(nb::cast<int>(frame_role_(code)));
+  codes_.emplace(code.ptr(), Code{nb::borrow(code), role});
+  return role;
+}
+
+StackId StackReader::read() {
+  walked_.clear();
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame && walked_.size() < kMaxFrames) {
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
+    const Role role = role_of(code);
+    if (role == Role::kBoundary) break;
+    if (role != Role::kHidden) {
+      walked_.push_back({{0, instruction_of(as_frame(frame)), code.ptr()}, role != Role::kUser});
+    }
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
+  }
+  StackId stack = 0;
+  for (Walked& step : walked_ | std::views::reverse) {
+    step.site.caller = stack;
+    stack = intern(step);
+  }
+  return stack;
+}
+
+StackId StackReader::intern(const Walked& frame) {
+  if (const auto known = stacks_.find(frame.site); known != stacks_.end()) return known->second;
+  const nb::handle code = frame.site.code;
+  const int line = std::max(
+      PyCode_Addr2Line(reinterpret_cast<PyCodeObject*>(code.ptr()), frame.site.instruction), 0);
+  const nb::object file = code.attr("co_filename");
+  const std::string text = frame.in_framework ? "" : text_of(source_line_(file, line).attr("strip")());
+  const StackId stack =
+      recorder_.add_frame({frame.site.caller, static_cast<uint32_t>(line), frame.in_framework,
+                           text_of(file), text_of(code.attr("co_name")), text});
+  stacks_.emplace(frame.site, stack);
+  return stack;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "record/recorder.h"
+
+namespace numprobe {
+
+// Interns the calling thread's Python stack. The adapter's TensorBridge says what a code object is
+// to the recording (FrameRole in python/numprobe/adapter.py).
+class StackReader {
+ public:
+  StackReader(nanobind::handle bridge, Recorder& recorder);
+
+  StackId read();
+
+ private:
+  enum class Role : uint8_t { kUser, kFramework, kHidden, kBoundary };
+
+  struct Code {
+    nanobind::object object;  // Held so that its address stays its own.
+    Role role;
+  };
+
+  struct Site {
+    StackId caller;
+    int instruction;
+    PyObject* code;
+
+    bool operator==(const Site&) const = default;
+  };
+
+  struct SiteHash {
+    size_t operator()(const Site& site) const;
+  };
+
+  struct Walked {
+    Site site;
+    bool in_framework;
+  };
+
+  Role role_of(nanobind::handle code);
+  StackId intern(const Walked& frame);
+
+  Recorder& recorder_;
+  nanobind::object frame_role_;
+  nanobind::object source_line_;
+  std::unordered_map<PyObject*, Code> codes_;
+  std::unordered_map<Site, StackId, SiteHash> stacks_;
+  std::vector<Walked> walked_;
+};
+
+}  // namespace numprobe

@@ -1,0 +1,118 @@
+#include "bindings/tensor_reader.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+namespace numprobe {
+
+namespace nb = nanobind;
+
+namespace {
+
+Dims dims_of(nb::handle sequence) { return nb::cast<Dims>(sequence); }
+
+}  // namespace
+
+TensorView view_of_description(nb::handle description) {
+  TensorView view;
+  view.dtype =
+      dtype_named(nb::cast<std::string>(description.attr("dtype"))).value_or(DType::kOpaque);
+  view.layout = {dims_of(description.attr("shape")), dims_of(description.attr("strides"))};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give addresses as numbers.
+  view.data = reinterpret_cast<const void*>(nb::cast<uintptr_t>(description.attr("address")));
+  if (view.layout.strides.size() != view.layout.shape.size()) {
+    view.layout = Layout::row_major(view.layout.shape);
+  }
+  return view;
+}
+
+TensorReader::TensorReader(nb::handle bridge, Recorder& recorder)
+    : recorder_(recorder),
+      tensor_type_(bridge.attr("tensor_type")),
+      plain_types_(bridge.attr("plain_types")),
+      storage_of_(bridge.attr("storage_of")),
+      storage_address_(bridge.attr("storage_address")),
+      storage_bytes_(bridge.attr("storage_bytes")),
+      is_lazy_(bridge.attr("is_lazy")),
+      describe_(bridge.attr("describe")),
+      to_host_(bridge.attr("to_host")),
+      exchange_(DlpackExchange::from_capsule(bridge.attr("exchange"))) {}
+
+bool TensorReader::is_tensor(nb::handle object) const {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+}
+
+Operand TensorReader::read(nb::handle tensor) {
+  std::optional<Operand> plain = read_plain(tensor);
+  Operand operand = plain ? std::move(*plain) : read_described(tensor);
+  if (!within_limits(operand.view.layout.shape)) {
+    recorder_.add_gap("tensors not read", "a shape past the format's limits");
+    return {};
+  }
+  return operand;
+}
+
+std::optional<Operand> TensorReader::read_plain(nb::handle tensor) {
+  const auto is_own_type = [&](nb::handle type) { return type.is(tensor.type()); };
+  if (!exchange_ || std::none_of(plain_types_.begin(), plain_types_.end(), is_own_type)) {
+    return std::nullopt;
+  }
+  std::optional<TensorView> view = exchange_->view(tensor);
+  if (!view || is_lazy_(tensor).ptr() == Py_True) return std::nullopt;
+  // Sharded training frees a storage under its tensors, which keep their shapes.
+  const nb::object storage = storage_of_(tensor);
+  const auto start = nb::cast<uintptr_t>(storage_address_(storage));
+  const auto end = reinterpret_cast<uintptr_t>(view->data) +
+                   static_cast<size_t>(extent(view->layout)) * info(view->dtype).bytes;
+  if (start == 0 || end > start + nb::cast<size_t>(storage_bytes_(storage))) return std::nullopt;
+  Operand operand;
+  operand.view = std::move(*view);
+  operand.storage = serial_of(storage);
+  return operand;
+}
+
+Operand TensorReader::read_described(nb::handle tensor) {
+  const nb::object description = describe_(tensor);
+  Operand operand;
+  operand.view = view_of_description(description);
+  const nb::object storage = description.attr("storage");
+  if (!storage.is_none()) operand.storage = serial_of(storage);
+  if (const nb::object problem = description.attr("problem"); !problem.is_none()) {
+    recorder_.add_gap("tensors not read", nb::cast<std::string>(problem));
+  } else if (operand.view.dtype == DType::kOpaque) {
+    recorder_.add_gap("tensors not read", nb::cast<std::string>(description.attr("dtype")));
+  }
+  if (!nb::cast<bool>(description.attr("in_place"))) {
+    operand.fetch = [this, tensor] { return fetch(tensor); };
+  }
+  if (const nb::object shard = description.attr("shard"); !shard.is_none()) {
+    operand.shard = Shard{dims_of(shard.attr("whole_shape")), dims_of(shard.attr("offset")),
+                          nb::cast<bool>(shard.attr("partial"))};
+    if (!fits(*operand.shard, operand.view.layout.shape)) operand.shard.reset();
+  }
+  return operand;
+}
+
+TensorView TensorReader::fetch(nb::handle tensor) {
+  host_copy_ = to_host_(tensor);
+  return view_of_description(describe_(host_copy_));
+}
+
+uint64_t TensorReader::serial_of(nb::handle storage) {
+  KnownStorage& known = storages_[storage.ptr()];
+  if (known.weak && known.weak().is(storage)) return known.serial;
+  recorder_.forget(known.serial);
+  known = {nb::weakref(storage), ++serials_};
+  return known.serial;
+}
+
+void TensorReader::sweep() {
+  std::erase_if(storages_, [](const auto& item) {
+    return !item.second.weak || item.second.weak().is_none();
+  });
+  host_copy_.reset();
+}
+
+}  // namespace numprobe

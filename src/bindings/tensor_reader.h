@@ -1,0 +1,59 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+
+#include "bindings/dlpack_exchange.h"
+#include "record/operand.h"
+#include "record/recorder.h"
+
+namespace numprobe {
+
+// Turns a framework's tensors into operands. `bridge` is the adapter's TensorBridge
+// (python/numprobe/adapter.py). Plain host tensors take no Python code; others ask the bridge.
+class TensorReader {
+ public:
+  TensorReader(nanobind::handle bridge, Recorder& recorder);
+
+  [[nodiscard]] bool is_tensor(nanobind::handle object) const;
+
+  // The operand is valid while `tensor` lives.
+  Operand read(nanobind::handle tensor);
+
+  // Drops what it knows of freed storages, and the last host copy.
+  void sweep();
+
+ private:
+  struct KnownStorage {
+    nanobind::object weak;
+    uint64_t serial = 0;
+  };
+
+  std::optional<Operand> read_plain(nanobind::handle tensor);
+  Operand read_described(nanobind::handle tensor);
+  TensorView fetch(nanobind::handle tensor);
+  uint64_t serial_of(nanobind::handle storage);
+
+  Recorder& recorder_;
+  nanobind::object tensor_type_;
+  nanobind::tuple plain_types_;
+  nanobind::object storage_of_;
+  nanobind::object storage_address_;
+  nanobind::object storage_bytes_;
+  nanobind::object is_lazy_;
+  nanobind::object describe_;
+  nanobind::object to_host_;
+  std::optional<DlpackExchange> exchange_;
+  // By the address of the storage's Python object, which the weak reference proves to be the same.
+  std::unordered_map<PyObject*, KnownStorage> storages_;
+  uint64_t serials_ = 0;
+  nanobind::object host_copy_;
+};
+
+// The view in a TensorDescription.
+TensorView view_of_description(nanobind::handle description);
+
+}  // namespace numprobe

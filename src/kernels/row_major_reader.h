@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "tensor/layout.h"
+
+namespace numprobe {
+
+// Hands out stretches of a tensor in row-major order, copying only where strides make it necessary.
+class RowMajorReader {
+ public:
+  explicit RowMajorReader(const TensorView& tensor);
+
+  // Elements [first, first + count), packed. Valid until the next call.
+  const std::byte* read(int64_t first, int64_t count);
+
+ private:
+  [[nodiscard]] const std::byte* address_of(int64_t index) const;
+
+  const std::byte* data_;
+  int64_t element_bytes_;
+  Axes axes_;
+  std::vector<std::byte> scratch_;
+};
+
+// Elements [first, first + count) of a real tensor as numbers.
+std::vector<double> read_numbers(const TensorView& tensor, int64_t first, int64_t count);
+
+}  // namespace numprobe

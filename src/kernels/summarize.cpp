@@ -1,0 +1,151 @@
+#include "kernels/summarize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "kernels/element.h"
+#include "kernels/position_keys.h"
+#include "kernels/row_major_reader.h"
+#include "kernels/summary_blocks.h"
+
+namespace numprobe {
+namespace {
+
+constexpr auto kLanes = static_cast<int64_t>(kBlockLanes);
+
+// Counts `value` if it is special, and returns its class or 0.
+uint64_t count_special(double value, double mask_limit, Summary& counts) {
+  if (std::isnan(value)) {
+    ++counts.nans;
+    return kNanClass;
+  }
+  if (std::isinf(value)) {
+    ++(value > 0 ? counts.positive_infs : counts.negative_infs);
+    return value > 0 ? kHighClass : kLowClass;
+  }
+  if (value > mask_limit) return 0;
+  ++counts.masks;
+  return kLowClass;
+}
+
+// Adds less than a block: `count` elements from index `first` on, all in one block.
+template <typename Element>
+void add_lanes(const std::byte* elements, int64_t first, int64_t count, double mask_limit,
+               Totals& totals) {
+  Summary& partial = totals.partial;
+  const BlockKeys keys = block_keys(static_cast<uint64_t>(first / kLanes));
+  partial.count += count;
+  for (size_t i = 0; i < static_cast<size_t>(count); ++i) {
+    const size_t lane = static_cast<size_t>(first % kLanes) + i;
+    const auto bits = load_bits<Element>(elements, i);
+    if constexpr (sizeof bits == 8) {
+      partial.digest += keys.factor * ((bits & 0xffffffff) * kWordKeys[2 * lane] +
+                                       (bits >> 32) * kWordKeys[2 * lane + 1]);
+    } else {
+      partial.digest += keys.factor * bits * kWordKeys[lane];
+    }
+    const double value = Element::value(bits);
+    if (const uint64_t special = count_special(value, mask_limit, partial)) {
+      partial.pattern += keys.factor * special * kWordKeys[lane];
+      continue;
+    }
+    partial.zeros += value == 0 ? 1 : 0;
+    partial.min = std::min(partial.min, value);
+    partial.max = std::max(partial.max, value);
+    partial.sketch[lane ^ keys.shuffle] += (keys.signs << lane) >> 63 == 0 ? value : -value;
+    totals.sum += value;
+    totals.squares += static_cast<long double>(value) * value;
+  }
+}
+
+Summary finish(const Totals& totals) {
+  Summary summary = totals.partial;
+  if (summary.ordinary() == 0) {
+    summary.min = summary.max = 0;
+    return summary;
+  }
+  summary.mean = static_cast<double>(totals.sum / static_cast<long double>(summary.ordinary()));
+  summary.norm = static_cast<double>(std::sqrt(totals.squares));
+  return summary;
+}
+
+// Maps a shard's row-major indices to those of the whole, in stretches that are consecutive in
+// both.
+class WholeIndex {
+ public:
+  WholeIndex(const Dims& shape, const Shard* shard) : axes_{{element_count(shape), 1}} {
+    if (shard == nullptr) return;
+    Dims whole_shape = shard->whole_shape;
+    whole_shape.resize(shape.size(), 2);  // The parts of complex numbers.
+    const Dims strides = row_major_strides(whole_shape);
+    for (size_t dim = 0; dim < shard->offset.size(); ++dim) {
+      origin_ += shard->offset[dim] * strides[dim];
+    }
+    axes_ = traversal({shape, strides});
+    if (axes_.empty() || axes_.back().stride != 1) axes_.push_back({1, 1});
+  }
+
+  [[nodiscard]] int64_t stretch_from(int64_t index) const {
+    return axes_.back().size - index % axes_.back().size;
+  }
+
+  [[nodiscard]] int64_t operator()(int64_t index) const {
+    int64_t whole = origin_;
+    for (size_t axis = axes_.size(); axis-- > 0;) {
+      whole += index % axes_[axis].size * axes_[axis].stride;
+      index /= axes_[axis].size;
+    }
+    return whole;
+  }
+
+ private:
+  int64_t origin_ = 0;
+  Axes axes_;
+};
+
+Summary summarize_range(const TensorView& tensor, const WholeIndex& whole_index, int64_t begin,
+                        int64_t end) {
+  Totals totals;
+  RowMajorReader reader(tensor);
+  while (begin < end) {
+    const int64_t first = whole_index(begin);
+    int64_t count = std::min(end - begin, whole_index.stretch_from(begin));
+    if (first % kLanes == 0 && count >= kLanes) {
+      const size_t blocks = std::min(static_cast<size_t>(count / kLanes), kChunkBlocks);
+      count = static_cast<int64_t>(blocks) * kLanes;
+      add_blocks(tensor.dtype, reader.read(begin, count), static_cast<uint64_t>(first / kLanes),
+                 blocks, totals);
+    } else {
+      count = std::min(count, kLanes - first % kLanes);
+      visit_element(tensor.dtype, [&]<typename Element>(Element) {
+        add_lanes<Element>(reader.read(begin, count), first, count, mask_limit(tensor.dtype),
+                           totals);
+      });
+    }
+    begin += count;
+  }
+  return finish(totals);
+}
+
+}  // namespace
+
+Summary summarize(const TensorView& tensor, Workers& workers, const Shard* shard) {
+  if (is_complex(tensor.dtype)) return summarize(as_real(tensor), workers, shard);
+  if (tensor.dtype == DType::kOpaque) throw std::invalid_argument("cannot summarise this dtype");
+  const int64_t count = element_count(tensor.layout.shape);
+  if (count == 0) return {};
+  const WholeIndex whole_index(tensor.layout.shape, shard);
+  const TaskSplit split(count);
+  if (split.tasks() == 1) return summarize_range(tensor, whole_index, 0, count);
+
+  std::vector<Summary> parts(split.tasks());
+  workers.run(parts.size(), [&](size_t task) {
+    parts[task] = summarize_range(tensor, whole_index, split.begin(task), split.end(task));
+  });
+  Summary whole;
+  for (const Summary& part : parts) whole = merge(whole, part);
+  return whole;
+}
+
+}  // namespace numprobe

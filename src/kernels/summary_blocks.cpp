@@ -1,0 +1,314 @@
+#include "kernels/summary_blocks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include "kernels/element.h"
+#include "kernels/position_keys.h"
+
+// Highway compiles this file once for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/summary_blocks.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace numprobe::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr size_t kChunkLanes = kChunkBlocks * kBlockLanes;
+constexpr size_t kMostLanes = 16;
+constexpr size_t kPrefetchBytes = 2048;
+constexpr size_t kCacheLineBytes = 64;
+
+template <typename T>
+using Tag = hn::CappedTag<T, kMostLanes>;
+
+// A lane-wide multiplication reads the low half of each 64-bit pair, so the odd words' keys are
+// kept once more, one place down.
+constexpr auto kOddWordKeys = [] {
+  auto keys = kWordKeys;
+  std::shift_left(keys.begin(), keys.end(), 1);
+  return keys;
+}();
+
+// The sum of a block's words, each times its key.
+template <size_t kWords>
+HWY_INLINE uint64_t keyed_sum(const uint32_t* HWY_RESTRICT words) {
+#if HWY_TARGET == HWY_SCALAR
+  uint64_t sum = 0;
+  for (size_t i = 0; i < kWords; ++i) {
+    uint32_t word = 0;
+    hwy::CopyBytes<sizeof word>(words + i, &word);
+    sum += uint64_t{word} * kWordKeys[i];
+  }
+  return sum;
+#else
+  const Tag<uint32_t> d;
+  const hn::Repartition<uint64_t, decltype(d)> wide;
+  auto sum = hn::Zero(wide);
+  for (size_t i = 0; i < kWords; i += hn::Lanes(d)) {
+    const auto even = hn::LoadU(d, words + i);
+    const auto odd = hn::BitCast(d, hn::ShiftRight<32>(hn::BitCast(wide, even)));
+    sum = hn::Add(sum, hn::Add(hn::MulEven(even, hn::LoadU(d, &kWordKeys[i])),
+                               hn::MulEven(odd, hn::LoadU(d, &kOddWordKeys[i]))));
+  }
+  return hn::GetLane(hn::SumOfLanes(wide, sum));
+#endif
+}
+
+// Sketch buckets for one chunk. The high bits of a block's shuffle only choose which vector to add
+// to. The low bits would permute lanes, so each of their values gets buckets of its own, and those
+// are permuted once, at the end.
+template <typename T>
+class Buckets {
+ public:
+  Buckets() { std::fill_n(sums_, hn::Lanes(Tag<T>()) * kBlockLanes, T{0}); }
+
+  HWY_INLINE void add(size_t shuffle, size_t lane, hn::Vec<Tag<T>> signed_values) {
+    const Tag<T> d;
+    const size_t low = shuffle & (hn::Lanes(d) - 1);
+    T* sum = sums_ + low * kBlockLanes + (lane ^ (shuffle - low));
+    hn::Store(hn::Add(hn::Load(d, sum), signed_values), d, sum);
+  }
+
+  void collect(T* HWY_RESTRICT sketch) const {
+    const Tag<T> d;
+    const hn::RebindToSigned<decltype(d)> di;
+    for (size_t bucket = 0; bucket < kBlockLanes; bucket += hn::Lanes(d)) {
+      auto total = hn::Zero(d);
+      for (size_t low = 0; low < hn::Lanes(d); ++low) {
+        const auto source =
+            hn::Xor(hn::Iota(di, 0), hn::Set(di, static_cast<hwy::MakeSigned<T>>(low)));
+        total = hn::Add(total, hn::TableLookupLanes(hn::Load(d, sums_ + low * kBlockLanes + bucket),
+                                                    hn::IndicesFromVec(d, source)));
+      }
+      hn::StoreU(total, d, sketch + bucket);
+    }
+  }
+
+ private:
+  alignas(64) T sums_[kMostLanes * kBlockLanes];
+};
+
+template <typename T>
+struct ChunkSums {
+  T min;
+  T max;
+  T sum;
+  T squares;
+  int64_t zeros;
+  uint64_t digest;
+  T sketch[kBlockLanes];
+};
+
+// The hot loop. It takes every element for ordinary; the caller sees from the result if one wasn't.
+template <size_t kBlockWords, typename T>
+HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t* words,
+                                    uint64_t first_block, size_t blocks) {
+  const Tag<T> d;
+  const hn::RebindToUnsigned<decltype(d)> du;
+  using Unsigned = hwy::MakeUnsigned<T>;
+  constexpr size_t kSignsPerWord = 8 * sizeof(T);
+  const size_t lanes = hn::Lanes(d);
+  const auto zero = hn::Zero(d);
+
+  ChunkSums<T> chunk;
+  Buckets<T> buckets;
+  auto min = hn::LoadU(d, values);
+  auto max = min;
+  auto sum = zero;
+  auto squares = zero;
+  auto zeros = hn::Zero(du);
+  uint64_t digest = 0;
+  for (size_t block = 0; block < blocks; ++block, values += kBlockLanes, words += kBlockWords) {
+    for (size_t line = 0; line < kBlockLanes * sizeof(T); line += kCacheLineBytes) {
+      hwy::Prefetch(reinterpret_cast<const char*>(values) + kPrefetchBytes + line);
+    }
+    const BlockKeys keys = block_keys(first_block + block);
+    digest += keyed_sum<kBlockWords>(words) * keys.factor;
+    auto block_sum = zero;
+    auto block_squares = zero;
+    for (size_t first = 0; first < kBlockLanes; first += kSignsPerWord) {
+      const auto word = static_cast<Unsigned>(keys.signs >> (64 - kSignsPerWord - first));
+      auto signs = hn::Shl(hn::Set(du, word), hn::Iota(du, 0));
+      for (size_t lane = first; lane < first + kSignsPerWord; lane += lanes) {
+        const auto x = hn::LoadU(d, values + lane);
+        min = hn::Min(min, x);
+        max = hn::Max(max, x);
+        block_sum = hn::Add(block_sum, x);
+        block_squares = hn::MulAdd(x, x, block_squares);
+        zeros = hn::Sub(zeros, hn::BitCast(du, hn::VecFromMask(d, hn::Eq(x, zero))));
+        buckets.add(keys.shuffle, lane, hn::Xor(x, hn::And(hn::BitCast(d, signs), hn::SignBit(d))));
+        signs = hn::ShiftLeftSame(signs, static_cast<int>(lanes));
+      }
+    }
+    sum = hn::Add(sum, block_sum);
+    squares = hn::Add(squares, block_squares);
+  }
+  chunk.min = hn::GetLane(hn::MinOfLanes(d, min));
+  chunk.max = hn::GetLane(hn::MaxOfLanes(d, max));
+  chunk.sum = hn::GetLane(hn::SumOfLanes(d, sum));
+  chunk.squares = hn::GetLane(hn::SumOfLanes(d, squares));
+  chunk.zeros = static_cast<int64_t>(hn::GetLane(hn::SumOfLanes(du, zeros)));
+  chunk.digest = digest;
+  buckets.collect(chunk.sketch);
+  return chunk;
+}
+
+template <typename T>
+struct Range {
+  T min;
+  T max;
+
+  [[nodiscard]] T peak() const { return min > max ? 0 : std::max(std::abs(min), std::abs(max)); }
+};
+
+// Whether the squares of a chunk with this peak can be summed in T without overflow or underflow.
+template <typename T>
+bool squares_fit(T peak) {
+  constexpr auto kLimit = static_cast<T>(sizeof(T) == 4 ? 0x1p40 : 0x1p400);
+  return peak == 0 || (peak > 1 / kLimit && peak < kLimit);
+}
+
+// Counts the special elements, writes their classes, and copies the chunk with zeros in their
+// place. Returns the range of the others.
+template <typename T>
+Range<T> set_specials_aside(const T* values, size_t count, T mask_limit, T* HWY_RESTRICT ordinary,
+                            T* HWY_RESTRICT classes, Summary& counts) {
+  const Tag<T> d;
+  const auto inf = hn::Set(d, std::numeric_limits<T>::infinity());
+  const auto tally = [](size_t lanes) { return static_cast<int64_t>(lanes); };
+  auto min = inf;
+  auto max = hn::Neg(inf);
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    const auto x = hn::LoadU(d, values + i);
+    const auto nan = hn::IsNaN(x);
+    const auto high = hn::Eq(x, inf);
+    const auto low = hn::Le(x, hn::Set(d, mask_limit));
+    const auto special = hn::Or(nan, hn::Or(high, low));
+    const int64_t negative_infs = tally(hn::CountTrue(d, hn::Eq(x, hn::Neg(inf))));
+    counts.nans += tally(hn::CountTrue(d, nan));
+    counts.positive_infs += tally(hn::CountTrue(d, high));
+    counts.negative_infs += negative_infs;
+    counts.masks += tally(hn::CountTrue(d, low)) - negative_infs;
+    counts.zeros += tally(hn::CountTrue(d, hn::Eq(x, hn::Zero(d))));
+    min = hn::Min(min, hn::IfThenElse(special, inf, x));
+    max = hn::Max(max, hn::IfThenElse(special, hn::Neg(inf), x));
+    hn::StoreU(hn::IfThenZeroElse(special, x), d, ordinary + i);
+    auto kind = hn::IfThenElseZero(nan, hn::Set(d, kNanClass));
+    kind = hn::IfThenElse(high, hn::Set(d, kHighClass), kind);
+    hn::StoreU(hn::IfThenElse(low, hn::Set(d, kLowClass), kind), d, classes + i);
+  }
+  return {hn::GetLane(hn::MinOfLanes(d, min)), hn::GetLane(hn::MaxOfLanes(d, max))};
+}
+
+template <typename T>
+void add_sums(const ChunkSums<T>& chunk, Range<T> range, double scale, Totals& totals) {
+  totals.partial.min = std::min<double>(totals.partial.min, range.min);
+  totals.partial.max = std::max<double>(totals.partial.max, range.max);
+  totals.sum += static_cast<long double>(chunk.sum) * scale;
+  totals.squares += static_cast<long double>(chunk.squares) * scale * scale;
+  for (size_t bucket = 0; bucket < kSketchBuckets; ++bucket) {
+    totals.partial.sketch[bucket] += chunk.sketch[bucket] * scale;
+  }
+}
+
+// The second look at a chunk that holds special, huge or tiny elements.
+template <typename T>
+HWY_NOINLINE void add_unusual_chunk(const T* values, T mask_limit, uint64_t first_block,
+                                    size_t blocks, Totals& totals) {
+  const size_t count = blocks * kBlockLanes;
+  alignas(64) T ordinary[kChunkLanes];
+  alignas(64) T classes[kChunkLanes];
+  alignas(64) uint32_t class_words[kChunkLanes];
+  const Range<T> range =
+      set_specials_aside(values, count, mask_limit, ordinary, classes, totals.partial);
+  for (size_t i = 0; i < count; ++i) {
+    class_words[i] = static_cast<uint32_t>(static_cast<int32_t>(classes[i]));
+  }
+  int exponent = 0;
+  if (!squares_fit(range.peak())) {
+    constexpr int kLimit = std::numeric_limits<T>::max_exponent - 8;
+    exponent = std::clamp(std::ilogb(range.peak()), -kLimit, kLimit);
+    const T factor = std::ldexp(T{1}, -exponent);
+    for (size_t i = 0; i < count; ++i) ordinary[i] *= factor;
+  }
+  const ChunkSums<T> chunk = sum_chunk<kBlockLanes>(ordinary, class_words, first_block, blocks);
+  totals.partial.pattern += chunk.digest;
+  add_sums(chunk, range, std::ldexp(1.0, exponent), totals);
+}
+
+template <size_t kBlockWords, typename T>
+void add_chunk(const T* values, const uint32_t* words, T mask_limit, uint64_t first_block,
+               size_t blocks, Totals& totals) {
+  const ChunkSums<T> chunk = sum_chunk<kBlockWords>(values, words, first_block, blocks);
+  const Range<T> range{chunk.min, chunk.max};
+  totals.partial.count += static_cast<int64_t>(blocks * kBlockLanes);
+  totals.partial.digest += chunk.digest;
+  if (std::isfinite(chunk.squares) && chunk.min > mask_limit && squares_fit(range.peak())) {
+    totals.partial.zeros += chunk.zeros;
+    add_sums(chunk, range, 1.0, totals);
+  } else {
+    add_unusual_chunk(values, mask_limit, first_block, blocks, totals);
+  }
+}
+
+struct ChunkAdder {
+  const std::byte* elements;
+  double mask_limit;
+  uint64_t first_block;
+  size_t blocks;
+  Totals& totals;
+
+  template <typename Element>
+  void operator()(Element /*type*/) const {
+    using T = typename Element::Number;
+    constexpr size_t kBytes = sizeof(typename Element::Bits);
+    constexpr size_t kBlockWords = kBytes == 8 ? 2 * kBlockLanes : kBlockLanes;
+    alignas(64) T values[kChunkLanes];
+    alignas(64) uint32_t words[kChunkLanes];
+    if constexpr (!Element::kIsNumber) {
+      for (size_t i = 0; i < blocks * kBlockLanes; ++i) {
+        const auto bits = load_bits<Element>(elements, i);
+        values[i] = Element::value(bits);
+        if constexpr (kBytes < 4) words[i] = bits;
+      }
+    }
+    add_chunk<kBlockWords>(Element::kIsNumber ? reinterpret_cast<const T*>(elements) : values,
+                           kBytes < 4 ? words : reinterpret_cast<const uint32_t*>(elements),
+                           static_cast<T>(mask_limit), first_block, blocks, totals);
+  }
+};
+
+void add_blocks_on_target(DType dtype, const std::byte* elements, uint64_t first_block,
+                          size_t blocks, Totals& totals) {
+  visit_element(dtype, ChunkAdder{elements, mask_limit(dtype), first_block, blocks, totals});
+}
+
+const char* name_of_target() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace numprobe::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numprobe {
+
+HWY_EXPORT(add_blocks_on_target);
+HWY_EXPORT(name_of_target);
+
+void add_blocks(DType dtype, const std::byte* elements, uint64_t first_block, size_t blocks,
+                Totals& totals) {
+  HWY_DYNAMIC_DISPATCH(add_blocks_on_target)(dtype, elements, first_block, blocks, totals);
+}
+
+const char* simd_target() { return HWY_DYNAMIC_DISPATCH(name_of_target)(); }
+
+}  // namespace numprobe
+#endif

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "trace/call.h"
+
+namespace numprobe {
+
+// What an adapter knows of automatic differentiation when a call begins.
+struct AutogradState {
+  bool in_node = false;  // The backward of some forward call is running on this thread.
+  bool grad_enabled = false;
+  int64_t sequence = -1;  // The number of the newest backward node that this thread made.
+};
+
+// Tracks the open calls of every thread, and ties backward work to its forward call.
+class CallTree {
+ public:
+  struct Scope {
+    CallId id = 0;
+    CallKind kind = CallKind::kModule;
+    Phase phase = Phase::kForward;
+    std::string_view module;
+    std::string_view forward_name;  // In backward: the operator being differentiated.
+    bool recomputed = false;
+    bool in_window = false;
+    bool builds_graph = false;  // In a backward pass that is itself to be differentiated.
+    int64_t node_key = 0;
+  };
+
+  struct ForwardCall {
+    CallId id = 0;
+    StackId stack = 0;
+    std::string_view module;
+    std::string_view name;
+    bool in_window = false;
+  };
+
+  // The scope in which work that begins now on this thread lies.
+  Scope enclosing(bool in_node);
+
+  // Returns the depth to give to pop().
+  size_t push(const Scope& scope);
+  void pop(size_t depth);
+
+  [[nodiscard]] bool is_in_node(int64_t key);
+  void leave_node();
+
+  // The first call after a thread made node `sequence` is the one that the node differentiates.
+  void claim(int64_t sequence, const ForwardCall& call, bool recomputed);
+  [[nodiscard]] bool is_unclaimed(int64_t sequence) { return thread().sequence != sequence; }
+  ForwardCall forward_of(int64_t sequence);
+
+  void clear();
+
+ private:
+  struct Thread {
+    std::vector<Scope> scopes;
+    int64_t sequence = -1;
+    // Threads number their nodes independently, so recomputation on a device's backward thread
+    // would collide with the forward pass.
+    std::map<int64_t, ForwardCall> recomputed;
+  };
+
+  Thread& thread() { return threads_[std::this_thread::get_id()]; }
+  bool is_nested();  // Whether a node is open on this thread.
+
+  std::unordered_map<std::thread::id, Thread> threads_;
+  std::map<int64_t, ForwardCall> forward_calls_;
+  Scope pass_;  // The last backward pass: the parent of work on the engine's own threads.
+};
+
+}  // namespace numprobe

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/call.h"
+#include "trace/number_set.h"
+
+namespace numprobe {
+
+enum class Level : uint8_t {
+  kStructure,  // Modules and operators with shapes and scalars; no tensor is read.
+  kModule,
+  kOperator,
+};
+
+// docs/recording.md describes each option.
+struct RecordOptions {
+  Level level = Level::kOperator;
+  NumberSet steps;
+  NumberSet ranks;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::vector<std::string> between;  // Empty, or the first and the last call.
+  std::vector<Phase> phases{Phase::kForward, Phase::kBackward, Phase::kOptimizer};
+  bool inputs = true;
+  bool outputs = true;
+  std::vector<std::string> tensors;  // Patterns; "*" keeps all.
+  int64_t keep_nonfinite = 0;
+  int64_t keep_differing = 0;
+  std::string baseline;  // The earlier run for keep_differing.
+  struct Sharding {
+    std::string pattern;
+    int64_t dim;
+  };
+  std::vector<Sharding> sharding;
+  bool reread = false;
+  bool overwrite = false;
+
+  // Options reach the engine as one JSON object, from Python and from the command line alike.
+  // Throws Error, which names the option and what it takes.
+  static RecordOptions from_json(std::string_view json);
+};
+
+std::string_view to_string(Level level);
+
+// The options that leave calls out of a recorded step, as text; empty if there are none.
+std::string describe_selection(const RecordOptions& options);
+
+}  // namespace numprobe

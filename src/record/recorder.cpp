@@ -1,0 +1,169 @@
+#include "record/recorder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <system_error>
+#include <tuple>
+
+#include "trace/run.h"
+
+namespace numprobe {
+namespace {
+
+// Each rank removes its own old trace; one of them also removes those that no rank will replace.
+void make_room(const std::filesystem::path& run, const RecordOptions& options, Process process) {
+  remove_trace(trace_path(run, process.rank));
+  for (int earlier = 0; earlier < process.rank; ++earlier) {
+    if (options.ranks.contains(earlier)) return;
+  }
+  for (const auto& [rank, trace] : traces_in(run)) {
+    if (rank >= process.world_size || !options.ranks.contains(rank)) remove_trace(trace);
+  }
+}
+
+}  // namespace
+
+Recorder::Recorder(std::filesystem::path run, RecordOptions options, Process process, Warn warn)
+    : run_(std::move(run)),
+      options_(std::move(options)),
+      warn_(std::move(warn)),
+      step_chosen_(options_.steps.contains(0)) {
+  if (!options_.ranks.contains(process.rank)) return;
+  try {
+    open(process);
+  } catch (const std::system_error& error) {
+    give_up(error.what());
+  }
+}
+
+void Recorder::open(Process process) {
+  OffenderWatch watch(options_, process.rank);
+  if (options_.overwrite) make_room(run_, options_, process);
+  writer_ = std::make_unique<TraceWriter>(std::filesystem::absolute(run_), process);
+  writer_->add_fact("numprobe", NUMPROBE_VERSION);
+  writer_->add_fact("level", to_string(options_.level));
+  if (!options_.ranks.text().empty()) writer_->add_fact("ranks", options_.ranks.text());
+  writer_->add_fact("selection", describe_selection(options_));
+  workers_ = borrow_framework_threads();
+  calls_ = std::make_unique<CallRecorder>(options_, process, std::move(watch), *writer_, *workers_);
+}
+
+template <typename Work>
+void Recorder::guarded(const Work& work) {
+  if (!calls_) return;
+  try {
+    work();
+  } catch (const std::system_error& error) {
+    give_up(error.what());
+  } catch (const std::exception& error) {
+    add_gap("calls not recorded", error.what());
+  }
+}
+
+// A step is written when its first call comes, so the last step() of a loop leaves no empty one.
+template <typename Work>
+void Recorder::in_step(const Work& work) {
+  if (!is_active()) return;
+  guarded([&] {
+    has_recorded_ = true;
+    if (!std::exchange(step_begun_, true)) calls_->begin_step(step_);
+    work();
+  });
+}
+
+void Recorder::give_up(const std::string& cause) {
+  warn_(fmt::format("cannot write {}. The recording ends here, in step {}; the run goes on.", cause,
+                    step_));
+  calls_.reset();
+  try {
+    if (writer_) writer_->close(gaps_, cause);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): it reads as cut off.
+  }
+  writer_.reset();
+}
+
+Ticket Recorder::begin(const CallStart& start, std::span<Argument> inputs) {
+  Ticket ticket;
+  in_step([&] { ticket = calls_->begin(start, inputs); });
+  return ticket;
+}
+
+void Recorder::end(const Ticket& ticket, std::span<Argument> outputs,
+                   std::span<const Argument> inputs, bool failed) {
+  if (ticket.step == step_) guarded([&] { calls_->end(ticket, outputs, inputs, failed); });
+}
+
+Ticket Recorder::snapshot(const CallStart& start, std::span<Argument> values) {
+  Ticket ticket;
+  in_step([&] { ticket = calls_->snapshot(start, values); });
+  return ticket;
+}
+
+void Recorder::enter_node(int64_t key, int64_t sequence, const CallStart& start) {
+  in_step([&] { calls_->enter_node(key, sequence, start); });
+}
+
+void Recorder::forget(uint64_t storage) {
+  if (calls_) calls_->forget(storage);
+}
+
+StackId Recorder::add_frame(const Frame& frame) {
+  StackId stack = 0;
+  guarded([&] { stack = writer_->add_frame(frame); });
+  return stack;
+}
+
+void Recorder::add_fact(std::string_view key, std::string_view value) {
+  guarded([&] { writer_->add_fact(key, value); });
+}
+
+void Recorder::add_gap(std::string_view what, std::string_view example) {
+  const auto known = std::ranges::find(gaps_, what, &Gap::what);
+  if (known != gaps_.end()) {
+    ++known->count;
+    return;
+  }
+  const Gap& gap = gaps_.emplace_back(Gap{std::string(what), 1, std::string(example)});
+  guarded([&] { writer_->add_gap(gap); });
+}
+
+void Recorder::end_step() {
+  if (!std::exchange(step_begun_, false)) return;
+  guarded([&] {
+    for (const Gap& gap : gaps_) writer_->add_gap(gap);
+    writer_->end_step();
+  });
+}
+
+void Recorder::next_step() {
+  end_step();
+  step_chosen_ = options_.steps.contains(++step_);
+}
+
+void Recorder::close() {
+  end_step();
+  guarded([&] { writer_->close(gaps_); });
+  if (!calls_) return;
+  if (has_recorded_) {
+    for (const std::string& pattern : calls_->unused_patterns()) {
+      warn_(fmt::format("'{}' matched no module, operator or parameter.", pattern));
+    }
+  } else {
+    warn_(fmt::format("{} holds no calls: the run ended in step {}, and no chosen step did work.",
+                      run_.string(), step_));
+  }
+  for (const Gap& gap : gaps_) {
+    warn_(fmt::format("{}: {} (first: {}).", gap.what, gap.count, gap.example));
+  }
+  calls_.reset();
+  writer_.reset();
+}
+
+void Recorder::abandon() {
+  calls_.reset();
+  writer_.reset();
+  std::ignore = workers_.release();  // Its threads did not come along, so it cannot join them.
+}
+
+}  // namespace numprobe

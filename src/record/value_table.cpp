@@ -1,0 +1,217 @@
+#include "record/value_table.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "kernels/summarize.h"
+
+namespace numprobe {
+namespace {
+
+// Bounds the search in a flat buffer with very many views. A forgotten view is only read again.
+constexpr size_t kMostEntries = 4096;
+
+TensorView host_view(const Operand& operand) {
+  return operand.fetch ? operand.fetch() : operand.view;
+}
+
+bool is_written(Reading reading) { return reading == Reading::kConsumed || reading == Reading::kFinal; }
+
+bool has_memory(const Operand& operand) {
+  return operand.storage != 0 && operand.view.dtype != DType::kOpaque;
+}
+
+}  // namespace
+
+ValueTable::Span ValueTable::Span::of(const TensorView& view, const Axes& footprint) {
+  const auto begin = reinterpret_cast<uintptr_t>(view.data);
+  return {begin, begin + static_cast<size_t>(extent(view.layout)) * info(view.dtype).bytes,
+          footprint.empty() || (footprint.size() == 1 && footprint[0].stride == 1)};
+}
+
+ValueTable::Entry ValueTable::describe(const Operand& operand) {
+  Entry entry;
+  entry.dtype = operand.view.dtype;
+  entry.layout = operand.view.layout;
+  entry.shard = operand.shard;
+  entry.traversal = traversal(entry.layout);
+  entry.footprint = footprint(entry.layout);
+  entry.span = Span::of(operand.view, entry.footprint);
+  return entry;
+}
+
+ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
+  if (!has_memory(operand)) return add_without_memory(operand, request.origin);
+  Storage& storage = storages_[operand.storage];
+  const auto same = std::ranges::find_if(storage.entries | std::views::reverse, [&](auto& known) {
+    return !known.stale && known.span.begin == reinterpret_cast<uintptr_t>(operand.view.data) &&
+           known.dtype == operand.view.dtype && known.layout == operand.view.layout &&
+           known.shard == operand.shard;
+  });
+  Entry* entry = same.base() == storage.entries.begin() ? nullptr : &*same;
+  if (entry == nullptr) {
+    Entry wanted = describe(operand);
+    entry = match(storage, wanted);
+    if (entry == nullptr) {
+      return complete(add_unknown(storage, std::move(wanted), request), operand, request);
+    }
+  }
+  if (entry->readiness == Readiness::kUninitialized && is_written(request.reading)) {
+    entry = &replace_unseen(storage, operand, entry->id);
+  } else if (request.verify && request.reading != Reading::kName && entry->base_data->summary) {
+    // A rearranged view is checked through its base, which occupies the same memory.
+    const auto base = std::ranges::find(storage.entries, entry->base, &Entry::id);
+    Operand checked = operand;
+    const bool through_base = !entry->data->summary && !operand.fetch && base != storage.entries.end();
+    if (through_base) checked.view.layout = base->layout;
+    const Summary* known = (through_base ? entry->base_data : entry->data)->summary.get();
+    if (known != nullptr && read(host_view(checked), checked)->digest != known->digest) {
+      if (request.origin == Origin::kResult) return write(operand, request);
+      entry = &replace_unseen(storage, operand, entry->id);
+    }
+  }
+  if (request.reading == Reading::kResult && entry->base != entry->id) {
+    request.reading = Reading::kName;
+  }
+  return complete(*entry, operand, request);
+}
+
+// Adds `wanted` as a view of a known value that holds the same elements, if there is one.
+ValueTable::Entry* ValueTable::match(Storage& storage, Entry& wanted) {
+  if (wanted.shard) return nullptr;
+  for (const Entry& base : storage.entries | std::views::reverse) {
+    if (base.stale || base.base != base.id || base.shard || base.dtype != wanted.dtype ||
+        base.span.begin != wanted.span.begin || base.span.end != wanted.span.end ||
+        base.footprint != wanted.footprint) {
+      continue;
+    }
+    Value value;
+    value.base = wanted.base = base.id;
+    value.relation = base.traversal == wanted.traversal ? Relation::kReshaped : Relation::kRearranged;
+    wanted.readiness = base.readiness;
+    wanted.base_data = base.data;
+    wanted.data = value.relation == Relation::kReshaped ? base.data : std::make_shared<Data>();
+    return &add(storage, std::move(wanted), std::move(value));
+  }
+  return nullptr;
+}
+
+// The values whose memory `entry` shares. It takes over the least ready of their states.
+std::vector<ValueId> ValueTable::parents_of(const Storage& storage, Entry& entry) {
+  std::vector<ValueId> parents;
+  for (const Entry& known : storage.entries | std::views::reverse) {
+    if (known.base != known.id || !known.span.overlaps(entry.span)) continue;
+    parents.push_back(known.id);
+    entry.readiness = std::max(entry.readiness, known.readiness);
+    if (known.span.covers(entry.span)) break;
+  }
+  return parents;
+}
+
+ValueTable::Entry& ValueTable::add_unknown(Storage& storage, Entry entry, ValueRequest request) {
+  Value value;
+  value.origin = request.origin;
+  std::vector<ValueId> parents = parents_of(storage, entry);
+  if (request.origin != Origin::kResult) {
+    if (!parents.empty()) value.origin = Origin::kAssembled;
+    if (storage.written_unseen || (request.verify && !parents.empty())) {
+      value.origin = Origin::kUnseen;
+    }
+    value.parents = std::move(parents);
+  }
+  if (is_written(request.reading)) entry.readiness = Readiness::kWritten;
+  return add(storage, std::move(entry), std::move(value));
+}
+
+// For memory that a kernel wrote behind the framework's back.
+ValueTable::Entry& ValueTable::replace_unseen(Storage& storage, const Operand& operand,
+                                              ValueId previous) {
+  Entry entry = describe(operand);
+  Value value;
+  value.origin = Origin::kUnseen;
+  value.parents = {previous};
+  overwrite(storage, entry);
+  return add(storage, std::move(entry), std::move(value));
+}
+
+ValueId ValueTable::write(const Operand& operand, ValueRequest request, bool pending) {
+  if (!has_memory(operand)) return add_without_memory(operand, request.origin);
+  Storage& storage = storages_[operand.storage];
+  Entry entry = describe(operand);
+  if (pending) entry.readiness = Readiness::kPending;
+  if (request.origin == Origin::kUninitialized) entry.readiness = Readiness::kUninitialized;
+  overwrite(storage, entry);
+  Value value;
+  value.origin = request.origin;
+  return complete(add(storage, std::move(entry), std::move(value)), operand, request);
+}
+
+void ValueTable::write_unseen(const Operand& operand) {
+  if (!has_memory(operand)) return;
+  Storage& storage = storages_[operand.storage];
+  storage.written_unseen = true;
+  if (!storage.entries.empty()) overwrite(storage, describe(operand));
+}
+
+void ValueTable::overwrite(Storage& storage, const Entry& written) {
+  std::erase_if(storage.entries, [&](const Entry& known) {
+    return written.span.covers(known.span) ||
+           (known.span.begin == written.span.begin && known.footprint == written.footprint);
+  });
+  for (Entry& known : storage.entries) {
+    known.stale = known.stale || known.span.overlaps(written.span);
+  }
+}
+
+ValueTable::Entry& ValueTable::add(Storage& storage, Entry entry, Value value) {
+  value.dtype = entry.dtype;
+  value.layout = std::move(entry.layout);
+  value.shard = entry.shard;
+  entry.id = writer_.add_value(value);
+  entry.layout = std::move(value.layout);
+  if (entry.base == 0) {
+    entry.base = entry.id;
+    entry.data = entry.base_data = std::make_shared<Data>();
+  }
+  if (storage.entries.size() >= kMostEntries) {
+    storage.entries.erase(storage.entries.begin(), storage.entries.begin() + kMostEntries / 2);
+  }
+  return storage.entries.emplace_back(std::move(entry));
+}
+
+ValueId ValueTable::add_without_memory(const Operand& operand, Origin origin) {
+  Value value;
+  value.dtype = operand.view.dtype;
+  value.origin = origin == Origin::kExternal ? Origin::kUnseen : origin;
+  value.layout = Layout::row_major(operand.view.layout.shape);
+  last_summary_ = nullptr;
+  return writer_.add_value(value);
+}
+
+std::shared_ptr<const Summary> ValueTable::read(const TensorView& host, const Operand& operand) {
+  return std::make_shared<Summary>(
+      summarize(host, workers_, operand.shard ? &*operand.shard : nullptr));
+}
+
+// Reads and stores as much of the value as the request asks for and is safe.
+ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest request) {
+  if (is_written(request.reading)) entry.readiness = Readiness::kWritten;
+  if (request.reading != Reading::kName && entry.readiness == Readiness::kWritten) {
+    Data& data = *entry.data;
+    const bool own = request.reading == Reading::kBoundary || request.reading == Reading::kFinal;
+    const bool keep = request.keep && !data.kept && !entry.base_data->kept;
+    if (keep || (!data.summary && (own || !entry.base_data->summary))) {
+      const TensorView host = host_view(operand);
+      if (!data.summary) {
+        data.summary = read(host, operand);
+        writer_.add_summary(entry.id, entry.dtype, *data.summary);
+      }
+      if (keep) writer_.add_content(entry.id, host, *data.summary);
+      data.kept = data.kept || keep;
+    }
+  }
+  last_summary_ = entry.data->summary ? entry.data->summary : entry.base_data->summary;
+  return entry.id;
+}
+
+}  // namespace numprobe

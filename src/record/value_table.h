@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "kernels/workers.h"
+#include "record/operand.h"
+#include "trace/trace_writer.h"
+
+namespace numprobe {
+
+// How much a call needs to know about a tensor.
+enum class Reading : uint8_t {
+  kName,      // Only which value it is.
+  kResult,    // Its summary, unless it is a view of a known value or may not be written yet.
+  kBoundary,  // Its own summary, unless it may not be written yet.
+  kConsumed,  // An operator reads it, so it is written. A known base's summary will do.
+  kFinal,     // It is written, and its own summary is needed.
+};
+
+struct ValueRequest {
+  Reading reading = Reading::kName;
+  Origin origin = Origin::kResult;  // If the value is new and nothing explains it.
+  bool keep = false;                // Store its elements.
+  bool verify = false;              // Read it again even if it is known.
+};
+
+// Knows which value each stretch of memory holds during one step, so that a value is summarised
+// once and every later use is an edge to it. It follows writes itself: a framework's version
+// counters move after the operator, and some tensors have none.
+class ValueTable {
+ public:
+  // What an allocation is to the optimizer.
+  struct Role {
+    std::optional<std::string_view> owner;  // The module whose parameter it concerns.
+    bool from_gradient = false;
+  };
+
+  ValueTable(TraceWriter& writer, Workers& workers) : writer_(writer), workers_(workers) {}
+
+  // The value that `operand` holds now.
+  ValueId find(const Operand& operand, ValueRequest request);
+
+  // Records that `operand` was just written. `pending` memory is still being filled by another
+  // thread, and is read only when an operator consumes it.
+  ValueId write(const Operand& operand, ValueRequest request, bool pending = false);
+
+  // Notes a write by a call that is not recorded.
+  void write_unseen(const Operand& operand);
+
+  // The statistics of the value that the last find() or write() returned, if they are known.
+  [[nodiscard]] const Summary* last_summary() const { return last_summary_.get(); }
+
+  Role& role(uint64_t storage) { return storages_[storage].role; }
+  void forget(uint64_t storage) { storages_.erase(storage); }
+  void clear() { storages_.clear(); }
+
+ private:
+  struct Span {
+    uintptr_t begin;
+    uintptr_t end;
+    bool dense;
+
+    static Span of(const TensorView& view, const Axes& footprint);
+    [[nodiscard]] bool overlaps(Span other) const { return begin < other.end && other.begin < end; }
+    [[nodiscard]] bool covers(Span other) const {
+      return dense && begin <= other.begin && other.end <= end;
+    }
+  };
+
+  // What a value shares with its reshapes.
+  struct Data {
+    std::shared_ptr<const Summary> summary;
+    bool kept = false;
+  };
+
+  enum class Readiness : uint8_t { kWritten, kPending, kUninitialized };
+
+  struct Entry {
+    ValueId id = 0;
+    ValueId base = 0;  // Its own id, unless it is a view.
+    DType dtype = DType::kOpaque;
+    Layout layout;
+    std::optional<Shard> shard;
+    Axes traversal;
+    Axes footprint;
+    Span span{};
+    Readiness readiness = Readiness::kWritten;
+    bool stale = false;  // Part of it has been overwritten.
+    std::shared_ptr<Data> data;
+    std::shared_ptr<Data> base_data;
+  };
+
+  struct Storage {
+    std::vector<Entry> entries;  // Oldest first.
+    bool written_unseen = false;
+    Role role;
+  };
+
+  static Entry describe(const Operand& operand);
+  static void overwrite(Storage& storage, const Entry& written);
+  static std::vector<ValueId> parents_of(const Storage& storage, Entry& entry);
+  Entry* match(Storage& storage, Entry& wanted);
+  Entry& add(Storage& storage, Entry entry, Value value);
+  Entry& add_unknown(Storage& storage, Entry entry, ValueRequest request);
+  Entry& replace_unseen(Storage& storage, const Operand& operand, ValueId previous);
+  ValueId add_without_memory(const Operand& operand, Origin origin);
+  ValueId complete(Entry& entry, const Operand& operand, ValueRequest request);
+  [[nodiscard]] std::shared_ptr<const Summary> read(const TensorView& host, const Operand& operand);
+
+  TraceWriter& writer_;
+  Workers& workers_;
+  std::unordered_map<uint64_t, Storage> storages_;
+  std::shared_ptr<const Summary> last_summary_;
+};
+
+}  // namespace numprobe

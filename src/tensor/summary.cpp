@@ -1,0 +1,66 @@
+#include "tensor/summary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+namespace numprobe {
+
+double Summary::peak() const { return std::max(std::abs(min), std::abs(max)); }
+
+double Summary::rms() const {
+  return ordinary() > 0 ? norm / std::sqrt(static_cast<double>(ordinary())) : 0;
+}
+
+Summary merge(const Summary& a, const Summary& b) {
+  Summary both = a.ordinary() > 0 ? a : b;
+  if (a.ordinary() > 0 && b.ordinary() > 0) {
+    const auto total = static_cast<double>(a.ordinary() + b.ordinary());
+    both.min = std::min(a.min, b.min);
+    both.max = std::max(a.max, b.max);
+    both.mean = a.mean * (static_cast<double>(a.ordinary()) / total) +
+                b.mean * (static_cast<double>(b.ordinary()) / total);
+    both.norm = std::hypot(a.norm, b.norm);
+    both.sketch = a.sketch + b.sketch;
+  }
+  both.count = a.count + b.count;
+  both.nans = a.nans + b.nans;
+  both.positive_infs = a.positive_infs + b.positive_infs;
+  both.negative_infs = a.negative_infs + b.negative_infs;
+  both.masks = a.masks + b.masks;
+  both.zeros = a.zeros + b.zeros;
+  both.digest = a.digest + b.digest;
+  both.pattern = a.pattern + b.pattern;
+  return both;
+}
+
+Summary scaled(const Summary& summary, double factor) {
+  Summary result = summary;
+  for (double* field : {&result.min, &result.max, &result.mean, &result.norm}) *field *= factor;
+  for (double& bucket : result.sketch) bucket *= factor;
+  result.digest = 0;
+  return result;
+}
+
+double length(const Sketch& sketch) {
+  double peak = 0;
+  for (const double bucket : sketch) peak = std::max(peak, std::abs(bucket));
+  if (peak == 0 || std::isinf(peak)) return peak;
+  double squares = 0;
+  for (const double bucket : sketch) squares += (bucket / peak) * (bucket / peak);
+  return peak * std::sqrt(squares);
+}
+
+Sketch operator+(const Sketch& a, const Sketch& b) {
+  Sketch sum;
+  std::ranges::transform(a, b, sum.begin(), std::plus{});
+  return sum;
+}
+
+Sketch operator-(const Sketch& a, const Sketch& b) {
+  Sketch difference;
+  std::ranges::transform(a, b, difference.begin(), std::minus{});
+  return difference;
+}
+
+}  // namespace numprobe

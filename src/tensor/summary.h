@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace numprobe {
+
+inline constexpr size_t kSketchBuckets = 64;
+using Sketch = std::array<double, kSketchBuckets>;
+
+// What one pass over a tensor keeps. docs/format.md defines every field.
+//
+// NaN, Inf and mask values are "special": they are counted, and left out of the statistics and the
+// sketch. A complex element counts as two.
+struct Summary {
+  int64_t count = 0;
+  int64_t nans = 0;
+  int64_t positive_infs = 0;
+  int64_t negative_infs = 0;
+  int64_t masks = 0;
+  int64_t zeros = 0;
+  double min = 0;
+  double max = 0;
+  double mean = 0;
+  double norm = 0;
+  uint64_t digest = 0;   // Of all bits and their positions.
+  uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
+  Sketch sketch{};
+
+  [[nodiscard]] int64_t non_finite() const { return nans + positive_infs + negative_infs; }
+  [[nodiscard]] int64_t ordinary() const { return count - non_finite() - masks; }
+  [[nodiscard]] double peak() const;  // Largest ordinary magnitude.
+  [[nodiscard]] double rms() const;
+};
+
+// The summary of two disjoint parts of one tensor, each summarised with its indices in the whole.
+Summary merge(const Summary& a, const Summary& b);
+
+// The summary of the tensor times a positive `factor`; the digest is lost.
+Summary scaled(const Summary& summary, double factor);
+
+double length(const Sketch& sketch);
+Sketch operator+(const Sketch& a, const Sketch& b);
+Sketch operator-(const Sketch& a, const Sketch& b);
+
+}  // namespace numprobe

@@ -1,0 +1,80 @@
+#include "trace/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace numprobe {
+
+File::File(const std::filesystem::path& path, int flags)
+    : descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)), path_(path) {
+  if (descriptor_ < 0) fail(errno);
+}
+
+File File::open_to_read(const std::filesystem::path& path) { return {path, O_RDONLY | O_NONBLOCK}; }
+
+File File::create(const std::filesystem::path& path) { return {path, O_RDWR | O_CREAT | O_EXCL}; }
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::fail(int code) const {
+  throw std::system_error(code, std::generic_category(), path_.string());
+}
+
+size_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail(errno);
+  return static_cast<size_t>(status.st_size);
+}
+
+void File::allocate(size_t offset, size_t bytes) const {
+  int code = EINTR;
+  while (code == EINTR) {
+    code = ::posix_fallocate(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+  }
+  if (code != 0) fail(code);
+}
+
+void File::write_at(size_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written =
+        ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail(errno);
+    offset += static_cast<size_t>(written);
+    bytes = bytes.subspan(static_cast<size_t>(written));
+  }
+}
+
+void File::truncate(size_t bytes) const {
+  if (::ftruncate(descriptor_, static_cast<off_t>(bytes)) != 0) fail(errno);
+}
+
+Mapping::Mapping(const File& file, size_t offset, size_t bytes, int protection) {
+  if (bytes == 0) return;
+  void* start =
+      ::mmap(nullptr, bytes, protection, MAP_SHARED, file.descriptor_, static_cast<off_t>(offset));
+  if (start == MAP_FAILED) file.fail(errno);
+  bytes_ = {static_cast<std::byte*>(start), bytes};
+}
+
+Mapping Mapping::to_read(const std::filesystem::path& path) {
+  const File file = File::open_to_read(path);
+  return {file, 0, file.size(), PROT_READ};
+}
+
+Mapping Mapping::to_write(const File& file, size_t offset, size_t bytes) {
+  return {file, offset, bytes, PROT_READ | PROT_WRITE};
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+}  // namespace numprobe

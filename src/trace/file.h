@@ -1,0 +1,60 @@
+// Owners of file descriptors and mappings. Failures throw std::system_error.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <utility>
+
+namespace numprobe {
+
+class File {
+ public:
+  static File open_to_read(const std::filesystem::path& path);
+  // Fails with EEXIST rather than replace a file.
+  static File create(const std::filesystem::path& path);
+
+  File(File&& other) noexcept
+      : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+  File& operator=(File&&) = delete;
+  ~File();
+
+  [[nodiscard]] size_t size() const;
+  // Claims disk space, so that a later store through a mapping cannot fail.
+  void allocate(size_t offset, size_t bytes) const;
+  void write_at(size_t offset, std::span<const std::byte> bytes) const;
+  void truncate(size_t bytes) const;
+
+ private:
+  friend class Mapping;
+
+  File(const std::filesystem::path& path, int flags);
+  [[noreturn]] void fail(int code) const;
+
+  int descriptor_;
+  std::filesystem::path path_;
+};
+
+class Mapping {
+ public:
+  Mapping() = default;
+  static Mapping to_read(const std::filesystem::path& path);
+  // `offset` must be a multiple of the page size.
+  static Mapping to_write(const File& file, size_t offset, size_t bytes);
+
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  Mapping(const File& file, size_t offset, size_t bytes, int protection);
+
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace numprobe

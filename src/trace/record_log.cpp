@@ -1,0 +1,73 @@
+#include "trace/record_log.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "trace/error.h"
+#include "trace/format.h"
+
+namespace numprobe {
+namespace {
+
+constexpr size_t kWindowBytes = size_t{256} << 10;  // A multiple of every page size.
+constexpr size_t kReserveBytes = size_t{32} << 10;
+
+uint32_t word_at(std::span<const std::byte> bytes, size_t offset) {
+  uint32_t word = 0;
+  std::memcpy(&word, bytes.data() + offset, sizeof word);
+  return word;
+}
+
+}  // namespace
+
+RecordLog::RecordLog(const std::filesystem::path& path)
+    : file_(File::create(path)), reserve_(kReserveBytes) {
+  std::byte* header = room_for(kFileHeaderBytes);
+  std::ranges::copy(std::as_bytes(std::span(kMagic)), header);
+  std::memcpy(header + kMagic.size(), &kFormatVersion, sizeof kFormatVersion);
+  size_ = kFileHeaderBytes;
+}
+
+std::byte* RecordLog::room_for(size_t bytes) {
+  const size_t needed = size_ + bytes + reserve_;
+  const size_t allocated = window_start_ + window_.bytes().size();
+  if (needed > allocated) {
+    const size_t start = size_ / kWindowBytes * kWindowBytes;
+    const size_t end = aligned(needed, kWindowBytes);
+    file_.allocate(allocated, end - allocated);
+    window_ = Mapping::to_write(file_, start, end - start);
+    window_start_ = start;
+  }
+  return window_.bytes().data() + (size_ - window_start_);
+}
+
+void RecordLog::append(std::span<const std::byte> record) {
+  if (record.size() > kMaxRecordBytes) throw Error("a record is larger than 64 MiB");
+  const size_t bytes = aligned(kRecordHeaderBytes + record.size(), kRecordAlignment);
+  std::byte* start = room_for(bytes);
+  auto* header = reinterpret_cast<uint32_t*>(start);
+  std::memcpy(start + kRecordHeaderBytes, record.data(), record.size());
+  header[1] = checksum(record);
+  // The length goes last: until it is there, readers see the end of the trace.
+  std::atomic_ref(header[0]).store(static_cast<uint32_t>(record.size()), std::memory_order_release);
+  size_ += bytes;
+}
+
+std::optional<std::span<const std::byte>> RecordCursor::next() {
+  const std::span<const std::byte> rest = file_.subspan(std::min(offset_, file_.size()));
+  if (rest.size() < kRecordHeaderBytes) {
+    damaged_ = std::ranges::any_of(rest, [](std::byte byte) { return byte != std::byte{0}; });
+    return std::nullopt;
+  }
+  const size_t length = word_at(rest, 0);
+  if (length == 0) return std::nullopt;
+  std::atomic_thread_fence(std::memory_order_acquire);
+  damaged_ = length > kMaxRecordBytes || length > rest.size() - kRecordHeaderBytes ||
+             checksum(rest.subspan(kRecordHeaderBytes, length)) != word_at(rest, 4);
+  if (damaged_) return std::nullopt;
+  offset_ += aligned(kRecordHeaderBytes + length, kRecordAlignment);
+  return rest.subspan(kRecordHeaderBytes, length);
+}
+
+}  // namespace numprobe

@@ -1,0 +1,56 @@
+// The framing of a trace: a header, then checksummed records.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <span>
+
+#include "trace/file.h"
+
+namespace numprobe {
+
+// Appends through a shared mapping, so a record outlives the process as soon as append() returns,
+// without a system call.
+class RecordLog {
+ public:
+  explicit RecordLog(const std::filesystem::path& path);
+
+  // Throws std::system_error if the disk is full; the records so far stay whole.
+  void append(std::span<const std::byte> record);
+
+  // Lets append() use the room that was held back for saying why the recording ended.
+  void release_reserve() { reserve_ = 0; }
+
+  // Gives back the space past the last record.
+  void trim() const { file_.truncate(size_); }
+
+ private:
+  std::byte* room_for(size_t bytes);
+
+  File file_;
+  Mapping window_;
+  size_t window_start_ = 0;
+  size_t size_ = 0;
+  size_t reserve_;
+};
+
+// Walks the records of a mapped trace.
+class RecordCursor {
+ public:
+  RecordCursor(std::span<const std::byte> file, size_t offset) : file_(file), offset_(offset) {}
+
+  // The next record, or nothing at the end of the whole ones.
+  std::optional<std::span<const std::byte>> next();
+
+  [[nodiscard]] size_t offset() const { return offset_; }
+  // Whether next() stopped at a record that is cut off or fails its checksum.
+  [[nodiscard]] bool damaged() const { return damaged_; }
+
+ private:
+  std::span<const std::byte> file_;
+  size_t offset_;
+  bool damaged_ = false;
+};
+
+}  // namespace numprobe

@@ -1,0 +1,100 @@
+#include "trace/run.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "trace/number_set.h"
+
+namespace numprobe {
+
+namespace fs = std::filesystem;
+
+std::map<int, fs::path> traces_in(const fs::path& folder) {
+  std::map<int, fs::path> traces;
+  if (!fs::is_directory(folder)) return traces;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (const auto rank = rank_of_trace(entry.path())) traces.emplace(*rank, entry.path());
+  }
+  return traces;
+}
+
+void remove_trace(const fs::path& trace) {
+  fs::remove(tensors_path(trace));
+  fs::remove(trace);
+}
+
+Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(path_)) {
+  if (!fs::exists(path_)) throw Error(fmt::format("{} does not exist.", path_.string()));
+  if (!is_folder_) {
+    Trace trace(path_);
+    traces_.emplace(trace.process().rank, std::move(trace));
+    return;
+  }
+  for (const auto& [rank, file] : traces_in(path_)) {
+    const int recorded = traces_.emplace(rank, Trace(file)).first->second.process().rank;
+    if (recorded != rank) {
+      throw Error(fmt::format("{} was recorded by rank {}. Give it its name back.", file.string(),
+                              recorded));
+    }
+  }
+  if (traces_.empty()) {
+    throw Error(fmt::format("{} is not a numprobe run: it has no rank0.trace or the like.",
+                            path_.string()));
+  }
+}
+
+std::vector<int64_t> Run::ranks() const {
+  std::vector<int64_t> ranks;
+  ranks.reserve(traces_.size());
+  for (const auto& [rank, trace] : traces_) ranks.push_back(rank);
+  return ranks;
+}
+
+std::vector<int64_t> Run::steps() const {
+  std::set<int64_t> steps;
+  for (const auto& [rank, trace] : traces_) {
+    for (const int64_t step : trace.steps()) steps.insert(step);
+  }
+  return {steps.begin(), steps.end()};
+}
+
+std::vector<int64_t> Run::missing_ranks() const {
+  std::vector<int64_t> missing;
+  if (!is_folder_) return missing;
+  const NumberSet wanted = NumberSet::parse(first().fact("ranks"), "ranks");
+  for (int rank = 0; rank < first().process().world_size; ++rank) {
+    if (wanted.contains(rank) && !traces_.contains(rank)) missing.push_back(rank);
+  }
+  return missing;
+}
+
+std::vector<std::string> Run::caveats() const {
+  std::vector<std::string> caveats;
+  if (const auto missing = missing_ranks(); !missing.empty()) {
+    caveats.push_back(
+        fmt::format("{} has no trace of rank {}.", path_.string(), format_ranges(missing)));
+  }
+  for (const auto& [rank, trace] : traces_) {
+    for (std::string& caveat : trace.caveats()) caveats.push_back(std::move(caveat));
+  }
+  return caveats;
+}
+
+Step Run::load(std::optional<int> rank, std::optional<int64_t> step) const {
+  const auto found = rank ? traces_.find(*rank) : traces_.begin();
+  if (found == traces_.end()) {
+    throw Error(fmt::format("{}: rank {} was not recorded (has {}). Choose one with --rank.",
+                            path_.string(), rank.value_or(0), format_ranges(ranks())));
+  }
+  const Trace& trace = found->second;
+  const std::vector<int64_t> numbers = trace.steps();
+  if (numbers.empty()) throw Error(fmt::format("{} holds no step.", trace.path().string()));
+  if (step && !trace.has_step(*step)) {
+    throw Error(fmt::format("{}: step {} was not recorded (has {}). Choose one with --step.",
+                            trace.path().string(), *step, format_ranges(numbers)));
+  }
+  return trace.load(step.value_or(numbers.front()));
+}
+
+}  // namespace numprobe

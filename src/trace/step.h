@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "trace/call.h"
+#include "trace/value.h"
+
+namespace numprobe {
+
+// One step of one rank, in memory. It borrows text, frames and tensors from its trace.
+struct Step {
+  int64_t number = 0;
+  int rank = 0;
+  bool finished = false;
+  // Indexed by id, so the first element of each is a blank. Calls are in the order they began.
+  std::vector<Call> calls{1};
+  std::vector<Value> values{1};
+  std::span<const Frame> frames;
+
+  [[nodiscard]] CallId call_end() const { return static_cast<CallId>(calls.size()); }
+
+  // The innermost frame outside the framework. Backward work without code of its own gets that of
+  // its forward call.
+  [[nodiscard]] const Frame* source_of(CallId call) const;
+
+  // The summary that holds a value's statistics: its own, or its base's if it only rearranges it.
+  [[nodiscard]] const Summary* statistics_of(ValueId value) const;
+
+  // The number in a tensor of one element.
+  [[nodiscard]] std::optional<double> item(ValueId value) const;
+
+  // The innermost call of `kind` that is or encloses `call`; 0 if there is none.
+  [[nodiscard]] CallId enclosing(CallId call, CallKind kind) const;
+};
+
+}  // namespace numprobe

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/bytes.h"
+#include "trace/file.h"
+#include "trace/format.h"
+#include "trace/step.h"
+
+namespace numprobe {
+
+// One process's trace, mapped. Opening it checks every record and notes where the steps begin;
+// their calls are decoded on demand, so memory does not grow with the number of steps.
+class Trace {
+ public:
+  // Throws Error for a file that is foreign, of a newer format, or not sound.
+  explicit Trace(std::filesystem::path path);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] Process process() const { return process_; }
+  [[nodiscard]] const std::map<std::string_view, std::string_view>& facts() const { return facts_; }
+  [[nodiscard]] std::string_view fact(std::string_view key) const;
+  [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
+  [[nodiscard]] size_t bytes() const { return file_.bytes().size() + tensors_.bytes().size(); }
+
+  // Why the trace ends before its recording did, as a sentence; empty if it is whole.
+  [[nodiscard]] const std::string& interruption() const { return interruption_; }
+
+  // What the user should know before trusting a result: interruption, gaps, missing tensors.
+  [[nodiscard]] std::vector<std::string> caveats() const;
+
+  [[nodiscard]] std::vector<int64_t> steps() const;
+  [[nodiscard]] bool has_step(int64_t number) const { return step_offsets_.contains(number); }
+  [[nodiscard]] Step load(int64_t number) const;
+
+ private:
+  void check_header() const;
+  void index(RecordType type, ByteReader& in, size_t next_offset);
+  void add_gap(Gap gap);
+  [[nodiscard]] Error unsound(size_t offset, const Error& cause) const;
+
+  std::filesystem::path path_;
+  Mapping file_;
+  Mapping tensors_;
+  Process process_;
+  std::map<std::string_view, std::string_view> facts_;
+  std::vector<std::string_view> texts_{""};
+  std::vector<Frame> frames_{1};
+  std::map<int64_t, size_t> step_offsets_;
+  std::vector<Gap> gaps_;
+  size_t end_ = kFileHeaderBytes;
+  bool closed_ = false;
+  bool tensors_missing_ = false;
+  std::string interruption_;
+};
+
+}  // namespace numprobe

@@ -1,0 +1,145 @@
+#include "trace/trace_writer.h"
+
+#include <system_error>
+
+#include "trace/encoding.h"
+
+namespace numprobe {
+namespace {
+
+RecordLog create_log(const std::filesystem::path& run, int rank) {
+  std::filesystem::create_directories(run);
+  try {
+    return RecordLog(trace_path(run, rank));
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::file_exists) throw;
+    throw RunExistsError(run.string() + " already holds a recording of rank " +
+                         std::to_string(rank) + ". Choose another folder, or ask to overwrite.");
+  }
+}
+
+}  // namespace
+
+TraceWriter::TraceWriter(const std::filesystem::path& run, Process process)
+    : log_(create_log(run, process.rank)), tensors_(tensors_path(trace_path(run, process.rank))) {
+  start(RecordType::kProcess).natural(static_cast<uint64_t>(process.rank));
+  record_.natural(static_cast<uint64_t>(process.world_size));
+  finish();
+}
+
+ByteWriter& TraceWriter::start(RecordType type) {
+  record_.clear();
+  record_.fixed(type);
+  return record_;
+}
+
+// A new text is defined by a record of its own, which lands before the one being built.
+void TraceWriter::write_text(std::string_view text) {
+  const TextPool::Entry entry = texts_.add(clipped(text));
+  if (entry.is_new) {
+    ByteWriter definition;
+    definition.fixed(RecordType::kText);
+    definition.string(entry.text);
+    log_.append(definition.bytes());
+  }
+  record_.natural(entry.id);
+}
+
+void TraceWriter::write_slots(std::span<const Slot> slots) {
+  if (slots.size() > kMaxSlots) throw Error("a call has more than 262,144 arguments");
+  record_.natural(slots.size());
+  for (const Slot& slot : slots) {
+    write_text(slot.name);
+    record_.natural(slot.index);
+    record_.natural(slot.value);
+    if (slot.value == 0) write_scalar(record_, slot.scalar);
+  }
+}
+
+void TraceWriter::add_fact(std::string_view key, std::string_view value) {
+  start(RecordType::kFact).string(clipped(key));
+  record_.string(clipped(value));
+  finish();
+}
+
+void TraceWriter::add_gap(const Gap& gap) {
+  start(RecordType::kGap).string(clipped(gap.what));
+  record_.integer(gap.count);
+  record_.string(clipped(gap.example));
+  finish();
+}
+
+StackId TraceWriter::add_frame(const Frame& frame) {
+  start(RecordType::kFrame).natural(frame.caller);
+  record_.natural(frame.line);
+  record_.natural(frame.in_framework ? 1 : 0);
+  write_text(frame.file);
+  write_text(frame.function);
+  write_text(frame.code);
+  finish();
+  return ++frames_;
+}
+
+void TraceWriter::begin_step(int64_t number) {
+  calls_ = 0;
+  values_ = 0;
+  tensors_.age();
+  start(RecordType::kStep).integer(number);
+  finish();
+}
+
+void TraceWriter::end_step() {
+  start(RecordType::kStepEnd);
+  finish();
+}
+
+ValueId TraceWriter::add_value(const Value& value) {
+  write_value(start(RecordType::kValue), value);
+  finish();
+  return ++values_;
+}
+
+void TraceWriter::add_summary(ValueId value, DType dtype, const Summary& summary) {
+  start(RecordType::kSummary).natural(value);
+  write_summary(record_, summary, dtype);
+  finish();
+}
+
+void TraceWriter::add_content(ValueId value, const TensorView& tensor, const Summary& summary) {
+  if (summary.count == 0) return;
+  const size_t offset = tensors_.store(tensor, summary);
+  start(RecordType::kContent).natural(value);
+  record_.natural(offset);
+  finish();
+}
+
+CallId TraceWriter::begin_call(const Call& call) {
+  start(RecordType::kBegin).natural(static_cast<uint64_t>(call.kind));
+  record_.natural(static_cast<uint64_t>(call.phase));
+  record_.natural(call.flags);
+  record_.natural(call.parent);
+  record_.natural(call.forward);
+  record_.natural(call.stack);
+  write_text(call.name);
+  write_text(call.module);
+  write_slots(call.inputs);
+  finish();
+  return ++calls_;
+}
+
+void TraceWriter::end_call(CallId call, uint16_t flags, std::span<const Slot> outputs) {
+  start(RecordType::kEnd).natural(call);
+  record_.natural(flags);
+  write_slots(outputs);
+  finish();
+}
+
+void TraceWriter::close(std::span<const Gap> gaps, std::string_view failure) {
+  log_.release_reserve();
+  for (const Gap& gap : gaps) add_gap(gap);
+  start(RecordType::kClose).string(clipped(failure));
+  finish();
+  log_.trim();
+}
+
+}  // namespace numprobe
