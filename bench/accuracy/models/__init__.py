@@ -1,0 +1,1 @@
+"""The architectures. Each module builds a healthy float32 workload from a seed and a rank."""
