@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from bench.accuracy import controls, faults, nan_cases, rank_faults, surgery
+from bench.accuracy import controls, faults, kernel_faults, nan_cases, rank_faults, surgery
 from bench.accuracy.answers import Answer
 from bench.accuracy.handwritten_gelu import use_handwritten_gelu
 from bench.accuracy.workload import Workload
@@ -134,5 +134,5 @@ CASES = (
     _nan_control("infinite-masks", nan_cases.infinite_masks),
     _nan_control("empty-memory", nan_cases.uninitialised_memory),
     _nan_control("skipped-step", nan_cases.skipped_step, precisions=_FP16),
-    Case(Kind.RANDOM, "random", plain, controls.scaled_sgd, ("fp32", "bf16", "fp16")),
+    Case(Kind.RANDOM, "random", plain, kernel_faults.one_step, ("fp32", "bf16", "fp16")),
 )

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bench.accuracy.answers import Answer
+from bench.accuracy.controls import scaled_sgd
 from bench.accuracy.workload import Recorder, Workload
 
 # Each range starts below the dtype's rounding error, where nothing can be found.
@@ -125,11 +126,15 @@ class _FaultyKernel(_Kernels):
         self.error = ((_ordinary(output) - right).norm() / right.norm()).item()
 
 
+def one_step(workload: Workload) -> None:
+    scaled_sgd(workload)
+    workload.steps = 1
+
+
 def survey(workload: Workload) -> list[Call]:
-    """Use up ``workload`` to list the calls of its first step that could be faulty."""
+    """Use up ``workload`` to list the calls that could be faulty."""
     kernels = _Survey(workload.model)
     workload.contexts.append(kernels)
-    workload.steps = 1
     workload.train(lambda _: nullcontext(SimpleNamespace(step=lambda: None)))
     return kernels.calls
 

@@ -47,6 +47,8 @@ def _run_workers(action: str, jobs: list[Job], python: str) -> None:
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "TOKENIZERS_PARALLELISM": "false",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Spares Inductor a trial build for each instruction set, which takes seconds.
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",
     }
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / "jobs.pickle").write_bytes(pickle.dumps((action, jobs)))

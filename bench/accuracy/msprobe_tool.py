@@ -7,12 +7,13 @@ that ``msprobe overflow_check`` reports.
 from __future__ import annotations
 
 import csv
+import io
 import json
 import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import asdict
 from importlib import import_module, metadata
 from pathlib import Path
@@ -31,9 +32,8 @@ _WRAPPER = re.compile(r"^(?:module|_orig_mod)(?:\.|$)")
 
 def preload(action: str) -> None:
     """Import once what every forked job needs."""
-    if action == "record":
-        import_module("msprobe.pytorch")
-    else:
+    import_module("msprobe.pytorch")
+    if action == "analyse":
         _entry_point()
 
 
@@ -86,8 +86,13 @@ def _entry_point() -> Any:
 
 def _run_command(*arguments: object) -> None:
     sys.argv = ["msprobe", *map(str, arguments)]
-    with suppress(SystemExit):
-        _entry_point()()
+    try:
+        # Its banner and progress bars would bury the report.
+        with redirect_stderr(io.StringIO()):
+            _entry_point()()
+    except SystemExit as end:
+        if end.code:
+            raise RuntimeError(f"{' '.join(sys.argv)} exited with {end.code}") from end
 
 
 def _steps(run: Path) -> list[Path]:
