@@ -17,9 +17,16 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+# Only the kernels gain from -O3, and it makes the rest slow to build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
 include(cmake/Dependencies.cmake)
 
 set(numprobe_warnings -Wall -Wextra -Wshadow $<$<BOOL:${NUMPROBE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 sees overlapping copies in plain std::string code.
+  list(APPEND numprobe_warnings -Wno-restrict)
+endif()
 if(NUMPROBE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
@@ -29,6 +36,10 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
   src/analysis/*/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
+file(GLOB kernel_sources src/kernels/*.cpp)
+# The kernels read one tensor's memory as numbers and as bits.
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
+  "$<$<CONFIG:Release>:-O3>;-fno-strict-aliasing")
 target_include_directories(engine PUBLIC src)
 target_include_directories(engine SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
 target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")
@@ -51,7 +62,7 @@ if(NUMPROBE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
-  nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+  nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${binding_sources})
   target_compile_options(_native PRIVATE ${numprobe_warnings})
   target_link_libraries(_native PRIVATE engine)
   install(TARGETS _native LIBRARY DESTINATION numprobe)

@@ -108,3 +108,13 @@ class Capture:
     def abandon(self) -> None: ...
 
 def check_options(options: str, /) -> None: ...
+def compare(
+    golden: str | os.PathLike[str],
+    target: str | os.PathLike[str] | None,
+    choice: str,
+    noise: str | os.PathLike[str] | None,
+    mapping: str | os.PathLike[str] | None,
+    exact: bool,
+    calls: bool,
+) -> tuple[str, str]: ...
+def find_nan(run: str | os.PathLike[str], choice: str) -> tuple[str, str]: ...

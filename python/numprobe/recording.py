@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import json
-import operator
 import os
 import platform
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from numprobe import _native
 from numprobe.adapter import Adapter
-
-Numbers = int | str | Iterable[int | str]
-Names = str | Iterable[str]
+from numprobe.options import Names, Numbers, StrPath, encode
 
 
 class Recording:
     """A run being recorded; ``record`` makes one."""
 
-    def __init__(self, path: str | os.PathLike[str], model: object, options: str) -> None:
+    def __init__(self, path: StrPath, model: object, options: str) -> None:
         _native.check_options(options)
         #: The run's folder.
         self.path = Path(path)
@@ -87,7 +83,7 @@ def stop(adapter: Adapter) -> None:
 
 
 def record(
-    path: str | os.PathLike[str],
+    path: StrPath,
     model: object = None,
     *,
     tensors: bool | Names = False,
@@ -101,7 +97,7 @@ def record(
     directions: Names | None = None,
     keep_nonfinite: int = 0,
     keep_differing: int = 0,
-    baseline: str | os.PathLike[str] | None = None,
+    baseline: StrPath | None = None,
     sharding: Mapping[str, int] | None = None,
     reread: bool = False,
     overwrite: bool = False,
@@ -130,14 +126,4 @@ def record(
         FileExistsError: On entering, if ``path`` holds a run and ``overwrite`` is false.
     """
     options = {name: value for name, value in locals().items() if name not in ("path", "model")}
-    return Recording(path, model, json.dumps(options, default=_jsonable))
-
-
-def _jsonable(value: Any) -> object:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, range) and value and value.step == 1:
-        return f"{value[0]}-{value[-1]}"
-    if isinstance(value, Mapping):
-        return dict(value)
-    return list(value) if isinstance(value, Iterable) else operator.index(value)
+    return Recording(path, model, encode(options))

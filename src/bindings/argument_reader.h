@@ -32,7 +32,8 @@ class ArgumentReader {
  private:
   void add(std::vector<Argument>& to, std::string_view name, uint32_t index,
            nanobind::handle object, int depth);
-  void add_items(std::vector<Argument>& to, std::string_view name, nanobind::handle dict, int depth);
+  void add_items(std::vector<Argument>& to, std::string_view name, nanobind::handle dict,
+                 int depth);
   std::string_view join(std::string_view name, std::string_view part);
 
   TensorReader& tensors_;

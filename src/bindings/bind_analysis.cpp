@@ -1,2 +1,55 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include "analysis/comparison.h"
+#include "analysis/nan/search.h"
 #include "bindings/bindings.h"
-namespace numprobe { void bind_analysis(nanobind::module_&) {} }
+#include "record/options.h"
+#include "report/json.h"
+#include "report/terminal.h"
+
+namespace numprobe {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+using Path = std::filesystem::path;
+using JsonAndText = std::pair<std::string, std::string>;
+
+// Lets Ctrl-C stop a long analysis.
+void check_signals(double /*done*/) {
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+// `choice` holds "steps" and "ranks" as the recording options do.
+JsonAndText compare(const Path& golden, const std::optional<Path>& target,
+                    const std::string& choice, const std::optional<Path>& noise,
+                    const std::optional<Path>& mapping, bool exact, bool calls) {
+  const RecordOptions chosen = RecordOptions::from_json(choice);
+  const CompareOptions options{chosen.steps, chosen.ranks, noise,         mapping,
+                               exact,        calls,        &check_signals};
+  const Comparison result =
+      target ? compare_runs(golden, *target, options) : compare_replicas(golden, options);
+  return {to_json(result), to_text(result)};
+}
+
+JsonAndText search(const Path& run, const std::string& choice) {
+  const NanSearch result = find_nan(run, RecordOptions::from_json(choice).steps, &check_signals);
+  return {to_json(result), to_text(result)};
+}
+
+}  // namespace
+
+void bind_analysis(nb::module_& m) {
+  m.def("compare", &compare, "golden"_a, "target"_a.none(), "choice"_a, "noise"_a.none(),
+        "mapping"_a.none(), "exact"_a, "calls"_a, nb::call_guard<nb::gil_scoped_release>());
+  m.def("find_nan", &search, "run"_a, "choice"_a, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace numprobe

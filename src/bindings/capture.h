@@ -31,7 +31,8 @@ class Capture {
   [[nodiscard]] const Recorder& recorder() const { return recorder_; }
 
   OperatorSpec define_operator(const std::string& name, CallKind kind, uint16_t flags, bool awaits,
-                               bool returns_arguments, const std::vector<ParameterTuple>& parameters);
+                               bool returns_arguments,
+                               const std::vector<ParameterTuple>& parameters);
 
   // Calls `function(*args, **kwargs)` and records it, with `shown` in place of `args`.
   nanobind::object run_operator(const OperatorSpec& spec, nanobind::handle function,

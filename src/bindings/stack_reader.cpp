@@ -49,7 +49,8 @@ StackId StackReader::read() {
   walked_.clear();
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame && walked_.size() < kMaxFrames) {
-    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
+    const nb::object code =
+        nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
     const Role role = role_of(code);
     if (role == Role::kBoundary) break;
     if (role != Role::kHidden) {
@@ -71,7 +72,8 @@ StackId StackReader::intern(const Walked& frame) {
   const int line = std::max(
       PyCode_Addr2Line(reinterpret_cast<PyCodeObject*>(code.ptr()), frame.site.instruction), 0);
   const nb::object file = code.attr("co_filename");
-  const std::string text = frame.in_framework ? "" : text_of(source_line_(file, line).attr("strip")());
+  const std::string text =
+      frame.in_framework ? "" : text_of(source_line_(file, line).attr("strip")());
   const StackId stack =
       recorder_.add_frame({frame.site.caller, static_cast<uint32_t>(line), frame.in_framework,
                            text_of(file), text_of(code.attr("co_name")), text});

@@ -109,9 +109,8 @@ uint64_t TensorReader::serial_of(nb::handle storage) {
 }
 
 void TensorReader::sweep() {
-  std::erase_if(storages_, [](const auto& item) {
-    return !item.second.weak || item.second.weak().is_none();
-  });
+  std::erase_if(storages_,
+                [](const auto& item) { return !item.second.weak || item.second.weak().is_none(); });
   host_copy_.reset();
 }
 

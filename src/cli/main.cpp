@@ -1,1 +1,154 @@
-int main(){}
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <exception>
+
+#include "cli/commands.h"
+#include "kernels/summary_blocks.h"
+#include "report/text.h"
+
+namespace numprobe {
+namespace {
+
+constexpr const char* kJsonHelp = "Write the result as JSON to FILE, or to standard output for -";
+
+CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
+  CLI::App* command = app.add_subcommand(
+      "compare", "Say whether two runs differ by more than rounding, and name the culprit");
+  command->add_option("golden", arguments.golden, "The run to trust")->required();
+  command->add_option(
+      "target", arguments.target,
+      "The run to judge; without it, the golden run's ranks are held against each other");
+  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  CLI::Option* noise =
+      command
+          ->add_option("--noise", arguments.noise,
+                       "A second golden run: what differs between the two is noise")
+          ->type_name("RUN");
+  command->add_flag("--exact", arguments.exact, "Demand equal bits")->excludes(noise);
+  command
+      ->add_option("--mapping", arguments.mapping,
+                   "YAML that maps the target's module paths to the golden run's")
+      ->type_name("FILE");
+  command->add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");
+  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  command->footer("Exits with 0 if identical or equivalent, 1 if diverged, 2 if it cannot tell.");
+  return command;
+}
+
+CLI::App* add_nan(CLI::App& app, NanArguments& arguments) {
+  CLI::App* command = app.add_subcommand("nan", "Find where the first harmful NaN or Inf was born");
+  command->add_option("run", arguments.run, "The run's folder")->required();
+  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  command->footer("Exits with 0 if there is none, 1 if one is found, 2 if it cannot tell.");
+  return command;
+}
+
+CLI::App* add_show(CLI::App& app, ShowArguments& arguments) {
+  CLI::App* command = app.add_subcommand("show", "Show what a run holds");
+  command->add_option("run", arguments.run, "The run's folder")->required();
+  command->add_option("--step", arguments.step, "The step to look at (default: the first)");
+  command->add_option("--rank", arguments.rank, "The rank to look at (default: the first)");
+  CLI::Option* calls = command->add_flag("--calls", arguments.calls, "List the step's calls");
+  command->add_option("--match", arguments.match, "List only calls that match this pattern")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  CLI::Option* call =
+      command->add_option("--call", arguments.call, "One call in detail, by its number in --calls")
+          ->excludes(calls);
+  CLI::Option* tensor =
+      command
+          ->add_option("--tensor", arguments.tensor, "One tensor in detail, by the number after %")
+          ->excludes(calls, call);
+  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE")->excludes(tensor);
+  return command;
+}
+
+CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("run", "Record a script unchanged, with the processes that it starts");
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* type,
+                            const char* help) {
+    return command->add_option(name, list, help)->type_name(type)->allow_extra_args(false);
+  };
+  command->add_option("-o,--output", arguments.output, "The folder to record into")
+      ->required()
+      ->type_name("DIR");
+  command->add_option("--level", arguments.level, "operator (default), module or structure");
+  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  add_list("--include", arguments.include, "PATTERN",
+           "Only matching modules and operators; may repeat");
+  add_list("--exclude", arguments.exclude, "PATTERN",
+           "Not matching modules and operators; may repeat");
+  add_list("--between", arguments.between, "FIRST LAST", "Only from one call to another")
+      ->expected(2);
+  add_list("--phases", arguments.phases, "LIST", "Any of forward,backward,optimizer")
+      ->delimiter(',');
+  add_list("--directions", arguments.directions, "LIST", "Any of input,output")->delimiter(',');
+  add_list("--tensors", arguments.tensors, "[PATTERN]",
+           "Keep whole tensors: all, or those of matching calls")
+      ->expected(0, 1)
+      ->default_str("*")
+      ->take_all();
+  command
+      ->add_option("--keep-nonfinite", arguments.keep_nonfinite,
+                   "Keep the tensors of the first N calls that make NaN or Inf")
+      ->type_name("N");
+  command
+      ->add_option("--keep-differing", arguments.keep_differing,
+                   "Keep the tensors of the first N calls whose bits differ from --baseline")
+      ->type_name("N");
+  command->add_option("--baseline", arguments.baseline, "The earlier run for --keep-differing")
+      ->type_name("RUN");
+  add_list("--sharding", arguments.sharding, "PATTERN=DIM",
+           "Declare how a parameter or a module's side is split over the ranks");
+  command->add_flag("--reread", arguments.reread,
+                    "Read every input again, to notice writes that bypass the framework");
+  command->add_flag("--from-start", arguments.from_start,
+                    "Begin when the framework is imported, not at the first call of a module");
+  command->add_flag("--overwrite", arguments.overwrite, "Replace a run that is in DIR already");
+  command->add_option("command", arguments.command, "The command, after --")->required();
+  command->footer("Example: numprobe run -o runs/gpu --steps 0-2 -- python train.py");
+  return command;
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("numprobe finds the operator where two runs of a model diverge.", "numprobe");
+  app.set_version_flag("--version",
+                       std::string("numprobe " NUMPROBE_VERSION " (") + simd_target() + ")");
+  app.require_subcommand(0, 1);
+  RunArguments run;
+  CompareArguments compare;
+  NanArguments nan;
+  ShowArguments show;
+  const CLI::App* runs = add_run(app, run);
+  const CLI::App* compares = add_compare(app, compare);
+  const CLI::App* searches = add_nan(app, nan);
+  const CLI::App* shows = add_show(app, show);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kNothingFound : kCannotTell;
+  }
+  if (runs->parsed()) return run_command(run);
+  if (compares->parsed()) return compare_command(compare);
+  if (searches->parsed()) return nan_command(nan);
+  if (shows->parsed()) return show_command(show);
+  std::fputs(app.help().c_str(), stderr);
+  return kCannotTell;
+}
+
+}  // namespace
+}  // namespace numprobe
+
+int main(int argc, char** argv) {
+  try {
+    return numprobe::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "numprobe: %s\n", numprobe::printable(error.what()).c_str());
+    return numprobe::kCannotTell;
+  }
+}

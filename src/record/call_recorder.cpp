@@ -9,16 +9,10 @@ namespace {
 
 using enum CallKind;
 
-bool is_operation(CallKind kind) { return kind == kOperator || kind == kCollective; }
-
 bool encloses_calls(const CallStart& start) {
   if (start.phase == Phase::kBackward && start.kind == kModule) return false;
   return start.kind == kModule || start.kind == kBackward || start.kind == kOptimizer ||
          start.kind == kApi;
-}
-
-bool concerns_parameter(CallKind kind) {
-  return kind == kParameter || kind == kBuffer || kind == kGradient || kind == kUpdate;
 }
 
 bool is_true(std::span<const Argument> arguments, std::string_view name) {
@@ -118,14 +112,16 @@ Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values
   Ticket ticket = admit(start, call, scope);
   if (ticket.chosen) declare_shards(ticket, values, "output");
   for (const Argument& value : values) {
-    if (value.tensor && call.kind == kGradient) values_.role(value.tensor->storage) = {call.module, true};
+    if (value.tensor && call.kind == kGradient)
+      values_.role(value.tensor->storage) = {call.module, true};
     if (!ticket.chosen) continue;
     const ValueId id = value.tensor ? read_output(ticket, value) : 0;
     call.outputs.push_back({value.name, value.index, id, value.scalar});
   }
   if (call.outputs.empty()) return ticket;
   const ValueId first = call.outputs.front().value;
-  if (call.kind == kGradient && std::exchange(last_gradients_[{call.module, call.name}], first) == first) {
+  if (call.kind == kGradient &&
+      std::exchange(last_gradients_[{call.module, call.name}], first) == first) {
     return ticket;
   }
   ticket.id = writer_.begin_call(call);
@@ -149,7 +145,8 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   if (ticket.chosen || encloses_calls(start)) ticket.id = writer_.begin_call(call);
 
   if (start.autograd.sequence >= 0 && (call.phase != Phase::kBackward || scope.builds_graph)) {
-    tree_.claim(start.autograd.sequence, {ticket.id, call.stack, call.module, call.name, ticket.in_window},
+    tree_.claim(start.autograd.sequence,
+                {ticket.id, call.stack, call.module, call.name, ticket.in_window},
                 call.has(kRecomputed));
   }
   if (encloses_calls(start)) {
@@ -214,7 +211,8 @@ void CallRecorder::declare_shards(const Ticket& ticket, std::span<Argument> argu
 }
 
 ValueRequest CallRecorder::input_request(const Ticket& ticket, const CallTree::Scope& outer) const {
-  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors, options_.reread};
+  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
+                       options_.reread};
   if (is_operation(ticket.kind) || ticket.kind == kRegion) {
     request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
   }
@@ -228,7 +226,8 @@ ValueRequest CallRecorder::input_request(const Ticket& ticket, const CallTree::S
 }
 
 ValueRequest CallRecorder::output_request(const Ticket& ticket) const {
-  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors, options_.reread};
+  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
+                       options_.reread};
   if (is_operation(ticket.kind) || ticket.kind == kRegion) {
     request.reading = ticket.awaits ? Reading::kConsumed : Reading::kResult;
     request.origin = (ticket.flags & kAllocates) != 0 ? Origin::kUninitialized : Origin::kResult;
@@ -239,7 +238,8 @@ ValueRequest CallRecorder::output_request(const Ticket& ticket) const {
     if (ticket.kind == kModule || ticket.kind == kUpdate) request.origin = Origin::kResult;
   }
   if (ticket.kind == kGradient && ticket.awaits) request.reading = Reading::kFinal;
-  const bool is_wanted = options_.outputs || concerns_parameter(ticket.kind) || ticket.kind == kSaved;
+  const bool is_wanted =
+      options_.outputs || concerns_parameter(ticket.kind) || ticket.kind == kSaved;
   if (options_.level == Level::kStructure || !is_wanted) request.reading = Reading::kName;
   return request;
 }
@@ -280,11 +280,13 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
   NonFinite results;
   bool differs = false;
   for (const Argument& output : outputs) {
-    if (output.tensor && output.tensor->storage != 0 && (ticket.role.owner || ticket.role.from_gradient)) {
+    if (output.tensor && output.tensor->storage != 0 &&
+        (ticket.role.owner || ticket.role.from_gradient)) {
       values_.role(output.tensor->storage) = ticket.role;
     }
     if (!ticket.chosen) {
-      const bool writes = ticket.kind == kRegion || (is_operation(ticket.kind) && (ticket.flags & kView) == 0);
+      const bool writes =
+          ticket.kind == kRegion || (is_operation(ticket.kind) && (ticket.flags & kView) == 0);
       if (output.tensor && writes) values_.write_unseen(*output.tensor);
       continue;
     }

@@ -79,7 +79,8 @@ class CallRecorder {
   Call place(const CallStart& start, const CallTree::Scope& outer, const ValueTable::Role& role);
   ValueTable::Role role_of(const CallStart& start, std::span<const Argument> inputs);
   void declare_shards(const Ticket& ticket, std::span<Argument> arguments, std::string_view side);
-  [[nodiscard]] ValueRequest input_request(const Ticket& ticket, const CallTree::Scope& outer) const;
+  [[nodiscard]] ValueRequest input_request(const Ticket& ticket,
+                                           const CallTree::Scope& outer) const;
   [[nodiscard]] ValueRequest output_request(const Ticket& ticket) const;
   std::vector<Slot> read_inputs(Ticket& ticket, std::span<const Argument> inputs,
                                 ValueRequest request);

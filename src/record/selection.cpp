@@ -8,6 +8,10 @@
 namespace numprobe {
 namespace {
 
+bool matches_pattern(const std::string& pattern, std::string_view text) {
+  return pattern == text || fnmatch(pattern.c_str(), std::string(text).c_str(), 0) == 0;
+}
+
 bool matches_name(const std::string& pattern, std::string_view name) {
   return matches_pattern(pattern, name) ||
          matches_pattern(pattern, name.substr(name.find('.') + 1));
@@ -22,19 +26,12 @@ bool matches_path(const std::string& pattern, std::string_view path) {
   return true;
 }
 
-bool matches_call(NamePatterns& patterns, const Call& call, std::string_view alias) {
-  if (patterns.empty()) return false;
-  const bool is_named_by_module =
-      call.is_state() || call.kind == CallKind::kGradient || call.kind == CallKind::kUpdate;
-  if (is_named_by_module) return patterns.matches(qualified_name(call), {});
-  return patterns.matches(call.module, call.name) ||
-         (!alias.empty() && patterns.matches(call.module, alias));
-}
-
 }  // namespace
 
-bool matches_pattern(const std::string& pattern, std::string_view text) {
-  return pattern == text || fnmatch(pattern.c_str(), std::string(text).c_str(), 0) == 0;
+bool NamePatterns::matches(const Call& call, std::string_view alias) {
+  if (empty()) return false;
+  if (concerns_parameter(call.kind)) return matches(qualified_name(call), {});
+  return matches(call.module, call.name) || (!alias.empty() && matches(call.module, alias));
 }
 
 NamePatterns::NamePatterns(const std::vector<std::string>& patterns) {
@@ -115,12 +112,11 @@ Selection::Selection(const RecordOptions& options)
 bool Selection::records(const Call& call, std::string_view alias) {
   if (call.kind == CallKind::kSaved) return true;
   if (!call.is_state() && std::ranges::find(phases_, call.phase) == phases_.end()) return false;
-  return (include_.empty() || matches_call(include_, call, alias)) &&
-         !matches_call(exclude_, call, alias);
+  return (include_.empty() || include_.matches(call, alias)) && !exclude_.matches(call, alias);
 }
 
 bool Selection::keeps_tensors(const Call& call, std::string_view alias) {
-  return matches_call(tensors_, call, alias) || call.kind == CallKind::kSaved;
+  return tensors_.matches(call, alias) || call.kind == CallKind::kSaved;
 }
 
 std::optional<int64_t> Selection::sharded_dim(std::string_view name) {

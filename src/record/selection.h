@@ -19,7 +19,8 @@ class NamePatterns {
   explicit NamePatterns(const std::vector<std::string>& patterns);
 
   [[nodiscard]] bool empty() const { return patterns_.empty(); }
-  bool matches(std::string_view module, std::string_view name);
+  // `alias` is a second name of the call: for backward work, that of the forward operator.
+  bool matches(const Call& call, std::string_view alias = {});
   [[nodiscard]] std::vector<std::string> unused() const;
 
  private:
@@ -27,6 +28,8 @@ class NamePatterns {
     std::string text;
     bool used = false;
   };
+
+  bool matches(std::string_view module, std::string_view name);
 
   std::vector<Pattern> patterns_;
   std::unordered_map<std::string, bool> answers_;
@@ -67,7 +70,6 @@ class Selection {
  public:
   explicit Selection(const RecordOptions& options);
 
-  // `alias` is a second name of the call: for backward work, that of the forward operator.
   bool records(const Call& call, std::string_view alias);
   bool keeps_tensors(const Call& call, std::string_view alias);
 
@@ -88,7 +90,5 @@ class Selection {
   std::vector<RecordOptions::Sharding> sharding_;
   std::vector<bool> sharding_used_;
 };
-
-bool matches_pattern(const std::string& pattern, std::string_view text);
 
 }  // namespace numprobe

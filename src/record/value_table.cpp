@@ -15,7 +15,9 @@ TensorView host_view(const Operand& operand) {
   return operand.fetch ? operand.fetch() : operand.view;
 }
 
-bool is_written(Reading reading) { return reading == Reading::kConsumed || reading == Reading::kFinal; }
+bool is_written(Reading reading) {
+  return reading == Reading::kConsumed || reading == Reading::kFinal;
+}
 
 bool has_memory(const Operand& operand) {
   return operand.storage != 0 && operand.view.dtype != DType::kOpaque;
@@ -62,7 +64,8 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
     // A rearranged view is checked through its base, which occupies the same memory.
     const auto base = std::ranges::find(storage.entries, entry->base, &Entry::id);
     Operand checked = operand;
-    const bool through_base = !entry->data->summary && !operand.fetch && base != storage.entries.end();
+    const bool through_base =
+        !entry->data->summary && !operand.fetch && base != storage.entries.end();
     if (through_base) checked.view.layout = base->layout;
     const Summary* known = (through_base ? entry->base_data : entry->data)->summary.get();
     if (known != nullptr && read(host_view(checked), checked)->digest != known->digest) {
@@ -87,7 +90,8 @@ ValueTable::Entry* ValueTable::match(Storage& storage, Entry& wanted) {
     }
     Value value;
     value.base = wanted.base = base.id;
-    value.relation = base.traversal == wanted.traversal ? Relation::kReshaped : Relation::kRearranged;
+    value.relation =
+        base.traversal == wanted.traversal ? Relation::kReshaped : Relation::kRearranged;
     wanted.readiness = base.readiness;
     wanted.base_data = base.data;
     wanted.data = value.relation == Relation::kReshaped ? base.data : std::make_shared<Data>();

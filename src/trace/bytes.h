@@ -16,7 +16,9 @@ namespace numprobe {
 class ByteWriter {
  public:
   void clear() { bytes_.clear(); }
-  [[nodiscard]] std::span<const std::byte> bytes() const { return std::as_bytes(std::span(bytes_)); }
+  [[nodiscard]] std::span<const std::byte> bytes() const {
+    return std::as_bytes(std::span(bytes_));
+  }
 
   template <typename T>
   void fixed(const T& value) {

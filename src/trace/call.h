@@ -41,6 +41,16 @@ enum class CallKind : uint8_t {
   kLast = kApi,
 };
 
+constexpr bool is_operation(CallKind kind) {
+  return kind == CallKind::kOperator || kind == CallKind::kCollective;
+}
+
+// Calls of these kinds are named after a parameter or buffer.
+constexpr bool concerns_parameter(CallKind kind) {
+  return kind == CallKind::kParameter || kind == CallKind::kBuffer || kind == CallKind::kGradient ||
+         kind == CallKind::kUpdate;
+}
+
 enum CallFlag : uint16_t {
   kView = 1 << 0,        // Returns other views of its input's memory.
   kRandom = 1 << 1,      // May draw random numbers.
@@ -84,9 +94,7 @@ struct Call {
   std::vector<Slot> outputs;
 
   [[nodiscard]] bool has(CallFlag flag) const { return (flags & flag) != 0; }
-  [[nodiscard]] bool is_operation() const {
-    return kind == CallKind::kOperator || kind == CallKind::kCollective;
-  }
+  [[nodiscard]] bool is_operation() const { return numprobe::is_operation(kind); }
   [[nodiscard]] bool is_state() const {
     return kind == CallKind::kParameter || kind == CallKind::kBuffer;
   }

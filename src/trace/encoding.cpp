@@ -99,7 +99,8 @@ void write_value(ByteWriter& out, const Value& value) {
     out.natural(static_cast<uint64_t>(ShardTag::kWhole));
     return;
   }
-  out.natural(static_cast<uint64_t>(value.shard->partial ? ShardTag::kPartialSum : ShardTag::kPart));
+  out.natural(
+      static_cast<uint64_t>(value.shard->partial ? ShardTag::kPartialSum : ShardTag::kPart));
   out.integers(value.shard->whole_shape);
   out.integers(value.shard->offset);
 }

@@ -14,7 +14,8 @@ namespace numprobe {
 // every link points backwards.
 class StepDecoder {
  public:
-  StepDecoder(Step& step, std::span<const std::string_view> texts, std::span<const std::byte> tensors)
+  StepDecoder(Step& step, std::span<const std::string_view> texts,
+              std::span<const std::byte> tensors)
       : step_(step), texts_(texts), tensors_(tensors) {}
 
   // Returns false at the end of the step.
@@ -36,7 +37,8 @@ class StepDecoder {
   Step& step_;
   std::span<const std::string_view> texts_;
   std::span<const std::byte> tensors_;
-  std::vector<ValueId> first_value_after_{0};  // For each call, the first value made after it began.
+  std::vector<ValueId> first_value_after_{
+      0};  // For each call, the first value made after it began.
 };
 
 }  // namespace numprobe

@@ -108,7 +108,8 @@ void Trace::add_gap(Gap gap) {
 }
 
 Error Trace::unsound(size_t offset, const Error& cause) const {
-  return Error{fmt::format("{} is not sound at byte {}: {}.", path_.string(), offset, cause.what())};
+  return Error{
+      fmt::format("{} is not sound at byte {}: {}.", path_.string(), offset, cause.what())};
 }
 
 std::string_view Trace::fact(std::string_view key) const {
@@ -148,7 +149,8 @@ Step Trace::load(int64_t number) const {
   StepDecoder decoder(step, texts_, tensors_.bytes());
   RecordCursor cursor(file_.bytes().first(std::min(end_, file_.bytes().size())),
                       step_offsets_.at(number));
-  for (size_t offset = cursor.offset(); const auto record = cursor.next(); offset = cursor.offset()) {
+  for (size_t offset = cursor.offset(); const auto record = cursor.next();
+       offset = cursor.offset()) {
     try {
       ByteReader in(*record);
       if (!decoder.decode(in.fixed<RecordType>(), in)) break;

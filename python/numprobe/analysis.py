@@ -1,0 +1,131 @@
+"""``numprobe.compare``, ``numprobe.assert_equivalent`` and ``numprobe.find_nan``."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Any
+
+from numprobe import _native
+from numprobe.options import Numbers, StrPath, encode
+
+
+class _Fields:
+    """Lets a result be read like the JSON object that it mirrors."""
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, key)
+
+
+@dataclasses.dataclass(frozen=True)
+class Culprit(_Fields):
+    """docs/comparing.md describes each field."""
+
+    step: int
+    rank: int
+    phase: str
+    module: str
+    op: str
+    source: str | None
+    reason: str
+    cause: str
+    parameter: str | None
+    file: str | None
+    code: str | None
+    node: str | None
+    recomputed: bool
+    call: int | None
+    error_in: float | None
+    error_out: float | None
+    error_limit: float | None
+    exact: dict[str, float] | None
+    victims: int
+    repeats: int
+
+
+class Result(_Fields):
+    """What an analysis found. ``str`` gives the report that the command prints."""
+
+    def __init__(self, json_text: str, report: str) -> None:
+        self._json = json_text
+        self._report = report
+        fields = self.to_dict()
+        self.verdict: str = fields["verdict"]
+        self.summary: str = fields["summary"]
+        self.culprit = Culprit(**fields["culprit"]) if fields["culprit"] else None
+        self.coverage: dict[str, int] = fields["coverage"]
+        self.notes: list[str] = fields["notes"]
+        self.advice: list[str] = fields["advice"]
+        self._read(fields)
+
+    def _read(self, fields: dict[str, Any]) -> None:
+        """Take the fields that only this kind of result has."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that ``--json`` writes."""
+        return dict(json.loads(self._json))
+
+    def __str__(self) -> str:
+        return self._report.rstrip("\n")
+
+    __repr__ = __str__
+
+
+class Comparison(Result):
+    """``verdict`` is "identical", "equivalent", "diverged" or "incomparable"."""
+
+    def _read(self, fields: dict[str, Any]) -> None:
+        self.culprits = [Culprit(**culprit) for culprit in fields["culprits"]]
+        self.calls: list[dict[str, Any]] = fields["calls"]
+
+
+class NanSearch(Result):
+    """``verdict`` is "clean", "found" or "inconclusive"."""
+
+    def _read(self, fields: dict[str, Any]) -> None:
+        self.chain: list[dict[str, Any]] = fields["chain"]
+
+
+def compare(
+    golden: StrPath,
+    target: StrPath | None = None,
+    *,
+    steps: Numbers | None = None,
+    ranks: Numbers | None = None,
+    noise: StrPath | None = None,
+    mapping: StrPath | None = None,
+    exact: bool = False,
+    calls: bool = False,
+) -> Comparison:
+    """Say whether ``target`` differs from ``golden`` by more than rounding, and where that starts.
+
+    Args:
+        target: Without it, the ranks of ``golden`` are held against each other.
+        steps, ranks: Compare only these.
+        noise: A second golden run. What differs between the two is taken for noise.
+        mapping: A YAML file that maps the target's module paths to the golden run's.
+        exact: Demand equal bits.
+        calls: Also list every pair of tensors with its errors.
+
+    Raises:
+        ValueError: A run or an option cannot be read.
+    """
+    choice = encode({"steps": steps, "ranks": ranks})
+    return Comparison(*_native.compare(golden, target, choice, noise, mapping, exact, calls))
+
+
+def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Comparison:
+    """Raise AssertionError, with the report, unless the runs are identical or equivalent.
+
+    It takes the options of ``compare``.
+    """
+    __tracebackhide__ = True
+    result = compare(golden, target, **options)
+    if result.verdict not in ("identical", "equivalent"):
+        raise AssertionError(str(result))
+    return result
+
+
+def find_nan(run: StrPath, *, steps: Numbers | None = None) -> NanSearch:
+    """Find the first NaN or Inf that reaches a result, and where it was born."""
+    return NanSearch(*_native.find_nan(run, encode({"steps": steps})))

@@ -1,0 +1,30 @@
+"""Options on their way to the engine, which checks them."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+StrPath = str | os.PathLike[str]
+Numbers = int | str | Iterable[int | str]
+Names = str | Iterable[str]
+
+
+def encode(options: Mapping[str, object]) -> str:
+    for name in ("steps", "ranks"):
+        if isinstance(chosen := options.get(name), range | list | tuple | set) and not chosen:
+            raise ValueError(f"{name} is empty. Leave it out to choose all.")
+    return json.dumps(options, default=_jsonable)
+
+
+def _jsonable(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, range) and value.step == 1:
+        return f"{value[0]}-{value[-1]}"
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Iterable) else operator.index(value)

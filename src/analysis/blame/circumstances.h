@@ -1,0 +1,50 @@
+// What judging one step of one rank needs to know from outside that step.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/blame/error_model.h"
+
+namespace numprobe {
+
+// The errors with which the previous step left its values, by digest.
+using CarriedErrors = std::unordered_map<uint64_t, double>;
+
+// The errors that all ranks fed into each collective.
+struct CollectiveErrors {
+  // The ranks of the group and the call's number in it. Sends and receives share the number -1.
+  using Key = std::pair<Dims, int64_t>;
+  struct Fed {
+    double relative = 0;  // The largest.
+    double error = 0;     // The sum.
+    double norm = 0;      // The sum.
+    int ranks = 0;
+  };
+
+  std::map<Key, Fed> fed;
+  bool is_complete = false;  // False while the ranks are still being gathered.
+};
+
+// One run's share of the circumstances.
+struct Background {
+  const CarriedErrors* carried = nullptr;
+  const CollectiveErrors* collectives = nullptr;
+};
+
+struct Circumstances {
+  Background golden;
+  Background target;
+  KernelPrecision kernels;
+  bool exact = false;
+  // The runs split the model over ranks differently, so a module's output may be a part or a term.
+  bool layouts_differ = false;
+  // Both recorded all of the step with the same selection, so what one lacks was not done.
+  bool both_whole = true;
+  // How far each golden value is from its counterpart in a second golden run.
+  std::vector<double> noise;
+};
+
+}  // namespace numprobe

@@ -1,0 +1,127 @@
+#include "analysis/blame/error_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "analysis/blame/propagation.h"
+#include "analysis/operator_kind.h"
+
+namespace numprobe {
+namespace {
+
+using enum OperatorKind;
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+// Correct kernels for float32 and float64 differ by a few units in the last place. Those for
+// narrower types compute in float32 and round once.
+constexpr double kKernelUlps = 4;
+constexpr double kRoundingMargin = 4;
+
+// Past this relative error, first-order estimates mean nothing.
+constexpr double kLinearRange = 0.15;
+
+double roundoff(DType dtype) {
+  const double unit = info(dtype).roundoff;
+  return unit <= info(DType::kFloat32).roundoff ? kKernelUlps * unit : unit / 2;
+}
+
+// The precision in which an operator of this kind holds its inputs and partial results.
+double working_roundoff(const OperatorResult& result, OperatorKind kind) {
+  const double storage = roundoff(result.coarsest);
+  const double accumulator = std::min(storage, roundoff(DType::kFloat32));
+  const bool is_convolution = kind == kConvolutionBackward ||
+                              base_name(result.call.name).find("conv") != std::string_view::npos;
+  switch (kind) {
+    case kContraction:
+    case kConvolutionBackward:
+      return std::max(accumulator,
+                      is_convolution ? result.kernels.convolution : result.kernels.matmul);
+    case kAttention:
+    case kAttentionBackward:
+      return std::max(storage, result.kernels.matmul);
+    case kGeneric:
+    case kScatter:
+    case kNormalizationBackward:
+      return storage;
+    case kCopy:
+    case kSelect:
+    case kDiscrete:
+      return 0;
+    default:
+      return accumulator;
+  }
+}
+
+// A choice among candidates may flip where they are within the inputs' error of each other.
+Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& size) {
+  constexpr double kFlipsPerError = 10;
+  double relative = result.scalar_error;
+  for (const OperatorInput& input : result.inputs) {
+    if (input.error > 0) relative += input.size.norm > 0 ? input.error / input.size.norm : 1;
+  }
+  // Indices that come with values are judged by those: equal values may be listed in any order.
+  const bool accompanies_values = &result.output != result.call.outputs.data();
+  if (relative == 0) return {0, accompanies_values ? kUnbounded : 0};
+  const double flips = std::min(relative * kFlipsPerError, 1.0) * size.count;
+  const double step = std::max(2 * size.peak, 1.0);
+  const bool is_unbounded = accompanies_values || size.count < 16 || relative > kLinearRange;
+  return {std::sqrt(flips / kFlipsPerError) * step / 4,
+          is_unbounded ? kUnbounded : 2 * step * std::sqrt(flips + 2)};
+}
+
+}  // namespace
+
+DType coarser(DType a, DType b) { return info(a).roundoff >= info(b).roundoff ? a : b; }
+
+double rounding_error(const Magnitude& size, DType dtype) {
+  // Accelerators flush subnormal float32 and bfloat16 to zero.
+  const DTypeInfo& type = info(dtype);
+  const double underflow = type.smallest < 1e-30 ? type.smallest : type.smallest * type.roundoff;
+  return roundoff(dtype) * size.norm + underflow * std::sqrt(size.count);
+}
+
+Allowance allowance_for(const OperatorResult& result) {
+  const OperatorKind kind = kind_of(result.call.name);
+  const Magnitude& size = result.size;
+  const bool moves_elements = result.call.has(kView) || kind == kCopy;
+  for (const OperatorInput& input : result.inputs) {
+    // Other indices, or NaN in other places, explain any result.
+    const bool has_other_indices =
+        input.error > 0 && !is_inexact(input.value->dtype) && !moves_elements;
+    if (has_other_indices || !std::isfinite(input.error)) return {kUnbounded, kUnbounded};
+  }
+  if (!moves_elements && (kind == kDiscrete || !is_inexact(result.output_type))) {
+    return allowance_for_choice(result, size);
+  }
+
+  // Rounding inside a kernel acts like a small error of its inputs, and is amplified like one.
+  OperatorResult perturbed = result;
+  const double working = result.call.has(kView) ? 0 : working_roundoff(result, kind);
+  for (OperatorInput& input : perturbed.inputs) {
+    if (is_inexact(input.value->dtype))
+      input.error = std::hypot(input.error, working * input.size.norm);
+  }
+  Spread spread = propagate(perturbed, kind, std::min(working, roundoff(DType::kFloat32)));
+  spread.typical += result.scalar_error * size.norm;
+  spread.worst = std::max(spread.worst + result.scalar_error * size.norm, spread.typical);
+
+  const double rounding = rounding_error(size, coarser(result.output_type, result.coarsest));
+  // The worst case is seldom near, and a sketch may be off by a third either way.
+  const double carried =
+      result.call.has(kView)
+          ? 2 * spread.worst
+          : std::min(2 * spread.worst, 3 * std::sqrt(spread.typical * spread.worst));
+  Allowance allowance{
+      std::hypot(spread.typical, result.call.has(kView) ? 0 : rounding / 2),
+      (spread.typical > 0 ? carried : 0) + spread.jump + kRoundingMargin * rounding};
+  const bool is_linear = moves_elements || kind == kSum;
+  const bool has_input_error =
+      std::ranges::any_of(result.inputs, [](auto& input) { return input.error > 0; });
+  if (!is_linear && has_input_error && spread.typical > kLinearRange * size.norm)
+    allowance.limit = kUnbounded;
+  return allowance;
+}
+
+}  // namespace numprobe

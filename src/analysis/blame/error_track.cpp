@@ -1,0 +1,217 @@
+#include "analysis/blame/error_track.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace numprobe {
+namespace {
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+double relative(double error, const Magnitude& size) {
+  if (error == 0) return 0;
+  return size.norm > 0 ? error / size.norm : kUnbounded;
+}
+
+bool is_point_to_point(const Call& call) {
+  return call.name.find("send") != std::string_view::npos ||
+         call.name.find("recv") != std::string_view::npos;
+}
+
+}  // namespace
+
+DType coarsest_type(const Step& step, const Call& call) {
+  DType coarsest = DType::kOpaque;
+  for (const auto* slots : {&call.inputs, &call.outputs}) {
+    for (const Slot& slot : *slots) coarsest = coarser(coarsest, step.values[slot.value].dtype);
+  }
+  return coarsest;
+}
+
+std::unordered_map<CallId, CollectiveErrors::Key> collective_keys(const Step& step) {
+  std::unordered_map<CallId, CollectiveErrors::Key> keys;
+  std::map<Dims, int64_t> counts;
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    if (call.kind != CallKind::kCollective) continue;
+    const Slot* slot = find_slot(call.inputs, "group");
+    const Dims* ranks = slot != nullptr ? std::get_if<Dims>(&slot->scalar) : nullptr;
+    const Dims group = ranks != nullptr ? *ranks : Dims{};
+    keys.emplace(id, CollectiveErrors::Key{group, is_point_to_point(call) ? -1 : counts[group]++});
+  }
+  return keys;
+}
+
+ErrorTrack::ErrorTrack(const Step& own, Background background, KernelPrecision kernels)
+    : step(own),
+      flow(own),
+      background_(background),
+      kernels_(kernels),
+      collective_keys_(collective_keys(own)),
+      sizes_(own.values.size()) {
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    Magnitude& size = sizes_[id] = Magnitude::of(step, id);
+    if (size.is_known) continue;
+    for (const ValueId source : flow.sources(id)) {
+      size.norm = std::max(size.norm, sizes_[source].rms() * std::sqrt(size.count));
+      size.peak = std::max(size.peak, sizes_[source].peak);
+    }
+  }
+}
+
+template <typename Choose>
+void ErrorTrack::sweep(std::vector<double>& errors, const Choose& choose) const {
+  // The relative error of the latest activations, for work whose inputs were not seen.
+  constexpr double kFading = 0.9;
+  double ambient = 0;
+  errors.assign(step.values.size(), 0);
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    errors[id] = choose(id, predict(id, errors, ambient));
+    const bool is_activation = is_inexact(step.values[id].dtype) && flow.state_of(id) == 0;
+    if (is_activation && sizes_[id].norm > 0) {
+      ambient = std::max(ambient * kFading, std::min(relative(errors[id], sizes_[id]), 1.0));
+    }
+  }
+}
+
+void ErrorTrack::settle(const std::vector<double>& measured) {
+  predicted_.assign(step.values.size(), 0);
+  sweep(errors_, [&](ValueId id, double predicted) {
+    predicted_[id] = predicted;
+    return measured[id] >= 0 ? measured[id] : predicted;
+  });
+}
+
+std::vector<bool> ErrorTrack::find_wrong(const std::vector<double>& measured) const {
+  std::vector<bool> wrong(step.values.size());
+  std::vector<double> healthy;
+  sweep(healthy, [&](ValueId id, double predicted) {
+    wrong[id] = measured[id] >
+                kRegionMargin * (predicted + rounding_error(sizes_[id], step.values[id].dtype));
+    return measured[id] >= 0 && !wrong[id] ? measured[id] : predicted;
+  });
+  return wrong;
+}
+
+OperatorResult ErrorTrack::describe(CallId id, const Slot& output) const {
+  const Call& call = step.calls[id];
+  OperatorResult result{step,
+                        call,
+                        output,
+                        sizes_[output.value],
+                        {},
+                        step.values[output.value].dtype,
+                        step.values[output.value].dtype,
+                        kernels_};
+  for (const Slot* input : inputs_for(call, output)) {
+    const Value& value = step.values[input->value];
+    result.inputs.push_back({input->name, &value, sizes_[input->value], 0});
+    result.coarsest = coarser(result.coarsest, value.dtype);
+  }
+  return result;
+}
+
+double ErrorTrack::predict(ValueId id, const std::vector<double>& errors, double ambient) const {
+  const Value& value = step.values[id];
+  const Call& producer = step.calls[value.producer];
+  if (value.origin == Origin::kUninitialized) return 0;
+  if (value.origin == Origin::kUnseen || (value.producer != 0 && !producer.is_operation())) {
+    return predict_unseen(id, errors, ambient);
+  }
+  if (value.producer == 0) {
+    return flow.sources(id).empty() ? carried(id).value_or(0) : predict_assembled(id, errors);
+  }
+  if (producer.kind == CallKind::kCollective && background_.collectives->is_complete) {
+    return collective_error(value.producer, id);
+  }
+  OperatorResult result = describe(value.producer, result_slot(step, id));
+  const std::span<const ValueId> sources = flow.sources(id);
+  for (size_t i = 0; i < sources.size(); ++i) result.inputs[i].error = errors[sources[i]];
+  return allowance_for(result).typical;
+}
+
+double ErrorTrack::predict_assembled(ValueId id, const std::vector<double>& errors) const {
+  Magnitude parts;
+  double error = 0;
+  for (const ValueId source : flow.sources(id)) {
+    error = std::hypot(error, errors[source]);
+    parts.norm = std::hypot(parts.norm, sizes_[source].norm);
+    parts.count += sizes_[source].count;
+  }
+  if (error == 0 || !std::isfinite(error) || parts.count == 0) return error;
+  const double share = std::sqrt(sizes_[id].count / parts.count);
+  const double in_proportion = parts.norm > 0 ? error * sizes_[id].norm / parts.norm : error;
+  return std::max(error * share, std::min(in_proportion, error));
+}
+
+// For the result of a module or a compiled region whose operators were not recorded.
+double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
+                                  double ambient) const {
+  constexpr double kAmplification = 2;
+  const Value& value = step.values[id];
+  Magnitude inputs;
+  double input_error = 0;
+  for (const ValueId source : flow.sources(id)) {
+    if (!is_inexact(step.values[source].dtype)) {
+      if (errors[source] > 0) return kUnbounded;
+    } else if (flow.state_of(source) != 0) {
+      // Weights count together: a bias near zero is relatively far off, and matters little.
+      input_error = std::hypot(input_error, errors[source]);
+      inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
+    } else if (sizes_[source].norm > 0) {
+      ambient = std::max(ambient, relative(errors[source], sizes_[source]));
+    }
+  }
+  if (!is_inexact(value.dtype)) return ambient > 0 ? kUnbounded : 0;
+  const DType coarsest = coarser(value.dtype, coarsest_type(step, step.calls[value.producer]));
+  const double carried_over = std::hypot(ambient, relative(input_error, inputs));
+  const double kernels = std::max(kernels_.matmul, kernels_.convolution);
+  return kAmplification *
+         ((carried_over + kernels) * sizes_[id].norm + rounding_error(sizes_[id], coarsest));
+}
+
+double ErrorTrack::collective_error(CallId call, ValueId output) const {
+  const CollectiveErrors::Key& key = collective_keys_.at(call);
+  const auto found = background_.collectives->fed.find(key);
+  if (found == background_.collectives->fed.end()) return kUnbounded;
+  const CollectiveErrors::Fed& fed = found->second;
+  const Magnitude& size = sizes_[output];
+  const DType dtype = step.values[output].dtype;
+  if (key.second < 0) return size.is_known ? fed.relative * size.norm : kUnbounded;
+  if (fed.ranks < std::ssize(key.first)) return kUnbounded;
+  return fed.error + rounding_error({size.count, std::max(fed.norm, size.norm)}, dtype);
+}
+
+void ErrorTrack::feed(CollectiveErrors& collectives) const {
+  for (const auto& [id, key] : collective_keys_) {
+    CollectiveErrors::Fed& fed = collectives.fed[key];
+    ++fed.ranks;
+    for (const Slot* input : tensors_in(step.calls[id].inputs)) {
+      fed.relative = std::max(fed.relative, relative(errors_[input->value], sizes_[input->value]));
+      fed.error += errors_[input->value];
+      fed.norm += sizes_[input->value].norm;
+    }
+  }
+}
+
+std::optional<double> ErrorTrack::carried(ValueId value) const {
+  const Summary* summary = step.statistics_of(value);
+  if (summary == nullptr || background_.carried == nullptr) return std::nullopt;
+  const auto found = background_.carried->find(summary->digest);
+  if (found == background_.carried->end()) return std::nullopt;
+  return found->second;
+}
+
+CarriedErrors ErrorTrack::carry() const {
+  CarriedErrors carried;
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    if (const Summary* summary = step.values[id].summary.get()) {
+      double& error = carried[summary->digest];
+      error = std::max(error, errors_[id]);
+    }
+  }
+  return carried;
+}
+
+}  // namespace numprobe

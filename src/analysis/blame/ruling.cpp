@@ -1,0 +1,257 @@
+#include "analysis/blame/ruling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analysis/operator_kind.h"
+
+namespace numprobe {
+namespace {
+
+bool is_structural(Cause cause) {
+  return cause != Cause::kNumerics && cause != Cause::kWeight && cause != Cause::kUpdate &&
+         cause != Cause::kPrecision && cause != Cause::kNonFinite;
+}
+
+// Follows an error forward to see whether it reaches a result before something cancels it.
+class Persistence {
+ public:
+  explicit Persistence(const Evidence& evidence)
+      : evidence_(evidence),
+        step_(evidence.sides.target),
+        wrong_(evidence.find_wrong()),
+        is_result_(wrong_.size()) {
+    for (CallId id = 1; id < step_.call_end(); ++id) {
+      const Call& call = step_.calls[id];
+      const bool is_boundary =
+          call.kind == CallKind::kModule && !evidence.circumstances.layouts_differ;
+      if (evidence.pairing.golden_of[id] == 0 || call.is_operation() ||
+          (call.kind == CallKind::kModule && !is_boundary))
+        continue;
+      for (const SlotPair output : paired_outputs(evidence.sides, evidence.partner_of(id), call)) {
+        is_result_[output.target->value] = true;
+      }
+    }
+  }
+
+  [[nodiscard]] bool persists(const Link& link) const {
+    constexpr size_t kMostValues = 1024;
+    const Phase phase = step_.calls[link.call].phase;
+    std::vector<ValueId> pending{link.target};
+    std::unordered_set<ValueId> seen{link.target};
+    while (!pending.empty()) {
+      const ValueId id = pending.back();
+      pending.pop_back();
+      const bool is_measured = evidence_.target_link(id) != nullptr;
+      if (id != link.target && is_measured && !wrong_[id]) continue;
+      if (reaches_result(id, link, is_measured) || seen.size() > kMostValues) return true;
+      for (const ValueId product : evidence_.target.flow.products(id)) {
+        const Call& producer = step_.calls[step_.values[product].producer];
+        const bool leaves_phase = phase == Phase::kForward &&
+                                  !step_.calls[link.call].has(kRecomputed) &&
+                                  (producer.phase != phase || producer.has(kRecomputed));
+        if (!leaves_phase && seen.insert(product).second) pending.push_back(product);
+      }
+    }
+    return false;
+  }
+
+ private:
+  [[nodiscard]] bool reaches_result(ValueId id, const Link& link, bool is_measured) const {
+    // A value that only a wrong wire makes wrong is a sound result of the module that made it.
+    const bool is_own = id != link.target || evidence_.target_link(id) == &link || !is_measured;
+    const Call& met_at = step_.calls[link.call];
+    const bool is_returned_here = id == link.target && !met_at.is_operation() &&
+                                  link.slot >= met_at.outputs.data() &&
+                                  link.slot < met_at.outputs.data() + met_at.outputs.size();
+    if (is_result_[id] && (is_own || is_returned_here))
+      return is_measured || !link.measure.is_known();
+    if (!is_measured || !evidence_.target.flow.products(id).empty()) return false;
+    // Nothing uses it, so it is the user's result, unless it is a by-product kept for backward.
+    const CallId producer = step_.values[id].producer;
+    return producer == 0 || !step_.calls[producer].is_operation() ||
+           step_.calls[producer].outputs[0].value == id;
+  }
+
+  const Evidence& evidence_;
+  const Step& step_;
+  std::vector<bool> wrong_;
+  std::vector<bool> is_result_;
+};
+
+// Once a module has used indices that differ between the runs, the shapes, scalars and even the
+// calls that follow in it depend on them, often through Python numbers that no edge shows.
+class Rerouting {
+ public:
+  explicit Rerouting(const Evidence& evidence) : step_(evidence.sides.target) {
+    for (CallId id = 1; id < step_.call_end(); ++id) {
+      const Call& call = step_.calls[id];
+      if (!call.is_operation() || call.phase != Phase::kForward) continue;
+      for (const Slot* input : tensors_in(call.inputs)) {
+        if (is_inexact(step_.values[input->value].dtype) ||
+            evidence.target.error(input->value) == 0)
+          continue;
+        if (const CallId module = step_.enclosing(id, CallKind::kModule))
+          first_use_.emplace(module, id);
+      }
+    }
+  }
+
+  [[nodiscard]] bool any() const { return !first_use_.empty(); }
+
+  [[nodiscard]] bool excuses(CallId call) const {
+    const CallId forward = forward_of(step_, call);
+    for (CallId scope = forward; scope != 0; scope = step_.calls[scope].parent) {
+      const auto found = first_use_.find(scope);
+      if (found != first_use_.end() && (found->second < forward || scope == forward)) return true;
+    }
+    return false;
+  }
+
+ private:
+  const Step& step_;
+  std::unordered_map<CallId, CallId> first_use_;
+};
+
+class Court {
+ public:
+  explicit Court(const Evidence& evidence)
+      : evidence_(evidence),
+        step_(evidence.sides.target),
+        rerouting_(evidence),
+        tainted_(step_.values.size()) {
+    ValueId latest = 0;
+    for (const Call& call : step_.calls) {
+      for (const Slot& input : call.inputs) latest = std::max(latest, input.value);
+      moments_.push_back(latest);
+      for (const Slot& output : call.outputs)
+        latest = std::max(latest, call.is_operation() ? output.value : 0);
+      if (call.kind == CallKind::kCollective) collective_moments_.push_back(latest);
+    }
+  }
+
+  Ruling rule(const Charges& charges) {
+    std::vector<Ruling::Culprit> accused;
+    for (const Suspect& suspect : charges.suspects) {
+      const ValueId moment = moment_of(suspect);
+      const auto before =
+          std::ranges::lower_bound(collective_moments_, moment) - collective_moments_.begin();
+      accused.push_back({&suspect, 0, before, moment});
+    }
+    // A weight comes before the operator that first uses it.
+    std::ranges::stable_sort(accused, {}, [](const Ruling::Culprit& one) {
+      return std::pair(one.moment, one.suspect->cause != Cause::kWeight);
+    });
+    Ruling ruling;
+    for (Ruling::Culprit& culprit : accused) {
+      if (!is_guilty(*culprit.suspect)) continue;
+      culprit.victims = convict(*culprit.suspect);
+      ruling.culprits.push_back(culprit);
+    }
+    for (const Link& link : evidence_.links()) {
+      if (is_tie(link)) ruling.ties.push_back(link.call);
+    }
+    return ruling;
+  }
+
+ private:
+  [[nodiscard]] ValueId moment_of(const Suspect& suspect) const {
+    if (suspect.link == nullptr) return static_cast<ValueId>(step_.values.size());
+    if (suspect.cause != Cause::kWeight) return suspect.link->target;
+    const CallId use = first_use_of_state(evidence_, suspect.call);
+    return use == suspect.call ? static_cast<ValueId>(step_.values.size()) : moments_[use];
+  }
+
+  bool is_guilty(const Suspect& suspect) {
+    if (suspect.link == nullptr) return !rerouting_.any();
+    if (suspect.cause == Cause::kWeight && !suspect.must_persist) return true;
+    const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
+    if (convicted_.contains(place)) return false;
+    if (is_structural(suspect.cause) &&
+        (rerouting_.excuses(place) || rerouting_.excuses(suspect.link->call)))
+      return false;
+    if (tainted_[suspect.link->target] && !is_independent(suspect, place)) return false;
+    if (!suspect.must_persist) return true;
+    if (!persistence_) persistence_.emplace(evidence_);
+    return persistence_->persists(*suspect.link);
+  }
+
+  // Whether a suspect that an earlier culprit's error reaches has a fault of its own. That error is
+  // not spread as rounding is, so the error model needs a wide margin here.
+  [[nodiscard]] bool is_independent(const Suspect& suspect, CallId place) const {
+    constexpr double kMargin = 10;
+    if (evidence_.circumstances.exact) return false;
+    const Call& call = step_.calls[place];
+    const bool repeats_forward = call.phase == Phase::kBackward || call.has(kRecomputed);
+    if (repeats_forward && convicted_modules_.contains(call.module)) return false;
+    if (suspect.cause == Cause::kArgument && !suspect.must_persist) return true;
+    if (is_structural(suspect.cause) && convicted_modules_.contains(call.module)) return false;
+    return suspect.link->measure.error() > kMargin * suspect.limit &&
+           suspect.cause != Cause::kShape;
+  }
+
+  // Marks all that the culprit's error reaches, and returns how many calls that adds.
+  int64_t convict(const Suspect& suspect) {
+    if (suspect.link == nullptr) return 0;
+    const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
+    convicted_.insert(place);
+    if (suspect.cause != Cause::kWeight) convicted_modules_.insert(step_.calls[place].module);
+    std::unordered_set<CallId> victims;
+    std::vector<ValueId> pending{suspect.link->target};
+    tainted_[suspect.link->target] = true;
+    while (!pending.empty()) {
+      const ValueId id = pending.back();
+      pending.pop_back();
+      for (const ValueId product : evidence_.target.flow.products(id)) {
+        if (tainted_[product]) continue;
+        tainted_[product] = true;
+        pending.push_back(product);
+        if (step_.values[product].producer != 0) victims.insert(step_.values[product].producer);
+      }
+    }
+    return std::ssize(victims);
+  }
+
+  [[nodiscard]] bool is_tie(const Link& link) const {
+    if (link.role != Link::Role::kResult || link.measure.error() == 0 || tainted_[link.target] ||
+        is_inexact(step_.values[link.target].dtype) ||
+        evidence_.target.flow.products(link.target).empty()) {
+      return false;
+    }
+    const auto sources = evidence_.target.flow.sources(link.target);
+    return !sources.empty() && std::ranges::all_of(sources, [&](ValueId source) {
+      return is_inexact(step_.values[source].dtype);
+    });
+  }
+
+  const Evidence& evidence_;
+  const Step& step_;
+  Rerouting rerouting_;
+  std::optional<Persistence> persistence_;
+  std::vector<ValueId> moments_;  // For each call, the newest value when it began.
+  std::vector<ValueId> collective_moments_;
+  std::vector<bool> tainted_;
+  std::unordered_set<CallId> convicted_;
+  std::unordered_set<std::string_view> convicted_modules_;
+};
+
+}  // namespace
+
+CallId first_use_of_state(const Evidence& evidence, CallId state) {
+  const Step& step = evidence.sides.target;
+  const Call& call = step.calls[state];
+  const CallId use = evidence.target.flow.first_use(call.outputs[0].value);
+  if (use != 0 && step.calls[use].phase == Phase::kForward) return use;
+  for (CallId id = state; id < step.call_end(); ++id) {
+    if (step.calls[id].kind == CallKind::kModule && step.calls[id].module == call.module) return id;
+  }
+  return use != 0 ? use : state;
+}
+
+Ruling rule(const Evidence& evidence, const Charges& charges) {
+  return Court(evidence).rule(charges);
+}
+
+}  // namespace numprobe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "analysis/blame/suspect.h"
+
+namespace numprobe {
+
+// The suspects of one step that are guilty, in the order in which they ran.
+struct Ruling {
+  struct Culprit {
+    const Suspect* suspect;
+    int64_t victims;             // Calls that its error reaches first.
+    int64_t collectives_before;  // Orders the culprits of different ranks.
+    ValueId moment;
+  };
+
+  std::vector<Culprit> culprits;
+  // Operators that chose differently between candidates within rounding of each other.
+  std::vector<CallId> ties;
+};
+
+// Acquits the suspects whose error cancels before it reaches a result, those that a tie excuses,
+// and those that only repeat or pass on an earlier culprit.
+Ruling rule(const Evidence& evidence, const Charges& charges);
+
+// Where a parameter or buffer is first put to use; the state's own call if nowhere.
+CallId first_use_of_state(const Evidence& evidence, CallId state);
+
+}  // namespace numprobe

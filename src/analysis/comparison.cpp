@@ -1,0 +1,287 @@
+#include "analysis/comparison.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+
+#include "analysis/advice.h"
+#include "analysis/loss_scale.h"
+#include "analysis/tally.h"
+#include "analysis/whole_tensors.h"
+#include "trace/run.h"
+
+namespace numprobe {
+namespace {
+
+std::vector<int64_t> without(const std::vector<int64_t>& all, const std::vector<int64_t>& some) {
+  std::vector<int64_t> rest;
+  std::ranges::set_difference(all, some, std::back_inserter(rest));
+  return rest;
+}
+
+std::vector<int64_t> chosen(std::vector<int64_t> numbers, const NumberSet& choice) {
+  std::erase_if(numbers, [&](int64_t number) { return !choice.contains(number); });
+  return numbers;
+}
+
+double kernel_roundoff(const Trace& trace, std::string_view fact) {
+  if (trace.fact(fact) == "tf32") return info(DType::kFloat16).roundoff;
+  return trace.fact(fact) == "bf16" ? info(DType::kBFloat16).roundoff : 0;
+}
+
+// Goes through two runs step by step, and through each step rank by rank.
+class RunComparer {
+ public:
+  RunComparer(const Run& golden, const Run& target, const CompareOptions& options,
+              Comparison& result)
+      : golden_(golden),
+        target_(target),
+        options_(options),
+        result_(result),
+        tally_(result, options.list_calls),
+        layouts_differ_(golden.first().process().world_size !=
+                        target.first().process().world_size) {
+    if (options.mapping) names_ = ModuleNames::read(*options.mapping);
+    if (options.noise) noise_.emplace(*options.noise);
+    for (const auto& [rank, trace] : target.traces()) {
+      const auto same = golden.traces().find(rank);
+      if (!options.ranks.contains(rank) || (same == golden.traces().end() && !layouts_differ_))
+        continue;
+      ranks_.push_back(
+          {same != golden.traces().end() ? &same->second : &golden.first(), &trace, {}, {}});
+    }
+    // A single process is held against each rank of a golden run that was split.
+    for (const auto& [rank, trace] : golden.traces()) {
+      if (layouts_differ_ && options.ranks.contains(rank) && !target.traces().contains(rank)) {
+        ranks_.push_back({&trace, &target.first(), {}, {}});
+      }
+    }
+  }
+
+  void compare() {
+    const std::vector<int64_t> target_steps = chosen(target_.steps(), options_.steps);
+    const std::vector<int64_t> steps =
+        without(target_steps, without(target_steps, golden_.steps()));
+    for (const int64_t number : steps) {
+      compare_step(number);
+      if (options_.progress)
+        options_.progress(static_cast<double>(result_.coverage.steps) /
+                          static_cast<double>(steps.size()));
+    }
+    result_.coverage.ranks = steps.empty() ? 0 : std::ssize(ranks_);
+    add_notes();
+    tally_.finish();
+    decide(steps.empty());
+    advise(result_, tally_.closest_call());
+  }
+
+ private:
+  struct RankPair {
+    const Trace* golden;
+    const Trace* target;
+    CarriedErrors golden_carried;
+    CarriedErrors target_carried;
+
+    [[nodiscard]] bool has_step(int64_t number) const {
+      return golden->has_step(number) && target->has_step(number);
+    }
+  };
+
+  // What the ranks of one run share in one step.
+  struct Shared {
+    WholeTensors wholes;
+    CollectiveErrors collectives;
+  };
+
+  void compare_step(int64_t number) {
+    Shared golden;
+    Shared target;
+    if (layouts_differ_) {
+      for (const auto& [run, shared] :
+           {std::pair(&golden_, &golden), std::pair(&target_, &target)}) {
+        for (const auto& [rank, trace] : run->traces()) {
+          if (trace.has_step(number)) shared->wholes.add(trace.load(number));
+        }
+      }
+    }
+    // What comes out of a collective depends on every rank, so those are gone through twice.
+    const bool has_peers =
+        golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
+    for (RankPair& pair : ranks_) {
+      if (!has_peers || !pair.has_step(number)) continue;
+      weigh(pair, number, golden, target, [&](const Evidence& evidence) {
+        if (golden_.traces().size() > 1 || &pair == ranks_.data())
+          evidence.golden.feed(golden.collectives);
+        if (target_.traces().size() > 1 || &pair == ranks_.data())
+          evidence.target.feed(target.collectives);
+      });
+    }
+    golden.collectives.is_complete = target.collectives.is_complete = has_peers;
+    for (RankPair& pair : ranks_) {
+      if (!pair.has_step(number)) continue;
+      weigh(pair, number, golden, target, [&](const Evidence& evidence) {
+        judge(evidence);
+        // Both are taken before either is stored, as the evidence reads the old ones.
+        std::tie(pair.golden_carried, pair.target_carried) =
+            std::pair(evidence.golden.carry(), evidence.target.carry());
+      });
+    }
+    tally_.end_step();
+  }
+
+  template <typename Use>
+  void weigh(const RankPair& pair, int64_t number, const Shared& golden_shared,
+             const Shared& target_shared, const Use& use) {
+    Step golden = pair.golden->load(number);
+    Step target = pair.target->load(number);
+    golden_shared.wholes.complete(golden);
+    target_shared.wholes.complete(target);
+    Circumstances circumstances;
+    circumstances.noise = measure_noise(golden);
+    if (loss_scale_of(golden) != loss_scale_of(target)) {
+      undo_loss_scale(golden);
+      undo_loss_scale(target);
+    }
+    circumstances.golden = {&pair.golden_carried, &golden_shared.collectives};
+    circumstances.target = {&pair.target_carried, &target_shared.collectives};
+    const auto coarsest = [&](std::string_view fact) {
+      return std::max(kernel_roundoff(*pair.golden, fact), kernel_roundoff(*pair.target, fact));
+    };
+    circumstances.kernels = {coarsest("matmul precision"), coarsest("convolution precision")};
+    circumstances.exact = options_.exact;
+    circumstances.layouts_differ = layouts_differ_;
+    circumstances.both_whole = golden.finished && target.finished &&
+                               pair.golden->fact("selection") == pair.target->fact("selection");
+    has_unfinished_step_ = has_unfinished_step_ || !golden.finished || !target.finished;
+    use(Evidence({golden, target}, names_, circumstances, *workers_));
+  }
+
+  void judge(const Evidence& evidence) {
+    Charges charges;
+    charges.judged.resize(evidence.links().size());
+    judge_state(evidence, charges);
+    judge_operators(evidence, charges);
+    judge_arrivals(evidence, charges);
+    judge_updates(evidence, charges);
+    tally_.add(evidence, charges, rule(evidence, charges));
+  }
+
+  std::vector<double> measure_noise(const Step& golden) {
+    if (!noise_) return {};
+    const Step second = noise_->load(golden.rank, golden.number);
+    const CollectiveErrors none;
+    Circumstances circumstances;
+    circumstances.golden = circumstances.target = {nullptr, &none};
+    const Evidence evidence({golden, second}, {}, circumstances, *workers_);
+    std::vector<double> noise(golden.values.size());
+    for (ValueId id = 1; id < noise.size(); ++id) {
+      if (const Link* link = evidence.golden_link(id)) noise[id] = link->measure.error();
+    }
+    return noise;
+  }
+
+  void add_notes() {
+    for (const Run* run : {&golden_, &target_}) {
+      if (run == &target_ && target_.path() == golden_.path()) break;
+      const Run& other = run == &golden_ ? target_ : golden_;
+      for (std::string& caveat : run->caveats()) result_.notes.push_back(std::move(caveat));
+      const auto note_own = [&](std::string_view what, const std::vector<int64_t>& own) {
+        if (own.empty()) return;
+        result_.notes.push_back(fmt::format("Only {} has {} {}: not compared.",
+                                            run->path().string(), what, format_ranges(own)));
+      };
+      note_own("step", chosen(without(run->steps(), other.steps()), options_.steps));
+      if (!layouts_differ_)
+        note_own("rank", chosen(without(run->ranks(), other.ranks()), options_.ranks));
+      if (const std::string_view selection = run->first().fact("selection"); !selection.empty()) {
+        result_.notes.push_back(
+            fmt::format("{} holds only a selection ({}).", run->path().string(), selection));
+      }
+    }
+  }
+
+  // Why no verdict can be given if no culprit was found; empty if one can.
+  [[nodiscard]] std::string doubt(bool has_no_common_step) const {
+    if (has_no_common_step) {
+      return fmt::format("The runs have no step in common{}: the golden run has {}, the target {}.",
+                         options_.steps.text().empty() ? "" : " among " + options_.steps.text(),
+                         format_ranges(golden_.steps()), format_ranges(target_.steps()));
+    }
+    if (ranks_.empty()) return "The runs have no chosen rank in common.";
+    if (golden_.first().fact("level") == "structure" ||
+        target_.first().fact("level") == "structure") {
+      return "A run at level 'structure' holds no values to compare.";
+    }
+    if (!tally_.has_common_work())
+      return "The runs have no computed value in common. Are they of the same model and batch "
+             "size?";
+    for (const Run* run : {&golden_, &target_}) {
+      if (!chosen(run->missing_ranks(), options_.ranks).empty())
+        return "What was compared agrees, but a rank is missing.";
+    }
+    const bool lost_steps = std::ranges::any_of(ranks_, [&](const RankPair& pair) {
+      const auto lost = [&](const Trace& own, const Trace& other) {
+        return !own.interruption().empty() &&
+               !chosen(without(other.steps(), own.steps()), options_.steps).empty();
+      };
+      return lost(*pair.golden, *pair.target) || lost(*pair.target, *pair.golden);
+    });
+    if (has_unfinished_step_ || lost_steps)
+      return "What was compared agrees, but a recording ends early. Use --steps to judge the whole "
+             "steps alone.";
+    return tally_.doubt();
+  }
+
+  void decide(bool has_no_common_step) {
+    const Coverage& coverage = result_.coverage;
+    if (!result_.culprits.empty()) {
+      result_.verdict = Verdict::kDiverged;
+      result_.summary = options_.exact ? "The runs differ in their bits."
+                                       : "The runs differ by more than rounding.";
+    } else if (std::string reason = doubt(has_no_common_step); !reason.empty()) {
+      result_.summary = std::move(reason);
+    } else if (coverage.identical == coverage.values) {
+      result_.verdict = Verdict::kIdentical;
+      result_.summary = "Every value that was compared has the same bits in both runs.";
+    } else if (options_.exact) {
+      result_.summary = "Some values differ in their bits, but where that starts was not recorded.";
+    } else {
+      result_.verdict = Verdict::kEquivalent;
+      result_.summary = "The runs differ by rounding only.";
+    }
+  }
+
+  const Run& golden_;
+  const Run& target_;
+  const CompareOptions& options_;
+  Comparison& result_;
+  Tally tally_;
+  bool layouts_differ_;
+  bool has_unfinished_step_ = false;
+  ModuleNames names_;
+  std::optional<Run> noise_;
+  std::vector<RankPair> ranks_;
+  std::unique_ptr<Workers> workers_ = make_thread_pool();
+};
+
+}  // namespace
+
+std::string_view to_string(Verdict verdict) {
+  constexpr std::array kNames{"identical", "equivalent", "diverged", "incomparable"};
+  return kNames[static_cast<size_t>(verdict)];
+}
+
+Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
+                        const CompareOptions& options) {
+  const Run golden_run(golden);
+  const Run target_run(target);
+  Comparison result;
+  result.golden = golden.string();
+  result.target = target.string();
+  RunComparer(golden_run, target_run, options, result).compare();
+  return result;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,77 @@
+#include "analysis/data_flow.h"
+
+#include <algorithm>
+
+#include "analysis/operator_kind.h"
+
+namespace numprobe {
+
+std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots) {
+  std::vector<const Slot*> tensors;
+  for (const Slot& slot : slots) {
+    if (slot.value != 0) tensors.push_back(&slot);
+  }
+  return tensors;
+}
+
+std::vector<const Slot*> inputs_for(const Call& call, const Slot& output) {
+  std::vector<const Slot*> inputs = tensors_in(call.inputs);
+  if (output.index != 0 && is_listwise(call.name)) {
+    std::erase_if(inputs,
+                  [&](auto* input) { return input->index != 0 && input->index != output.index; });
+  }
+  return inputs;
+}
+
+const Slot& result_slot(const Step& step, ValueId value) {
+  return *std::ranges::find(step.calls[step.values[value].producer].outputs, value, &Slot::value);
+}
+
+CallId forward_of(const Step& step, CallId call) {
+  if (step.calls[call].phase != Phase::kBackward) return call;
+  while (call != 0 && step.calls[call].forward == 0 && step.calls[call].kind != CallKind::kNode) {
+    call = step.calls[call].parent;
+  }
+  return step.calls[call].forward;
+}
+
+DataFlow::DataFlow(const Step& step)
+    : step_(step),
+      sources_(step.values.size()),
+      products_(step.values.size()),
+      first_use_(step.values.size()),
+      state_(step.values.size()) {
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    for (const Slot& output : call.outputs) {
+      if (output.value == 0) continue;
+      if (call.is_state() && state_[output.value] == 0) state_[output.value] = id;
+      if (step.values[output.value].producer != id || !sources_[output.value].empty()) continue;
+      for (const Slot* input : inputs_for(call, output))
+        sources_[output.value].push_back(input->value);
+    }
+    if (call.has(kView) || call.kind == CallKind::kBackward) continue;
+    for (const Slot& input : call.inputs) {
+      for (const ValueId value : {input.value, step.values[input.value].base}) {
+        // An operator says more than the module around it.
+        CallId& use = first_use_[value];
+        if (use == 0 || (step.calls[use].kind == CallKind::kModule && call.parent == use)) use = id;
+      }
+    }
+  }
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    const Value& value = step.values[id];
+    if (value.producer == 0) {
+      sources_[id] = value.base != 0 ? std::vector{value.base} : value.parents;
+    }
+    for (const ValueId source : sources_[id]) products_[source].push_back(id);
+  }
+}
+
+CallId DataFlow::first_use(ValueId value) const { return value == 0 ? 0 : first_use_[value]; }
+
+CallId DataFlow::state_of(ValueId value) const {
+  return state_[value] != 0 ? state_[value] : state_[step_.values[value].base];
+}
+
+}  // namespace numprobe

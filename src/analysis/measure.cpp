@@ -1,0 +1,157 @@
+#include "analysis/measure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+namespace numprobe {
+namespace {
+
+using enum Measure::State;
+
+// Code that cannot use -Inf writes masks as -1e4 or lower.
+constexpr double kMaskLike = -9900;
+
+// Whether `masked` has masks where `plain` has very negative ordinary numbers. Those drown the rest
+// of the sketch, so such a pair cannot be measured.
+bool spells_masks_differently(const Summary& masked, const Summary& plain) {
+  return masked.masks + masked.negative_infs > plain.masks + plain.negative_infs &&
+         masked.nans == plain.nans && masked.positive_infs == plain.positive_infs &&
+         masked.min > kMaskLike && plain.min < kMaskLike;
+}
+
+Measure compare_summaries(const Value& golden_value, const Value& target_value) {
+  const Summary& golden = *golden_value.summary;
+  const Summary& target = *target_value.summary;
+  const DType golden_type = golden_value.dtype;
+  const DType target_type = target_value.dtype;
+  if (golden.count != target.count) return {};
+  Measure measure;
+  measure.scale = golden.norm > 0 ? golden.norm : target.norm;
+  if (golden_type == target_type && golden.digest == target.digest && golden.min == target.min &&
+      golden.max == target.max && golden.zeros == target.zeros) {
+    measure.state = kIdentical;
+    return measure;
+  }
+  measure.specials_differ = golden.pattern != target.pattern;
+  if (measure.specials_differ &&
+      (spells_masks_differently(golden, target) || spells_masks_differently(target, golden))) {
+    return {};
+  }
+  measure.state = kDifferent;
+  measure.distance = length(golden.sketch - target.sketch);
+  // The extremes cannot move further than the whole does, which bounds an unlucky sketch.
+  if (golden_value.has_exact_extremes && target_value.has_exact_extremes) {
+    measure.distance = std::max(
+        {measure.distance, std::abs(golden.min - target.min), std::abs(golden.max - target.max)});
+  }
+  if (golden_type == target_type && !is_inexact(golden_type)) {
+    measure.distance = std::max(measure.distance, 1.0);
+  }
+  return measure;
+}
+
+Axes arrangement(const Step& step, const Value& value) {
+  if (value.relation == Relation::kRearranged) {
+    return traversal_within(value.layout, step.values[value.base].layout);
+  }
+  return traversal(Layout::row_major(value.shape()));
+}
+
+// A transposed or broadcast view has no sketch of its own, but its base has.
+Measure compare_through_bases(Sides sides, ValueId golden_id, ValueId target_id) {
+  constexpr double kSameBase = 0.25;
+  const Value& golden = sides.golden.values[golden_id];
+  const Value& target = sides.target.values[target_id];
+  const auto base_of = [](const Step& step, const Value& value) -> const Value& {
+    return value.relation == Relation::kRearranged ? step.values[value.base] : value;
+  };
+  const Summary* golden_base = base_of(sides.golden, golden).summary.get();
+  if (golden_base == nullptr || golden_base->count == 0 || !base_of(sides.target, target).summary)
+    return {};
+  Measure measure = compare_summaries(base_of(sides.golden, golden), base_of(sides.target, target));
+  if (!measure.is_known()) return {};
+  if (arrangement(sides.golden, golden) != arrangement(sides.target, target) &&
+      golden_base->min != golden_base->max) {
+    if (measure.relative() > kSameBase) return {};
+    // The same elements in other places are as far apart as unrelated ones.
+    measure.state = kDifferent;
+    measure.distance = std::numbers::sqrt2 * measure.scale;
+  }
+  const double repeats = std::sqrt(Magnitude::of(sides.golden, golden_id).count /
+                                   static_cast<double>(golden_base->count));
+  measure.distance *= repeats;
+  measure.scale *= repeats;
+  return measure;
+}
+
+// Whether each axis of `coarse` is a run of axes of `fine`.
+bool refines(const Dims& fine, const Dims& coarse) {
+  size_t next = 0;
+  for (const int64_t size : coarse) {
+    int64_t product = 1;
+    while (product < size && next < fine.size()) product *= fine[next++];
+    if (product != size) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+double Measure::error() const {
+  return specials_differ ? std::numeric_limits<double>::infinity() : distance;
+}
+
+bool correspond(const Dims& a, const Dims& b) {
+  return a == b || (element_count(a) == element_count(b) && (refines(a, b) || refines(b, a)));
+}
+
+Measure estimate(Sides sides, ValueId golden_id, ValueId target_id) {
+  const Value& golden = sides.golden.values[golden_id];
+  const Value& target = sides.target.values[target_id];
+  const bool is_mask_and_number = (golden.dtype == DType::kBool && is_inexact(target.dtype)) ||
+                                  (target.dtype == DType::kBool && is_inexact(golden.dtype));
+  if (!correspond(golden.shape(), target.shape()) || is_mask_and_number) return {};
+  if (golden.shard != target.shard) return {};
+  if (!golden.summary || !target.summary) return compare_through_bases(sides, golden_id, target_id);
+  return compare_summaries(golden, target);
+}
+
+Measure measure(Sides sides, ValueId golden_id, ValueId target_id, Workers& workers) {
+  Measure result = estimate(sides, golden_id, target_id);
+  const Value& golden = sides.golden.values[golden_id];
+  const Value& target = sides.target.values[target_id];
+  if (!result.is_known() || golden.content == nullptr || target.content == nullptr) return result;
+  if (result.state == kIdentical) {
+    result.exact = Difference{};
+    return result;
+  }
+  const Difference exact = difference(golden.content_view(), target.content_view(), workers);
+  // Squares of extreme float64 values leave the range of a double; the sketch is scaled.
+  if (!std::isfinite(exact.distance) || (exact.distance == 0 && exact.max_absolute > 0))
+    return result;
+  result.exact = exact;
+  result.distance = exact.distance;
+  result.specials_differ = exact.special_mismatches > 0;
+  return result;
+}
+
+Magnitude Magnitude::of(const Step& step, ValueId value) {
+  Magnitude magnitude;
+  const Value& tensor = step.values[value];
+  magnitude.count =
+      static_cast<double>(element_count(tensor.shape()) * (is_complex(tensor.dtype) ? 2 : 1));
+  const Summary* summary = step.statistics_of(value);
+  if (summary == nullptr || summary->count == 0) return magnitude;
+  magnitude.is_known = true;
+  magnitude.norm = summary->norm * std::sqrt(magnitude.count / static_cast<double>(summary->count));
+  magnitude.peak = summary->peak();
+  magnitude.least = std::max({summary->min, -summary->max, 0.0});
+  magnitude.mean = summary->mean;
+  return magnitude;
+}
+
+double Magnitude::rms() const { return count > 0 ? norm / std::sqrt(count) : 0; }
+
+}  // namespace numprobe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "kernels/difference.h"
+#include "trace/step.h"
+
+namespace numprobe {
+
+// The same step of the two runs.
+struct Sides {
+  const Step& golden;
+  const Step& target;
+};
+
+// How far a target value is from a golden one.
+struct Measure {
+  enum class State : uint8_t {
+    kUnknown,  // One side was not read, or the shapes do not correspond.
+    kIdentical,
+    kDifferent,
+  };
+
+  State state = State::kUnknown;
+  double distance = 0;  // Euclidean, over the ordinary elements.
+  double scale = 0;     // The golden norm, or the target's if that is zero.
+  bool specials_differ = false;
+  std::optional<Difference> exact;
+
+  [[nodiscard]] bool is_known() const { return state != State::kUnknown; }
+  [[nodiscard]] double relative() const { return scale > 0 ? distance / scale : 0; }
+  // The distance, or infinity if NaN, Inf or masks are in other places.
+  [[nodiscard]] double error() const;
+};
+
+// Whether one shape only merges or splits the other's axes.
+bool correspond(const Dims& a, const Dims& b);
+
+// From the summaries alone.
+Measure estimate(Sides sides, ValueId golden, ValueId target);
+
+// Exactly if both runs kept the tensors, else like estimate().
+Measure measure(Sides sides, ValueId golden, ValueId target, Workers& workers);
+
+// The statistics of a value in its own shape: a broadcast view has more elements than its base.
+struct Magnitude {
+  double count = 0;
+  double norm = 0;
+  double peak = 0;
+  double least = 0;  // The smallest magnitude if all elements have one sign, else 0.
+  double mean = 0;
+  bool is_known = false;
+
+  static Magnitude of(const Step& step, ValueId value);
+  [[nodiscard]] double rms() const;
+};
+
+}  // namespace numprobe

@@ -1,0 +1,94 @@
+#include "analysis/pairing/arguments.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/data_flow.h"
+#include "analysis/operator_kind.h"
+
+namespace numprobe {
+namespace {
+
+std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_slots,
+                                   const std::vector<Slot>& target_slots, bool by_position) {
+  std::vector<const Slot*> goldens = tensors_in(golden_slots);
+  std::vector<const Slot*> targets = tensors_in(target_slots);
+  std::vector<SlotPair> pairs;
+  const auto same_label = [](const Slot* a, const Slot* b) {
+    return a->index == b->index && a->name == b->name;
+  };
+  by_position = (by_position && goldens.size() == targets.size()) ||
+                std::ranges::equal(goldens, targets, same_label);
+  if (!by_position) {
+    std::erase_if(targets, [&](const Slot* target) {
+      const auto golden =
+          std::ranges::find_if(goldens, [&](auto* slot) { return same_label(slot, target); });
+      if (golden == goldens.end()) return false;
+      pairs.push_back({*golden, target});
+      goldens.erase(golden);
+      return true;
+    });
+    if (goldens.size() != targets.size()) return pairs;
+  }
+  for (size_t i = 0; i < goldens.size(); ++i) {
+    const Value& golden = sides.golden.values[goldens[i]->value];
+    if (by_position || golden.shape() == sides.target.values[targets[i]->value].shape()) {
+      pairs.push_back({goldens[i], targets[i]});
+    }
+  }
+  return pairs;
+}
+
+double mismatch(Sides sides, const Slot* golden, const Slot* target) {
+  const Measure measure = estimate(sides, golden->value, target->value);
+  if (measure.is_known()) return std::min(measure.relative(), 1.0);
+  const bool same_shape =
+      sides.golden.values[golden->value].shape() == sides.target.values[target->value].shape();
+  return same_shape ? 0.5 : 2;
+}
+
+}  // namespace
+
+std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call& target) {
+  std::vector<SlotPair> pairs =
+      pair_tensors(sides, golden.inputs, target.inputs, target.is_operation());
+  if (pairs.size() == 2 && target.is_operation() && is_commutative(target.name)) {
+    const auto cost = [&](size_t first, size_t second) {
+      return mismatch(sides, pairs[first].golden, pairs[0].target) +
+             mismatch(sides, pairs[second].golden, pairs[1].target);
+    };
+    const double straight = cost(0, 1);
+    if (straight > 0 && cost(1, 0) < straight / 2) std::swap(pairs[0].golden, pairs[1].golden);
+  }
+  return pairs;
+}
+
+std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call& target) {
+  return pair_tensors(sides, golden.outputs, target.outputs, target.is_operation());
+}
+
+std::optional<double> as_number(const Scalar& scalar) {
+  if (const auto* number = std::get_if<double>(&scalar)) return *number;
+  if (const auto* number = std::get_if<int64_t>(&scalar)) return static_cast<double>(*number);
+  return std::nullopt;
+}
+
+std::vector<SlotPair> differing_scalars(const Call& golden, const Call& target) {
+  std::vector<SlotPair> differing;
+  for (size_t i = 0; i < target.inputs.size(); ++i) {
+    const Slot& slot = target.inputs[i];
+    if (slot.value != 0 || std::holds_alternative<Setting>(slot.scalar)) continue;
+    const bool is_aligned = i < golden.inputs.size() && golden.inputs[i].index == slot.index &&
+                            golden.inputs[i].name == slot.name;
+    const Slot* other =
+        is_aligned ? &golden.inputs[i] : find_slot(golden.inputs, slot.name, slot.index);
+    if (other == nullptr || other->value != 0 || other->scalar == slot.scalar) continue;
+    const auto a = as_number(other->scalar);
+    const auto b = as_number(slot.scalar);
+    if (a && b && (*a == *b || (std::isnan(*a) && std::isnan(*b)))) continue;
+    differing.push_back({other, &slot});
+  }
+  return differing;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,195 @@
+#include "analysis/pairing/operator_pairing.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <unordered_map>
+
+#include "analysis/operator_kind.h"
+#include "analysis/pairing/arguments.h"
+#include "analysis/pairing/fingerprint.h"
+
+namespace numprobe {
+namespace {
+
+constexpr double kFar = std::numeric_limits<double>::infinity();
+constexpr double kNear = 0.3;
+
+struct Round {
+  double tolerance;  // For the results' relative distance; kFar goes by data flow.
+  bool same_scalars;
+  bool same_result_shapes = true;
+};
+
+constexpr std::array<Round, 7> kRounds{{
+    {1e-4, true},
+    {0.03, true},
+    {kNear, true},
+    {0.03, false},
+    {kFar, true},
+    {kFar, false},
+    {kFar, false, false},
+}};
+
+uint64_t signature(const Step& step, const Call& call, bool with_results) {
+  uint64_t inputs = 0;  // In any order.
+  for (const Slot& slot : call.inputs) {
+    if (slot.value != 0) inputs += Fingerprint().add(step.values[slot.value].shape()).value();
+  }
+  Fingerprint key;
+  key.add(base_name(call.name)).add(inputs).add(is_listwise(call.name) ? 1 : 0);
+  for (const Slot& slot : call.outputs) {
+    if (with_results) key.add(step.values[slot.value].shape());
+  }
+  return key.value();
+}
+
+class OperatorMatcher {
+ public:
+  OperatorMatcher(Sides sides, const OperatorLists& lists, Pairing& pairing)
+      : sides_(sides), lists_(lists), pairing_(pairing) {}
+
+  void match() {
+    group(true);
+    unpaired_ = std::ranges::count_if(lists_.target,
+                                      [&](CallId id) { return pairing_.golden_of[id] == 0; });
+    for (const Round& round : kRounds) {
+      if (unpaired_ == 0) break;
+      if (!round.same_result_shapes) group(false);
+      for (const uint64_t key : order_) match_group(groups_[key], round);
+    }
+    mark_irregular();
+  }
+
+ private:
+  void group(bool with_results) {
+    groups_.clear();
+    order_.clear();
+    std::vector<uint64_t> golden_keys;
+    std::vector<uint64_t> target_keys;
+    for (const CallId id : lists_.golden) {
+      golden_keys.push_back(signature(sides_.golden, sides_.golden.calls[id], with_results));
+      groups_[golden_keys.back()].golden.push_back(id);
+    }
+    for (const CallId id : lists_.target) {
+      target_keys.push_back(signature(sides_.target, sides_.target.calls[id], with_results));
+      std::vector<CallId>& targets = groups_[target_keys.back()].target;
+      if (targets.empty()) order_.push_back(target_keys.back());
+      targets.push_back(id);
+    }
+    is_same_sequence_ = golden_keys == target_keys;
+  }
+
+  void match_group(const OperatorLists& group, const Round& round) {
+    constexpr std::array<ptrdiff_t, 13> kOffsets{0, 1, -1, 2, -2, 3, -3, 4, -4, 5, 6, 7, 8};
+    const auto size = static_cast<ptrdiff_t>(group.golden.size());
+    ptrdiff_t expected = 0;
+    for (const CallId target : group.target) {
+      if (pairing_.golden_of[target] == 0) {
+        double best = kFar;
+        CallId partner = 0;
+        for (const ptrdiff_t offset : kOffsets) {
+          const ptrdiff_t position = std::min(expected, size - 1) + offset;
+          if (position < 0 || position >= size || best == 0) continue;
+          const CallId golden = group.golden[static_cast<size_t>(position)];
+          if (pairing_.target_of[golden] != 0) continue;
+          // A candidate further from the expected place must be clearly better.
+          const double candidate = cost(golden, target, round);
+          if (candidate >= best * 0.7) continue;
+          best = candidate;
+          partner = golden;
+        }
+        if (partner != 0) {
+          pairing_.join(partner, target);
+          --unpaired_;
+        }
+      }
+      const CallId partner = pairing_.golden_of[target];
+      if (partner != 0)
+        expected = std::ranges::lower_bound(group.golden, partner) - group.golden.begin();
+      ++expected;
+    }
+  }
+
+  // Lower is better; kFar refuses.
+  [[nodiscard]] double cost(CallId golden_id, CallId target_id, const Round& round) const {
+    const Call& golden = sides_.golden.calls[golden_id];
+    const Call& target = sides_.target.calls[target_id];
+    if (round.same_scalars && !differing_scalars(golden, target).empty()) return kFar;
+    const std::vector<SlotPair> inputs = paired_inputs(sides_, golden, target);
+    if (round.tolerance < kFar) {
+      double distance = farthest(paired_outputs(sides_, golden, target));
+      if (distance < 0) distance = farthest(inputs);
+      return distance >= 0 && distance <= round.tolerance ? distance : kFar;
+    }
+    const auto unrelated =
+        std::ranges::count_if(inputs, [&](SlotPair pair) { return !are_related(pair); });
+    const bool has_evidence =
+        round.same_result_shapes
+            ? is_same_sequence_ || unrelated < std::max<ptrdiff_t>(std::ssize(inputs), 1)
+            : unrelated == 0 && !inputs.empty() && !target.has(kView);
+    return has_evidence ? static_cast<double>(unrelated) : kFar;
+  }
+
+  // The largest relative distance among the pairs, or -1 if none can be measured. Indices count
+  // only if there is nothing else, as a tie moves them far.
+  [[nodiscard]] double farthest(const std::vector<SlotPair>& pairs) const {
+    double distance = -1;
+    for (const auto& [golden, target] : pairs) {
+      if (distance >= 0 && !is_inexact(sides_.target.values[target->value].dtype)) continue;
+      const Measure measure = estimate(sides_, golden->value, target->value);
+      if (measure.is_known())
+        distance = std::max(distance, measure.specials_differ ? 1 : measure.relative());
+    }
+    return distance;
+  }
+
+  [[nodiscard]] bool are_related(SlotPair pair) const {
+    const Measure measure = estimate(sides_, pair.golden->value, pair.target->value);
+    if (measure.is_known() && measure.relative() <= kNear) return true;
+    const CallId golden = sides_.golden.values[pair.golden->value].producer;
+    const CallId target = sides_.target.values[pair.target->value].producer;
+    if (golden == 0 || target == 0) return golden == target;
+    if (pairing_.golden_of[target] == golden) return true;
+    // Operators in other scopes may not be paired yet, and an extra one may lie between.
+    return pairing_.names.to_golden(sides_.target.calls[target].module) ==
+               sides_.golden.calls[golden].module &&
+           (pairing_.golden_of[target] == 0 || pairing_.target_of[golden] == 0);
+  }
+
+  void mark_irregular() {
+    const auto computes = [](const Call& call) {
+      return !call.has(kView) && !is_transfer(call.name);
+    };
+    size_t differences = 0;
+    for (const CallId id : lists_.golden) {
+      if (pairing_.target_of[id] == 0 && computes(sides_.golden.calls[id])) differences += 2;
+    }
+    for (const CallId id : lists_.target) {
+      const Call& call = sides_.target.calls[id];
+      const CallId golden = pairing_.golden_of[id];
+      if (golden == 0) {
+        if (computes(call)) differences += 2;
+      } else if (!differing_scalars(sides_.golden.calls[golden], call).empty()) {
+        ++differences;
+      }
+    }
+    if (differences > 1) pairing_.irregular.insert(lists_.target.begin(), lists_.target.end());
+  }
+
+  Sides sides_;
+  const OperatorLists& lists_;
+  Pairing& pairing_;
+  std::unordered_map<uint64_t, OperatorLists> groups_;
+  std::vector<uint64_t> order_;
+  bool is_same_sequence_ = false;
+  ptrdiff_t unpaired_ = 0;
+};
+
+}  // namespace
+
+void pair_operators(Sides sides, const OperatorLists& lists, Pairing& pairing) {
+  OperatorMatcher(sides, lists, pairing).match();
+}
+
+}  // namespace numprobe

@@ -1,0 +1,239 @@
+#include "analysis/tally.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/blame/explanation.h"
+#include "analysis/operator_kind.h"
+
+namespace numprobe {
+namespace {
+
+constexpr size_t kMostCulprits = 100;
+
+bool counts(const Step& step, const Call& call) {
+  if (call.has(kView) || call.has(kAllocates) || call.kind == CallKind::kGradient) return false;
+  return std::ranges::any_of(call.outputs, [&](const Slot& slot) {
+    const CallId producer = step.values[slot.value].producer;
+    return slot.value != 0 && (call.kind != CallKind::kModule || &step.calls[producer] == &call);
+  });
+}
+
+struct Reach {
+  int64_t compared = 0;
+  int64_t at_boundary = 0;
+  int64_t not_compared = 0;
+};
+
+template <typename IsMeasured>
+Reach reach_of(const ErrorTrack& track, const IsMeasured& is_measured) {
+  const Step& step = track.step;
+  std::vector<bool> leads_to_measured(step.values.size());
+  for (auto id = static_cast<ValueId>(step.values.size()); id-- > 1;) {
+    if (!leads_to_measured[id] && !is_measured(id)) continue;
+    for (const ValueId source : track.flow.sources(id)) leads_to_measured[source] = true;
+    leads_to_measured[step.values[id].base] = true;
+  }
+  Reach reach;
+  for (const Call& call : step.calls) {
+    if (!counts(step, call)) continue;
+    const auto any_output = [&](const auto& test) {
+      return std::ranges::any_of(
+          call.outputs, [&](const Slot& slot) { return slot.value != 0 && test(slot.value); });
+    };
+    if (any_output(is_measured)) {
+      ++reach.compared;
+    } else {
+      ++(any_output([&](ValueId id) { return leads_to_measured[id]; }) ? reach.at_boundary
+                                                                       : reach.not_compared);
+    }
+  }
+  return reach;
+}
+
+MeasuredCall measured_call(const Step& step, const Link& link, Charges::Judged judged) {
+  const double scale = link.measure.scale;
+  return {place_of(step, link.call), slot_label(*link.slot), link.measure, judged.error_in,
+          scale > 0 ? judged.limit / scale : 0};
+}
+
+int64_t count_top_modules(const Step& step) {
+  return std::ranges::count_if(step.calls, [](const Call& call) {
+    return call.kind == CallKind::kModule && call.parent == 0;
+  });
+}
+
+}  // namespace
+
+void Tally::add(const Evidence& evidence, const Charges& charges, const Ruling& ruling) {
+  for (const Ruling::Culprit& culprit : ruling.culprits) {
+    step_findings_.emplace_back(std::pair(culprit.collectives_before, culprit.moment),
+                                explain(evidence, culprit));
+  }
+  add_coverage(evidence);
+  add_links(evidence, charges);
+  add_remarks(evidence, charges, ruling);
+  if (evidence.pairing.resized_target != 0) add_resized(evidence);
+}
+
+void Tally::add_coverage(const Evidence& evidence) {
+  const Reach target =
+      reach_of(evidence.target, [&](ValueId id) { return evidence.target_link(id) != nullptr; });
+  Coverage& coverage = result_.coverage;
+  coverage.compared += target.compared;
+  coverage.at_boundary += target.at_boundary;
+  coverage.not_compared += target.not_compared;
+  if (evidence.circumstances.layouts_differ) return;  // Another rank may hold the rest.
+  coverage.golden_not_compared += reach_of(evidence.golden, [&](ValueId id) {
+                                    return evidence.golden_link(id) != nullptr;
+                                  }).not_compared;
+}
+
+void Tally::add_links(const Evidence& evidence, const Charges& charges) {
+  const Step& step = evidence.sides.target;
+  Coverage& coverage = result_.coverage;
+  for (size_t i = 0; i < evidence.links().size(); ++i) {
+    const Link& link = evidence.links()[i];
+    const Call& call = step.calls[link.call];
+    if (!link.measure.is_known()) continue;
+    const Charges::Judged judged = charges.judged[i];
+    ++coverage.values;
+    coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
+    coverage.exactly += link.measure.exact ? 1 : 0;
+    const bool is_given =
+        link.role == Link::Role::kState || step.values[link.target].origin == Origin::kExternal;
+    paired_work_ += is_given && call.kind != CallKind::kSaved ? 0 : 1;
+    if (list_calls_) result_.calls.push_back(measured_call(step, link, judged));
+    if (call.has(kView) || !is_inexact(step.values[link.target].dtype)) continue;
+
+    // The headline is the error of what the model returns, not of some sum that cancels inside it.
+    const double error = link.measure.relative();
+    if (judged.limit >= link.measure.distance && std::isfinite(judged.limit) && judged.limit > 0) {
+      const MeasuredCall* closest = closest_call_ ? &*closest_call_ : nullptr;
+      if (closest == nullptr || link.measure.distance / judged.limit >
+                                    closest->measure.relative() / closest->error_limit) {
+        if (error > 0) closest_call_ = measured_call(step, link, judged);
+      }
+    }
+    if (std::isinf(judged.limit) && link.role == Link::Role::kResult &&
+        link.slot == call.outputs.data() && !is_inside_optimizer(step, link.call)) {
+      unjudged_.add(unjudged_.count == 0 ? describe(place_of(step, link.call)) : "");
+    }
+    if (call.phase == Phase::kForward && !is_given &&
+        error > (result_.largest ? result_.largest->measure.relative() : 0)) {
+      result_.largest = measured_call(step, link, judged);
+    }
+    if (kind_of(call.name) == OperatorKind::kPeriodic && link.role == Link::Role::kResult &&
+        error > 0.05 && judged.error_in < 0.01) {
+      coarse_angles_.add(
+          fmt::format("{} is off by {:.0f}%", describe(place_of(step, link.call)), 100 * error));
+    }
+  }
+}
+
+void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const Ruling& ruling) {
+  const Step& step = evidence.sides.target;
+  for (const CallId tie : ruling.ties)
+    ties_.add(fmt::format("{}, step {}", describe(place_of(step, tie)), step.number));
+  trains_other_parameters_ = trains_other_parameters_ || charges.trains_other_parameters;
+  if (charges.unexplained_drift > 0 && doubt_.empty()) {
+    doubt_ = fmt::format(
+        "The weights are {:.2g} apart when step {} begins, and the steps that led there were not "
+        "compared.",
+        charges.unexplained_drift, step.number);
+  }
+  for (const auto& [side, partners] :
+       {std::pair(&evidence.sides.golden, &evidence.pairing.target_of),
+        std::pair(&evidence.sides.target, &evidence.pairing.golden_of)}) {
+    const bool is_target = side == &step;
+    for (CallId id = 1; id < side->call_end(); ++id) {
+      const Call& call = side->calls[id];
+      if (call.kind == CallKind::kRegion) regions_.add(place_of(*side, id).source.brief());
+      if (call.has(kAltered)) altered_.add(std::string(call.name));
+      if (call.kind != CallKind::kParameter || result_.coverage.steps > 0) continue;
+      const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
+      const bool is_unmeasured =
+          is_target ? evidence.target_link(value) == nullptr
+                    : (*partners)[id] == 0 && !evidence.circumstances.layouts_differ;
+      if (is_unmeasured)
+        unpaired_state_.add(
+            fmt::format("{} of the {}", qualified_name(call), is_target ? "target" : "golden run"));
+    }
+  }
+}
+
+// Batches of other sizes are another way to cut the work if gradients can be compared, and
+// otherwise a difference in the input.
+void Tally::add_resized(const Evidence& evidence) {
+  const Sides sides = evidence.sides;
+  const auto shape_of = [](const Step& step, CallId call) {
+    return to_string(Scalar(step.values[tensors_in(step.calls[call].inputs)[0]->value].shape()));
+  };
+  const std::string shapes =
+      fmt::format("The model's input has shape {} in the target and {} in the golden run",
+                  shape_of(sides.target, evidence.pairing.resized_target),
+                  shape_of(sides.golden, evidence.pairing.resized_golden));
+  if (evidence.circumstances.layouts_differ ||
+      count_top_modules(sides.golden) != count_top_modules(sides.target)) {
+    resized_.add(shapes);
+    return;
+  }
+  Finding finding;
+  finding.place = place_of(sides.target, evidence.pairing.resized_target);
+  finding.place.phase = Phase::kInput;
+  finding.cause = Cause::kInput;
+  finding.reason = shapes + ".";
+  step_findings_.clear();
+  step_findings_.emplace_back(std::pair(0, 0), std::move(finding));
+}
+
+void Tally::end_step() {
+  ++result_.coverage.steps;
+  std::ranges::stable_sort(step_findings_, {}, [](const auto& item) { return item.first; });
+  for (auto& [order, finding] : step_findings_) {
+    const Place& place = finding.place;
+    // One line of a layer that is used many times, or one setting of the optimizer, is one fault.
+    const bool is_per_line = finding.cause != Cause::kWeight && !place.source.file.empty();
+    const std::string where = is_per_line ? place.source.file + place.source.brief()
+                                          : place.module + '\n' + place.parameter;
+    const auto [known, is_new] =
+        known_.try_emplace({finding.cause, place.phase, where, place.op}, result_.culprits.size());
+    if (!is_new) {
+      if (known->second < result_.culprits.size()) ++result_.culprits[known->second].repeats;
+    } else if (result_.culprits.size() < kMostCulprits) {
+      result_.culprits.push_back(std::move(finding));
+    } else {
+      ++result_.more_culprits;
+    }
+  }
+  step_findings_.clear();
+}
+
+void Tally::finish() {
+  const auto note = [&](const Counted& counted, std::string_view text) {
+    if (counted.count > 0)
+      result_.notes.push_back(fmt::format(fmt::runtime(text), counted.count, counted.first));
+  };
+  note(resized_, "{1}, so only weights, gradients and updates were compared.");
+  note(ties_,
+       "Choices that flip on a tie within rounding: {0} (first: {1}). What follows from them is "
+       "not blamed.");
+  note(regions_,
+       "Compiled regions, recorded at their boundary only: {0} (first called at {1}). The "
+       "operators and modules inside were not seen.");
+  note(unpaired_state_,
+       "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
+  note(altered_, "Recording is known to change the last bits of the gradient of {1}.");
+  if (trains_other_parameters_)
+    result_.notes.emplace_back(
+        "The runs train different parameters; gradients that only one has were not compared.");
+  if (!result_.culprits.empty()) return;
+  note(coarse_angles_,
+       "{1}: large angles amplify the rounding of the weights or buffers behind them. Keep those "
+       "in float32.");
+  note(unjudged_, "Calls whose inputs are too far apart to judge them: {0} (first: {1}).");
+}
+
+}  // namespace numprobe

@@ -1,0 +1,114 @@
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <fstream>
+#include <system_error>
+
+#include "analysis/comparison.h"
+#include "analysis/nan/search.h"
+#include "cli/commands.h"
+#include "cli/progress_bar.h"
+#include "record/selection.h"
+#include "report/json.h"
+#include "report/listing.h"
+#include "report/terminal.h"
+#include "report/text.h"
+
+namespace numprobe {
+namespace {
+
+void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+
+void write_json(const std::string& path, const std::string& json) {
+  if (path == "-") return print(json);
+  std::ofstream file(path);
+  if (!(file << json).flush()) {
+    throw Error(fmt::format("cannot write {}: {}", path, std::generic_category().message(errno)));
+  }
+}
+
+// The JSON file says so if the input is bad, so that no script reads an older result from it.
+template <typename Analyse>
+auto judge(const std::optional<std::string>& json, std::string_view failure,
+           const Analyse& analyse) {
+  decltype(analyse(Progress())) result;
+  try {
+    ProgressBar bar;
+    result = analyse(bar.callback());
+  } catch (const std::exception& error) {
+    if (json) write_json(*json, failure_json(failure, error.what()));
+    throw;
+  }
+  if (json != "-") print(to_text(result));
+  if (json) write_json(*json, to_json(result));
+  return result.verdict;
+}
+
+std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& arguments) {
+  if (arguments.call) return {*arguments.call};
+  std::vector<CallId> calls;
+  if (!arguments.calls && arguments.match.empty()) return calls;
+  NamePatterns patterns(arguments.match);
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    if (patterns.empty() || patterns.matches(step.calls[id])) calls.push_back(id);
+  }
+  if (calls.empty()) throw Error(fmt::format("No call of step {} matches.", step.number));
+  return calls;
+}
+
+}  // namespace
+
+int compare_command(const CompareArguments& arguments) {
+  const Verdict verdict =
+      judge(arguments.json, to_string(Verdict::kIncomparable), [&](Progress progress) {
+        const CompareOptions options{NumberSet::parse(arguments.steps, "--steps"),
+                                     NumberSet::parse(arguments.ranks, "--ranks"),
+                                     arguments.noise,
+                                     arguments.mapping,
+                                     arguments.exact,
+                                     arguments.calls,
+                                     std::move(progress)};
+        return arguments.target ? compare_runs(arguments.golden, *arguments.target, options)
+                                : compare_replicas(arguments.golden, options);
+      });
+  if (verdict == Verdict::kIncomparable) return kCannotTell;
+  return verdict == Verdict::kDiverged ? kFound : kNothingFound;
+}
+
+int nan_command(const NanArguments& arguments) {
+  const NanVerdict verdict =
+      judge(arguments.json, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
+        return find_nan(arguments.run, NumberSet::parse(arguments.steps, "--steps"), progress);
+      });
+  if (verdict == NanVerdict::kInconclusive) return kCannotTell;
+  return verdict == NanVerdict::kFound ? kFound : kNothingFound;
+}
+
+int show_command(const ShowArguments& arguments) {
+  const Run run(arguments.run);
+  const bool wants_summary =
+      !arguments.calls && arguments.match.empty() && !arguments.call && !arguments.tensor;
+  std::optional<Step> step;
+  if (!wants_summary || arguments.step || arguments.rank || !run.first().steps().empty()) {
+    step = run.load(arguments.rank, arguments.step);
+  }
+  const Step* shown = step ? &*step : nullptr;
+  const std::vector<CallId> calls = step ? chosen_calls(*step, arguments) : std::vector<CallId>{};
+  std::string text;
+  if (wants_summary || !step) {
+    text = describe_run(run, shown);
+  } else if (arguments.tensor) {
+    text = describe_value(*step, *arguments.tensor);
+  } else {
+    text = arguments.call ? describe_call(*step, *arguments.call) : list_calls(*step, calls);
+  }
+  if (arguments.json != "-") print(text);
+  if (arguments.json) write_json(*arguments.json, run_to_json(run, shown, calls));
+  if (wants_summary) return kNothingFound;
+  for (const std::string& caveat : run.caveats())
+    std::fprintf(stderr, "numprobe: %s\n", printable(caveat).c_str());
+  return kNothingFound;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,68 @@
+// The commands, with their arguments parsed. Each returns its exit code or throws Error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace numprobe {
+
+enum ExitCode : uint8_t { kNothingFound = 0, kFound = 1, kCannotTell = 2 };
+
+struct CompareArguments {
+  std::string golden;
+  std::optional<std::string> target;
+  std::string steps;
+  std::string ranks;
+  std::optional<std::string> noise;
+  std::optional<std::string> mapping;
+  std::optional<std::string> json;
+  bool exact = false;
+  bool calls = false;
+};
+
+struct NanArguments {
+  std::string run;
+  std::string steps;
+  std::optional<std::string> json;
+};
+
+struct ShowArguments {
+  std::string run;
+  std::optional<int64_t> step;
+  std::optional<int> rank;
+  bool calls = false;
+  std::vector<std::string> match;
+  std::optional<uint32_t> call;
+  std::optional<uint32_t> tensor;
+  std::optional<std::string> json;
+};
+
+struct RunArguments {
+  std::string output;
+  std::vector<std::string> command;
+  std::optional<std::string> level;
+  std::optional<std::string> steps;
+  std::optional<std::string> ranks;
+  std::optional<std::string> baseline;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::vector<std::string> between;
+  std::vector<std::string> phases;
+  std::vector<std::string> directions;
+  std::vector<std::string> tensors;
+  std::vector<std::string> sharding;
+  int64_t keep_nonfinite = 0;
+  int64_t keep_differing = 0;
+  bool reread = false;
+  bool overwrite = false;
+  bool from_start = false;
+};
+
+int compare_command(const CompareArguments& arguments);
+int nan_command(const NanArguments& arguments);
+int show_command(const ShowArguments& arguments);
+int run_command(const RunArguments& arguments);
+
+}  // namespace numprobe

@@ -1,0 +1,138 @@
+#include "report/json.h"
+
+#include "report/json_writer.h"
+
+namespace numprobe {
+namespace {
+
+void write_place(JsonWriter& json, const Place& place) {
+  json.key("step").value(place.step);
+  json.key("rank").value(place.rank);
+  json.key("phase").value(to_string(place.phase));
+  json.key("module").value(place.module);
+  json.key("op").value(place.op);
+  json.key("source").text_or_null(place.source.brief());
+  json.key("file").text_or_null(place.source.file);
+  json.key("code").text_or_null(place.source.code);
+  json.key("parameter").text_or_null(place.parameter);
+  json.key("node").text_or_null(place.node);
+  json.key("recomputed").value(place.recomputed);
+  json.key("call");
+  place.call == 0 ? json.null() : json.value(place.call);
+}
+
+void write_exact(JsonWriter& json, const std::optional<Difference>& exact) {
+  json.key("exact");
+  if (!exact) return json.null();
+  json.object([&] {
+    json.key("cosine").value(exact->cosine);
+    json.key("distance").value(exact->distance);
+    json.key("max_absolute_error").value(exact->max_absolute);
+    json.key("max_relative_error").value(exact->max_relative);
+    json.key("within_thousandth").value(exact->within_thousandth);
+    json.key("within_five_thousandths").value(exact->within_five_thousandths);
+  });
+}
+
+void write_finding(JsonWriter& json, const Finding* finding) {
+  if (finding == nullptr) return json.null();
+  json.object([&] {
+    write_place(json, finding->place);
+    json.key("cause").value(to_string(finding->cause));
+    json.key("reason").value(finding->reason);
+    json.key("error_in").value(finding->error_in);
+    json.key("error_out").value(finding->error_out);
+    json.key("error_limit").value(finding->error_limit);
+    write_exact(json, finding->exact);
+    json.key("victims").value(finding->victims);
+    json.key("repeats").value(finding->repeats);
+  });
+}
+
+void write_call(JsonWriter& json, const MeasuredCall& call) {
+  json.object([&] {
+    write_place(json, call.place);
+    json.key("slot").value(call.slot);
+    json.key("identical").value(call.measure.state == Measure::State::kIdentical);
+    json.key("non_finite_differs").value(call.measure.specials_differ);
+    json.key("error_in").value(call.error_in);
+    json.key("error_out").value(call.measure.relative());
+    json.key("error_limit").value(call.error_limit);
+    write_exact(json, call.measure.exact);
+  });
+}
+
+void write_coverage(JsonWriter& json, const Coverage& coverage) {
+  json.key("coverage").object([&] {
+    json.key("steps").value(coverage.steps);
+    json.key("ranks").value(coverage.ranks);
+    json.key("compared").value(coverage.compared);
+    json.key("at_boundary").value(coverage.at_boundary);
+    json.key("not_compared").value(coverage.not_compared);
+    json.key("golden_not_compared").value(coverage.golden_not_compared);
+    json.key("tensors").value(coverage.values);
+    json.key("tensors_identical").value(coverage.identical);
+    json.key("tensors_exact").value(coverage.exactly);
+  });
+}
+
+}  // namespace
+
+std::string to_json(const Comparison& result) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("verdict").value(to_string(result.verdict));
+    json.key("summary").value(result.summary);
+    write_finding(json.key("culprit"), result.culprits.empty() ? nullptr : result.culprits.data());
+    json.key("culprits").array(result.culprits, [&](const Finding& one) {
+      write_finding(json, &one);
+    });
+    json.key("more_culprits").value(result.more_culprits);
+    json.key("golden").value(result.golden);
+    json.key("target").value(result.target);
+    write_coverage(json, result.coverage);
+    json.key("notes").array(result.notes);
+    json.key("advice").array(result.advice);
+    json.key("calls").array(result.calls,
+                            [&](const MeasuredCall& call) { write_call(json, call); });
+  });
+  return json.text();
+}
+
+std::string to_json(const NanSearch& result) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("verdict").value(to_string(result.verdict));
+    json.key("summary").value(result.summary);
+    write_finding(json.key("culprit"), result.culprit ? &*result.culprit : nullptr);
+    json.key("chain").array(result.chain, [&](const ChainLink& link) {
+      json.object([&] {
+        write_place(json, link.place);
+        json.key("event").value(link.event);
+        json.key("operands").array(link.operands);
+        json.key("passed_before").value(link.passed_before);
+      });
+    });
+    json.key("run").value(result.run);
+    json.key("coverage").object([&] {
+      json.key("steps").value(result.steps);
+      json.key("ranks").value(result.ranks);
+      json.key("tensors").value(result.values);
+    });
+    json.key("notes").array(result.notes);
+    json.key("advice").array(result.advice);
+  });
+  return json.text();
+}
+
+std::string failure_json(std::string_view verdict, std::string_view message) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("verdict").value(verdict);
+    json.key("summary").value(message);
+    json.key("culprit").null();
+  });
+  return json.text();
+}
+
+}  // namespace numprobe

@@ -1,0 +1,181 @@
+#include "report/terminal.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "report/text.h"
+
+namespace numprobe {
+namespace {
+
+constexpr size_t kMostOthers = 4;
+constexpr size_t kMostNotes = 6;
+
+std::string headline(std::string_view verdict, std::string_view summary) {
+  std::string word(verdict);
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::toupper(c); });
+  return fmt::format("{}: {}", word, summary);
+}
+
+std::string error_text(double error) {
+  if (error == 0) return "0";
+  return std::isfinite(error) ? fmt::format("{:.1e}", error) : "any";
+}
+
+std::string when(const Place& place) {
+  return fmt::format(
+      "{}{}{}, step {}, rank {}", to_string(place.phase), place.recomputed ? " (recomputed)" : "",
+      place.node.empty() ? "" : fmt::format(" ({})", place.node), place.step, place.rank);
+}
+
+std::string source_text(const Source& source) {
+  return source.file.empty() ? "" : fmt::format("{}:{}", source.file, source.line);
+}
+
+std::string exact_text(const Difference& exact) {
+  return fmt::format(
+      "cosine {:.6f}, distance {:.3g}, max absolute error {:.3g}, max relative error {:.3g}, "
+      "{:.1f}% within 0.1%, {:.1f}% within 0.5%",
+      exact.cosine, exact.distance, exact.max_absolute, exact.max_relative,
+      100 * exact.within_thousandth, 100 * exact.within_five_thousandths);
+}
+
+void write_place(Sheet& sheet, const Place& place) {
+  sheet.row("Module",
+            place.module.empty() ? "(the root model, or outside any module)" : place.module);
+  sheet.row("Parameter", place.parameter);
+  sheet.row("Operator", place.op);
+  sheet.unbroken_row("Source", source_text(place.source));
+  sheet.unbroken_row("", place.source.code);
+  sheet.row("When", when(place));
+}
+
+void write_culprit(Sheet& sheet, const Finding& culprit) {
+  write_place(sheet, culprit.place);
+  sheet.row("Why", culprit.reason);
+  if (culprit.error_out && culprit.error_in) {
+    sheet.row("Error", fmt::format("{} in, {} out (relative); rounding explains up to {}",
+                                   error_text(*culprit.error_in), error_text(*culprit.error_out),
+                                   error_text(culprit.error_limit.value_or(0))));
+  } else if (culprit.error_out) {
+    sheet.row("Error", error_text(*culprit.error_out) + " (relative)");
+  }
+  if (culprit.exact) sheet.row("Exactly", exact_text(*culprit.exact));
+  std::string reach = culprit.victims > 0 ? fmt::format("The error passes on to {}. ",
+                                                        counted(culprit.victims, "later call"))
+                                          : "";
+  if (culprit.repeats > 0)
+    reach += fmt::format("The same fault shows in {} more.", counted(culprit.repeats, "call"));
+  sheet.row("Reach", reach.substr(0, reach.find_last_not_of(' ') + 1));
+}
+
+void write_others(Sheet& sheet, const Comparison& result) {
+  const size_t shown = std::min(result.culprits.size(), kMostOthers + 1);
+  for (size_t i = 1; i < shown; ++i) {
+    const Finding& other = result.culprits[i];
+    const bool is_of_parameter = other.cause == Cause::kWeight || other.cause == Cause::kReplicas;
+    sheet.unbroken_row(
+        i == 1 ? "Also" : "",
+        fmt::format("{}. {} ({}; {})", i + 1,
+                    is_of_parameter ? other.place.parameter : describe(other.place),
+                    to_string(other.cause),
+                    is_of_parameter ? when(other.place)
+                                    : other.place.source.brief() + ", " + when(other.place)));
+  }
+  const int64_t rest =
+      std::ssize(result.culprits) - static_cast<int64_t>(shown) + result.more_culprits;
+  if (rest > 0) sheet.row("", fmt::format("and {} more; --json lists them", grouped(rest)));
+}
+
+std::string coverage_text(const Coverage& coverage) {
+  const int64_t calls = coverage.compared + coverage.at_boundary + coverage.not_compared;
+  std::string text =
+      fmt::format("{} of {} in {} and {}", grouped(coverage.compared), counted(calls, "call"),
+                  counted(coverage.steps, "step"), counted(coverage.ranks, "rank"));
+  if (coverage.at_boundary > 0)
+    text += fmt::format("; {} more by what they lead to", grouped(coverage.at_boundary));
+  text += coverage.exactly > 0 ? fmt::format("; {} of {} exactly.", grouped(coverage.exactly),
+                                             counted(coverage.values, "tensor"))
+                               : "; from summaries.";
+  if (coverage.not_compared + coverage.golden_not_compared > 0) {
+    text +=
+        fmt::format(" Not compared: {} of the target, {} of the golden run.",
+                    counted(coverage.not_compared, "call"), grouped(coverage.golden_not_compared));
+  }
+  return text;
+}
+
+void write_closing(Sheet& sheet, const std::vector<std::string>& notes,
+                   const std::vector<std::string>& advice) {
+  for (size_t i = 0; i < std::min(notes.size(), kMostNotes); ++i) sheet.row("Note", notes[i]);
+  if (notes.size() > kMostNotes)
+    sheet.row("Note", fmt::format("and {} more; --json lists them", notes.size() - kMostNotes));
+  for (const std::string& line : advice)
+    sheet.unbroken_row(&line == advice.data() ? "Next" : "", line);
+}
+
+void write_calls(Sheet& sheet, const std::vector<MeasuredCall>& calls) {
+  sheet.line("step rank   call phase      error in  error out    limit     cosine  value");
+  for (const MeasuredCall& call : calls) {
+    const Place& place = call.place;
+    const Measure& measure = call.measure;
+    sheet.line(fmt::format(
+        "{:>4} {:>4} {:>6} {:<9} {:>9} {:>10} {:>8} {:>10}  {} {}", place.step, place.rank,
+        place.call, to_string(place.phase), error_text(call.error_in),
+        measure.specials_differ ? "NaN/Inf" : error_text(measure.relative()),
+        error_text(call.error_limit),
+        measure.exact ? fmt::format("{:.6f}", measure.exact->cosine) : "-",
+        place.parameter.empty() ? describe(place) : place.op + " " + place.parameter, call.slot));
+  }
+  sheet.line();
+}
+
+}  // namespace
+
+std::string to_text(const Comparison& result) {
+  Sheet sheet;
+  if (!result.calls.empty()) write_calls(sheet, result.calls);
+  sheet.line(headline(to_string(result.verdict), result.summary));
+  sheet.line();
+  if (!result.culprits.empty()) {
+    write_culprit(sheet, result.culprits.front());
+    sheet.line();
+    write_others(sheet, result);
+  } else if (result.largest) {
+    sheet.row("Largest", fmt::format("forward error {} (relative) at {}, step {}",
+                                     error_text(result.largest->measure.relative()),
+                                     describe(result.largest->place), result.largest->place.step));
+  }
+  sheet.row("Compared", coverage_text(result.coverage));
+  write_closing(sheet, result.notes, result.advice);
+  return sheet.text();
+}
+
+std::string to_text(const NanSearch& result) {
+  Sheet sheet;
+  sheet.line(headline(to_string(result.verdict), result.summary));
+  sheet.line();
+  for (const ChainLink& link : result.chain) {
+    if (&link == result.chain.data()) {
+      write_place(sheet, link.place);
+      sheet.row("Why", link.event);
+    } else {
+      if (link.passed_before > 0)
+        sheet.row("", fmt::format("... passed on by {}", counted(link.passed_before, "call")));
+      sheet.row("Then", fmt::format("{} ({}{}{})", describe(link.place), link.place.source.brief(),
+                                    link.place.source.file.empty() ? "" : ", ", when(link.place)));
+      sheet.row("", link.event);
+    }
+    for (const std::string& operand : link.operands) sheet.unbroken_row("", "  " + operand);
+  }
+  if (!result.chain.empty()) sheet.line();
+  sheet.row("Searched", fmt::format("{} in {} and {}.", counted(result.values, "tensor"),
+                                    counted(result.steps, "step"), counted(result.ranks, "rank")));
+  write_closing(sheet, result.notes, result.advice);
+  return sheet.text();
+}
+
+}  // namespace numprobe

@@ -1,0 +1,14 @@
+// Verdicts as text that fits one screen.
+#pragma once
+
+#include <string>
+
+#include "analysis/comparison.h"
+#include "analysis/nan/search.h"
+
+namespace numprobe {
+
+std::string to_text(const Comparison& result);
+std::string to_text(const NanSearch& result);
+
+}  // namespace numprobe
