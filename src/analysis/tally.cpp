@@ -59,6 +59,22 @@ MeasuredCall measured_call(const Step& step, const Link& link, Charges::Judged j
           scale > 0 ? judged.limit / scale : 0};
 }
 
+// A safety net: a model's first outputs cannot be unrelated through rounding, even if no single
+// call is past its limit.
+std::string doubt_outputs(const Evidence& evidence) {
+  constexpr double kUnrelated = 0.5;
+  for (const Call& call : evidence.sides.target.calls) {
+    if (call.kind != CallKind::kModule || call.parent != 0 || evidence.circumstances.layouts_differ) continue;
+    for (const Slot& output : call.outputs) {
+      const Link* link = evidence.target_link(output.value);
+      if (link == nullptr || link->measure.relative() < kUnrelated || link->measure.distance <= evidence.noise_limit(*link)) continue;
+      return fmt::format("No call can be blamed, yet the output of {} is {:.0f}% off. A second golden run (--noise) "
+                         "shows whether the model is that sensitive.", call.name, 100 * link->measure.relative());
+    }
+  }
+  return "";
+}
+
 int64_t count_top_modules(const Step& step) {
   return std::ranges::count_if(step.calls, [](const Call& call) {
     return call.kind == CallKind::kModule && call.parent == 0;
@@ -137,6 +153,7 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
   const Step& step = evidence.sides.target;
   for (const CallId tie : ruling.ties)
     ties_.add(fmt::format("{}, step {}", describe(place_of(step, tie)), step.number));
+  if (result_.coverage.steps == 0 && ties_.count == 0 && doubt_.empty()) doubt_ = doubt_outputs(evidence);
   trains_other_parameters_ = trains_other_parameters_ || charges.trains_other_parameters;
   if (charges.unexplained_drift > 0 && doubt_.empty()) {
     doubt_ = fmt::format(

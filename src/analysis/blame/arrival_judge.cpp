@@ -2,8 +2,10 @@
 #include <cmath>
 #include <limits>
 #include <unordered_map>
-#include <unordered_set>
 
+
+#include "analysis/blame/gain_test.h"
+#include "analysis/blame/region.h"
 #include "analysis/blame/suspect.h"
 #include "analysis/operator_kind.h"
 
@@ -11,65 +13,6 @@ namespace numprobe {
 namespace {
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
-
-// What lies between some values and the last measured ones, in one run.
-struct Region {
-  std::vector<CallId> work;  // Operators that change values, in order.
-  std::vector<CallId> rearrangements;
-  CallId opaque = 0;  // A module or compiled region whose operators were not recorded.
-  CallId state = 0;   // A parameter without a partner.
-  bool has_unseen = false;
-  bool has_input = false;
-};
-
-// Whether the operator that made `value` only copied, cast or reshaped it.
-bool is_neutral(const ErrorTrack& track, ValueId value) {
-  const Step& step = track.step;
-  const Call& call = step.calls[step.values[value].producer];
-  if (is_transfer(call.name) || call.has(kAllocates) ||
-      step.values[value].relation == Relation::kReshaped)
-    return true;
-  const Summary* result = step.values[value].summary.get();
-  return result != nullptr && std::ranges::any_of(track.flow.sources(value), [&](ValueId source) {
-           const Summary* input = step.values[source].summary.get();
-           return input != nullptr && input->digest == result->digest &&
-                  input->count == result->count;
-         });
-}
-
-template <typename IsMeasured>
-Region region_before(const ErrorTrack& track, std::vector<ValueId> pending,
-                     const IsMeasured& is_measured) {
-  constexpr size_t kMostValues = 4096;
-  const Step& step = track.step;
-  Region region;
-  std::unordered_set<ValueId> seen;
-  while (!pending.empty() && seen.size() < kMostValues) {
-    const ValueId id = pending.back();
-    pending.pop_back();
-    if (is_measured(id) || !seen.insert(id).second) continue;
-    const Value& value = step.values[id];
-    const Call& producer = step.calls[value.producer];
-    if (value.producer != 0 && !producer.is_operation()) {
-      region.opaque = std::max(region.opaque, value.producer);
-      continue;
-    }
-    if (value.producer != 0 && !is_neutral(track, id)) {
-      (producer.has(kView) ? region.rearrangements : region.work).push_back(value.producer);
-    }
-    if (value.origin == Origin::kExternal) {
-      region.state = std::max(region.state, track.flow.state_of(id));
-      region.has_input = region.has_input || track.flow.state_of(id) == 0;
-    }
-    region.has_unseen = region.has_unseen || value.origin == Origin::kUnseen;
-    for (const ValueId source : track.flow.sources(id)) pending.push_back(source);
-  }
-  for (std::vector<CallId>* calls : {&region.work, &region.rearrangements}) {
-    std::ranges::sort(*calls);
-    calls->erase(std::unique(calls->begin(), calls->end()), calls->end());
-  }
-  return region;
-}
 
 // Removes the operators that both runs do alike, unless nothing would be left.
 void cancel_common_work(Sides sides, std::vector<CallId>& golden, std::vector<CallId>& target) {
@@ -123,6 +66,23 @@ double gradient_scale(const Evidence& evidence, const Link& link,
   return std::max(size.norm, module_rms.at(call.module) * std::sqrt(size.count));
 }
 
+bool is_linear(const Call& call) {
+  const OperatorKind kind = kind_of(call.name);
+  const bool scales = (kind == OperatorKind::kProduct || kind == OperatorKind::kQuotient) && tensors_in(call.inputs).size() == 1;
+  return call.kind == CallKind::kCollective || kind == OperatorKind::kCopy || kind == OperatorKind::kSum || scales;
+}
+
+// Whether `value` is what in-place operators have made of a buffer.
+bool is_updated_buffer(const ErrorTrack& track, ValueId value) {
+  const Step& step = track.step;
+  while (step.values[value].producer != 0) {
+    const Slot* before = find_slot(step.calls[step.values[value].producer].inputs, result_slot(step, value).name);
+    if (before == nullptr) return false;
+    value = before->value;
+  }
+  return step.calls[track.flow.state_of(value)].kind == CallKind::kBuffer;
+}
+
 class ArrivalJudge {
  public:
   ArrivalJudge(const Evidence& evidence, Charges& charges)
@@ -138,7 +98,9 @@ class ArrivalJudge {
     const Step& step = evidence_.sides.target;
     if (link.slot->name.starts_with("state") && step.calls[link.call].kind == CallKind::kUpdate)
       return;
-    // What was measured before, with another counterpart, is already judged.
+    // Checkpointing updates running statistics once more.
+ if (step.calls[link.call].has(kRecomputed) && is_updated_buffer(evidence_.target, link.target)) return;
+ // What was measured before, with another counterpart, is already judged.
     const auto expected = [&](const ErrorTrack& track, ValueId value, const Link* first) {
       return first != &link ? track.error(value) : track.predicted(value);
     };
@@ -150,12 +112,11 @@ class ArrivalJudge {
     suspect.call = link.call;
     suspect.link = &link;
     suspect.error_in = link.measure.scale > 0 ? std::min(error / link.measure.scale, 2.0) : 0;
-    suspect.limit = std::max(limit_for(link, error), evidence_.noise_limit(link));
+    suspect.limit = limit_for(link, error, kRegionMargin);
     suspect.must_persist = !evidence_.circumstances.exact;
+    if (!evidence_.exceeds(link, suspect.limit) && !evidence_.circumstances.exact) look_closer(suspect, error);
     charges_.note(evidence_, link, suspect.error_in, suspect.limit);
-    const bool breaks_exactness = evidence_.circumstances.exact && suspect.limit == 0 &&
-                                  link.measure.state == Measure::State::kDifferent;
-    if (link.measure.error() <= suspect.limit && !breaks_exactness) return;
+    if (!evidence_.exceeds(link, suspect.limit) && !suspect.is_off_in_size) return;
 
     const Slot golden_slot{{}, 0, link.golden, {}};
     blame_what_precedes(evidence_, {{&golden_slot, link.slot}}, suspect);
@@ -164,7 +125,25 @@ class ArrivalJudge {
   }
 
  private:
-  [[nodiscard]] double limit_for(const Link& link, double expected) const {
+  // Work that only adds, copies and scales amplifies nothing, and so needs less margin. Work that
+  // keeps the gain can be put to the gain test.
+  void look_closer(Suspect& suspect, double expected) const {
+    constexpr double kLinearMargin = 2;
+    const Link& link = *suspect.link;
+    if (link.measure.distance <= expected / 2) return;
+    const Region golden = golden_region(evidence_, {link.golden}, &link);
+    const Region target = target_region(evidence_, {link.target}, &link);
+    const auto all_work = [&](const auto& test) {
+      return std::ranges::all_of(golden.work, [&](CallId id) { return test(evidence_.sides.golden.calls[id]); }) &&
+             std::ranges::all_of(target.work, [&](CallId id) { return test(evidence_.sides.target.calls[id]); });
+    };
+    if (!golden.is_all_seen() || !target.is_all_seen() || (golden.work.empty() && target.work.empty())) return;
+    if (all_work(is_linear)) suspect.limit = limit_for(link, expected, kLinearMargin);
+    if (evidence_.exceeds(link, suspect.limit) || !all_work(keeps_gain)) return;
+    suspect.is_off_in_size = has_unexplained_gain(evidence_, link, target.inputs, suspect.error_in);
+  }
+
+  [[nodiscard]] double limit_for(const Link& link, double expected, double margin) const {
     if (evidence_.circumstances.exact) {
       const auto sources = evidence_.target.flow.sources(link.target);
       return std::ranges::any_of(sources,
@@ -183,7 +162,7 @@ class ArrivalJudge {
     const double scale = gradient_scale(evidence_, link, module_rms_);
     const double floor = rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype);
     const bool is_noise = scale > 10 * size.norm;
-    return kRegionMargin * (expected + (is_noise ? 16 * floor : floor));
+    return std::max(margin * expected + kRegionMargin * (is_noise ? 16 * floor : floor), evidence_.noise_limit(link));
   }
 
   // If the runs cut the batch differently, only gradients can be compared. What such runs most
@@ -215,11 +194,8 @@ bool blame_what_precedes(const Evidence& evidence, const std::vector<SlotPair>& 
     golden_values.push_back(slots.golden->value);
     target_values.push_back(slots.target->value);
   }
-  const auto is_earlier = [&](const Link* link) { return link != nullptr && link != suspect.link; };
-  Region golden = region_before(evidence.golden, golden_values,
-                                [&](ValueId id) { return is_earlier(evidence.golden_link(id)); });
-  Region target = region_before(evidence.target, target_values,
-                                [&](ValueId id) { return is_earlier(evidence.target_link(id)); });
+  Region golden = golden_region(evidence, golden_values, suspect.link);
+  Region target = target_region(evidence, target_values, suspect.link);
 
   const bool has_work = !golden.work.empty() || !target.work.empty();
   const bool rearranges = !golden.rearrangements.empty() || !target.rearrangements.empty();

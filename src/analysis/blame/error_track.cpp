@@ -61,13 +61,16 @@ ErrorTrack::ErrorTrack(const Step& own, Background background, KernelPrecision k
 }
 
 template <typename Choose>
-void ErrorTrack::sweep(std::vector<double>& errors, const Choose& choose) const {
+void ErrorTrack::sweep(std::vector<double>& errors, bool with_peers, const Choose& choose) const {
   // The relative error of the latest activations, for work whose inputs were not seen.
   constexpr double kFading = 0.9;
   double ambient = 0;
   errors.assign(step.values.size(), 0);
   for (ValueId id = 1; id < step.values.size(); ++id) {
-    errors[id] = choose(id, predict(id, errors, ambient));
+    const CallId producer = step.values[id].producer;
+    const bool comes_from_peers = with_peers && step.calls[producer].kind == CallKind::kCollective;
+    errors[id] = choose(
+        id, comes_from_peers ? collective_error(producer, id) : predict(id, errors, ambient));
     const bool is_activation = is_inexact(step.values[id].dtype) && flow.state_of(id) == 0;
     if (is_activation && sizes_[id].norm > 0) {
       ambient = std::max(ambient * kFading, std::min(relative(errors[id], sizes_[id]), 1.0));
@@ -77,7 +80,7 @@ void ErrorTrack::sweep(std::vector<double>& errors, const Choose& choose) const 
 
 void ErrorTrack::settle(const std::vector<double>& measured) {
   predicted_.assign(step.values.size(), 0);
-  sweep(errors_, [&](ValueId id, double predicted) {
+  sweep(errors_, background_.collectives->is_complete, [&](ValueId id, double predicted) {
     predicted_[id] = predicted;
     return measured[id] >= 0 ? measured[id] : predicted;
   });
@@ -86,7 +89,8 @@ void ErrorTrack::settle(const std::vector<double>& measured) {
 std::vector<bool> ErrorTrack::find_wrong(const std::vector<double>& measured) const {
   std::vector<bool> wrong(step.values.size());
   std::vector<double> healthy;
-  sweep(healthy, [&](ValueId id, double predicted) {
+  // What the other ranks were measured to send includes their faults.
+  sweep(healthy, false, [&](ValueId id, double predicted) {
     wrong[id] = measured[id] >
                 kRegionMargin * (predicted + rounding_error(sizes_[id], step.values[id].dtype));
     return measured[id] >= 0 && !wrong[id] ? measured[id] : predicted;
@@ -122,9 +126,7 @@ double ErrorTrack::predict(ValueId id, const std::vector<double>& errors, double
   if (value.producer == 0) {
     return flow.sources(id).empty() ? carried(id).value_or(0) : predict_assembled(id, errors);
   }
-  if (producer.kind == CallKind::kCollective && background_.collectives->is_complete) {
-    return collective_error(value.producer, id);
-  }
+
   OperatorResult result = describe(value.producer, result_slot(step, id));
   const std::span<const ValueId> sources = flow.sources(id);
   for (size_t i = 0; i < sources.size(); ++i) result.inputs[i].error = errors[sources[i]];

@@ -44,7 +44,7 @@ class ErrorTrack {
 
  private:
   template <typename Choose>
-  void sweep(std::vector<double>& errors, const Choose& choose) const;
+  void sweep(std::vector<double>& errors, bool with_peers, const Choose& choose) const;
   [[nodiscard]] double predict(ValueId id, const std::vector<double>& errors, double ambient) const;
   [[nodiscard]] double predict_assembled(ValueId id, const std::vector<double>& errors) const;
   [[nodiscard]] double predict_unseen(ValueId id, const std::vector<double>& errors,

@@ -114,6 +114,10 @@ double Evidence::error_of(SlotPair slots) const {
   return std::max(golden.error(slots.golden->value), target.error(slots.target->value));
 }
 
+bool Evidence::exceeds(const Link& link, double limit) const {
+  return link.measure.error() > limit || (circumstances.exact && limit == 0 && link.measure.state == Measure::State::kDifferent);
+}
+
 double Evidence::noise_limit(const Link& link) const {
   constexpr double kNoiseMargin = 4;
   return circumstances.noise.empty() ? 0 : kNoiseMargin * circumstances.noise[link.golden];

@@ -93,12 +93,14 @@ class Explainer {
     finding.place = locate();
     finding.reason = reason();
     if (const Link* link = suspect_.link; link != nullptr) {
-      finding.reason += describe_difference(sides_, *link);
+      if (suspect_.is_off_in_size) {
+        finding.reason += fmt::format(" Its norm is {:.4g} times the golden one, which noise of this size cannot cause.", evidence_.target.size(link->target).norm / link->measure.scale);
+      } else { finding.reason += describe_difference(sides_, *link); }
       finding.exact = link->measure.exact;
       if (link->measure.is_known() && link->measure.scale > 0) {
         finding.error_in = suspect_.error_in;
         finding.error_out = link->measure.relative();
-        finding.error_limit = suspect_.limit / link->measure.scale;
+        if (!suspect_.is_off_in_size) finding.error_limit = suspect_.limit / link->measure.scale;
       }
     }
     if (finding.place.recomputed)

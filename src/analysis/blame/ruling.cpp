@@ -45,7 +45,10 @@ class Persistence {
       const ValueId id = pending.back();
       pending.pop_back();
       const bool is_measured = evidence_.target_link(id) != nullptr;
-      if (id != link.target && is_measured && !wrong_[id]) continue;
+      // An error that was found with little margin counts as long as it keeps its size.
+      const double error = link.measure.specials_differ || !link.measure.is_known() ? 3 : link.measure.relative();
+ const bool has_faded = is_measured && evidence_.target_link(id)->measure.relative() < error / 3;
+      if (id != link.target && has_faded && !wrong_[id]) continue;
       if (reaches_result(id, link, is_measured) || seen.size() > kMostValues) return true;
       for (const ValueId product : evidence_.target.flow.products(id)) {
         const Call& producer = step_.calls[step_.values[product].producer];
@@ -81,38 +84,64 @@ class Persistence {
   std::vector<bool> is_result_;
 };
 
-// Once a module has used indices that differ between the runs, the shapes, scalars and even the
-// calls that follow in it depend on them, often through Python numbers that no edge shows.
+// Once a module has used indices that it chose differently in the two runs, the shapes, scalars and
+// even the calls that follow in it depend on them, often through Python numbers that no edge shows.
 class Rerouting {
  public:
   explicit Rerouting(const Evidence& evidence) : step_(evidence.sides.target) {
-    for (CallId id = 1; id < step_.call_end(); ++id) {
-      const Call& call = step_.calls[id];
-      if (!call.is_operation() || call.phase != Phase::kForward) continue;
-      for (const Slot* input : tensors_in(call.inputs)) {
-        if (is_inexact(step_.values[input->value].dtype) ||
-            evidence.target.error(input->value) == 0)
-          continue;
-        if (const CallId module = step_.enclosing(id, CallKind::kModule))
-          first_use_.emplace(module, id);
+    while (first_unpaired_draw_ < step_.call_end() && !(step_.calls[first_unpaired_draw_].has(kRandom) && evidence.pairing.golden_of[first_unpaired_draw_] == 0)) ++first_unpaired_draw_;
+    const ErrorTrack& track = evidence.target;
+    std::vector<bool> is_chosen(step_.values.size());
+    for (ValueId id = 1; id < step_.values.size(); ++id) {
+      const bool follows_choice = std::ranges::any_of(
+          track.flow.sources(id), [&](ValueId source) { return is_chosen[source]; });
+      const CallId producer = step_.values[id].producer;
+      if (follows_choice && step_.calls[producer].phase == Phase::kForward) {
+        if (const CallId module = step_.enclosing(producer, CallKind::kModule))
+          first_use_.emplace(module, producer);
       }
+      if (is_inexact(step_.values[id].dtype) || track.error(id) == 0) continue;
+      is_chosen[id] =
+          follows_choice || std::ranges::any_of(track.flow.sources(id), [&](ValueId source) {
+            return is_inexact(step_.values[source].dtype) && track.error(source) > 0;
+          });
     }
   }
 
   [[nodiscard]] bool any() const { return !first_use_.empty(); }
 
-  [[nodiscard]] bool excuses(CallId call) const {
+  [[nodiscard]] bool excuses(const Suspect& suspect, const Step& golden) const {
+    // A draw of another size moves the generator for all that follows.
+    if (suspect.cause == Cause::kRandom) return any() && first_unpaired_draw_ < suspect.call;
+    if (!is_inside(suspect.link->call) && !is_inside(suspect.call)) return false;
+    const Call& call = suspect.call != 0 ? step_.calls[suspect.call] : golden.calls[suspect.golden_call];
+    const bool is_one_operator = suspect.golden_work.size() + suspect.target_work.size() == 1;
+    switch (suspect.cause) {
+      case Cause::kExtraWork:
+      case Cause::kMissingWork:
+        return call.has(kView) || !is_one_operator;
+      case Cause::kArgument:
+        return std::ranges::all_of(suspect.scalars, [](SlotPair pair) {
+          return std::holds_alternative<int64_t>(pair.target->scalar) || std::holds_alternative<Dims>(pair.target->scalar);
+        });
+      default:
+        return is_structural(suspect.cause);
+    }
+  }
+
+  private:
+  [[nodiscard]] bool is_inside(CallId call) const {
     const CallId forward = forward_of(step_, call);
     for (CallId scope = forward; scope != 0; scope = step_.calls[scope].parent) {
       const auto found = first_use_.find(scope);
-      if (found != first_use_.end() && (found->second < forward || scope == forward)) return true;
+      if (found != first_use_.end() && (found->second <= forward || scope == forward)) return true;
     }
     return false;
   }
 
- private:
   const Step& step_;
   std::unordered_map<CallId, CallId> first_use_;
+  CallId first_unpaired_draw_ = 1;
 };
 
 class Court {
@@ -169,9 +198,7 @@ class Court {
     if (suspect.cause == Cause::kWeight && !suspect.must_persist) return true;
     const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
     if (convicted_.contains(place)) return false;
-    if (is_structural(suspect.cause) &&
-        (rerouting_.excuses(place) || rerouting_.excuses(suspect.link->call)))
-      return false;
+    if (rerouting_.excuses(suspect, evidence_.sides.golden)) return false;
     if (tainted_[suspect.link->target] && !is_independent(suspect, place)) return false;
     if (!suspect.must_persist) return true;
     if (!persistence_) persistence_.emplace(evidence_);

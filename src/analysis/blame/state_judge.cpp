@@ -17,9 +17,7 @@ double storage_error(const Evidence& evidence, const Link& link) {
 void charge(const Evidence& evidence, const Link& link, double limit, Charges& charges) {
   limit = std::max(limit, evidence.noise_limit(link));
   charges.note(evidence, link, 0, limit);
-  const bool breaks_exactness = evidence.circumstances.exact && limit == 0 &&
-                                link.measure.state == Measure::State::kDifferent;
-  if (link.measure.error() <= limit && !breaks_exactness) return;
+  if (!evidence.exceeds(link, limit)) return;
   Suspect& suspect = charges.suspects.emplace_back();
   suspect.cause = Cause::kWeight;
   suspect.call = link.call;

@@ -1,0 +1,167 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "analysis/comparison.h"
+#include "analysis/nan/search.h"
+#include "report/json.h"
+#include "report/listing.h"
+#include "report/terminal.h"
+#include "tiny_framework.h"
+#include "trace/run.h"
+
+namespace numprobe {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+std::string read_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+class TraceFile : public testing::Test {
+ protected:
+  TraceFile() {
+    TinyProgram program(folder / "run", R"({"tensors": true})");
+    for (int step = 0; step < 2; ++step) {
+      const auto x = program.tensor({1, 2, 3, 4, 5, 6}, {2, 3});
+      program.module("block", x, [&] { return program.view(program.times(x, 0.5), {{3, 2}, {1, 3}}); });
+      program.recorder.next_step();
+    }
+    program.recorder.close();
+    bytes = read_file(trace);
+  }
+
+  void replace(const std::string& content) const { std::ofstream(trace, std::ios::binary) << content; }
+
+  ScratchFolder folder;
+  fs::path trace = folder / "run/rank0.trace";
+  std::string bytes;
+};
+
+TEST_F(TraceFile, ReadsBackWhatWasWritten) {
+  const numprobe::Run run(folder / "run");
+  EXPECT_THAT(run.steps(), testing::ElementsAre(0, 1));
+  EXPECT_THAT(run.caveats(), testing::IsEmpty());
+  const Step step = run.load(0, 1);
+  const Call& product = step.calls[2];
+  EXPECT_EQ(std::tie(product.name, product.module, product.parent), std::tuple("aten.mul", "block", 1));
+  EXPECT_EQ(product.inputs[1].scalar, Scalar(0.5));
+  const Value& result = step.values[product.outputs[0].value];
+  EXPECT_EQ(result.producer, 2);
+  EXPECT_EQ(result.summary->max, 3);
+  EXPECT_EQ(static_cast<const float*>(result.content_view().data)[2], 1.5);
+}
+
+TEST_F(TraceFile, StoresEachContentOnce) {
+  EXPECT_EQ(fs::file_size(tensors_path(trace)), kTensorAlignment + 6 * sizeof(float));
+}
+
+TEST_F(TraceFile, CutAtAnyByteGivesWhatIsWholeAndSaysSo) {
+  size_t calls = 0;
+  for (size_t size = 0; size + kRecordAlignment <= bytes.size(); ++size) {
+    replace(bytes.substr(0, size));
+    const Trace cut(trace);
+    EXPECT_THAT(cut.interruption(), HasSubstr("cut off"));
+    size_t whole = 0;
+    for (const int64_t number : cut.steps()) whole += std::ranges::count(cut.load(number).calls, true, &Call::finished);
+    EXPECT_GE(whole, calls);
+    calls = whole;
+  }
+  EXPECT_EQ(calls, 6);
+}
+
+TEST_F(TraceFile, AFlippedBitIsDamage) {
+  bytes[bytes.find("aten.mul")] ^= 1;
+  replace(bytes);
+  EXPECT_THAT(Trace(trace).interruption(), HasSubstr("damaged at byte"));
+}
+
+TEST_F(TraceFile, ForeignAndNewerFilesAreNamedAsSuch) {
+  replace("{\"task\": \"statistics\"}");
+  EXPECT_THAT([&] { Trace{trace}; }, ThrowsMessage<Error>(HasSubstr("is not a numprobe trace")));
+  bytes[kMagic.size()] = 2;
+  replace(bytes);
+  EXPECT_THAT([&] { Trace{trace}; }, ThrowsMessage<Error>(HasSubstr("format version 2")));
+}
+
+TEST_F(TraceFile, MissingTensorsLeaveTheSummaries) {
+  fs::remove(tensors_path(trace));
+  const numprobe::Run run(folder / "run");
+  EXPECT_THAT(run.caveats(), testing::ElementsAre(HasSubstr("rank0.tensors is missing")));
+  EXPECT_EQ(run.load(0, 0).values[1].content, nullptr);
+}
+
+TEST_F(TraceFile, AMissingStepNamesThoseThatExist) {
+  EXPECT_THAT([&] { std::ignore = numprobe::Run(folder / "run").load(0, 12); },
+              ThrowsMessage<Error>(HasSubstr("step 12 was not recorded (has 0-1)")));
+}
+
+// Changes records and mends their checksums, so that the decoder and the analyses see the damage.
+TEST(Reader, RefusesOrSurvivesAnyChangedRecord) {
+  const ScratchFolder folder;
+  const fs::path sample = fs::path(NUMPROBE_TEST_DATA) / "format-1";
+  fs::copy(sample, folder / "run");
+  const std::string original = read_file(sample / "rank0.trace");
+  std::vector<std::pair<size_t, size_t>> records;
+  RecordCursor cursor(std::as_bytes(std::span(original)), kFileHeaderBytes);
+  for (size_t offset = cursor.offset(); const auto record = cursor.next(); offset = cursor.offset()) {
+    records.emplace_back(offset + kRecordHeaderBytes, record->size());
+  }
+  std::mt19937_64 random = seeded(11);
+  int refused = 0;
+  constexpr int kTrials = 300;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::string bytes = original;
+    const auto [start, size] = records[random() % records.size()];
+    bytes[start + random() % std::min<size_t>(size, 24)] = static_cast<char>(random() % (trial % 2 == 0 ? 8 : 256));
+    const uint32_t sum = checksum(std::as_bytes(std::span(bytes)).subspan(start, size));
+    std::memcpy(&bytes[start - sizeof sum], &sum, sizeof sum);
+    std::ofstream(folder / "run/rank0.trace", std::ios::binary) << bytes;
+    try {
+      const Comparison result = trial % 3 == 0 ? compare_runs(folder / "run", sample, {}) : compare_runs(sample, folder / "run", {});
+      EXPECT_THAT(to_json(result) + to_text(result), HasSubstr("verdict"));
+      EXPECT_THAT(to_json(find_nan(folder / "run", {}, {})), HasSubstr("verdict"));
+      const numprobe::Run run(folder / "run");
+      const Step step = run.load({}, {});
+      for (CallId id = 1; id < step.call_end(); id += 7) describe_call(step, id);
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, kTrials / 10);
+  EXPECT_LT(refused, kTrials);
+}
+
+TEST(Reader, OpensATraceOfFormat1) {
+  const numprobe::Run run(fs::path(NUMPROBE_TEST_DATA) / "format-1");
+  EXPECT_THAT(run.caveats(), testing::IsEmpty());
+  EXPECT_THAT(run.steps(), testing::ElementsAre(0, 1));
+  const Step step = run.load(0, 0);
+  const auto product = std::ranges::find(step.calls, "aten.addmm", &Call::name);
+  ASSERT_NE(product, step.calls.end());
+  EXPECT_EQ(product->module, "fc");
+  const Value& result = step.values[product->outputs[0].value];
+  EXPECT_EQ(result.shape(), (Dims{1, 2}));
+  EXPECT_EQ(result.summary->max, 11.5);
+  EXPECT_EQ(static_cast<const float*>(result.content_view().data)[1], -2.5);
+  EXPECT_EQ(step.source_of(static_cast<CallId>(product - step.calls.begin()))->function, "forward");
+}
+
+TEST(NumberSet, ReadsRangesAsPeopleTypeThem) {
+  const NumberSet set = NumberSet::parse(" 0, 3 - 5,,100-", "steps");
+  EXPECT_TRUE(set.contains(0) && set.contains(5) && set.contains(1'000'000));
+  EXPECT_FALSE(set.contains(2) || set.contains(99));
+  for (const char* wrong : {"5-3", "-1", "x", "1.5", "99999999999999999999"}) {
+    EXPECT_THAT([&] { NumberSet::parse(wrong, "steps"); }, ThrowsMessage<Error>(HasSubstr(wrong)));
+  }
+  EXPECT_EQ(format_ranges({0, 1, 2, 5, 7, 8}), "0-2,5,7-8");
+}
+
+}  // namespace
+}  // namespace numprobe
