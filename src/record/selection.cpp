@@ -18,12 +18,7 @@ bool matches_name(const std::string& pattern, std::string_view name) {
 }
 
 bool matches_path(const std::string& pattern, std::string_view path) {
-  while (!matches_pattern(pattern, path)) {
-    const size_t dot = path.rfind('.');
-    if (dot == std::string_view::npos) return false;
-    path = path.substr(0, dot);
-  }
-  return true;
+  return std::ranges::any_of(paths_around(path), [&](std::string_view around) { return matches_pattern(pattern, around); });
 }
 
 }  // namespace

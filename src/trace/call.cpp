@@ -48,6 +48,16 @@ const Slot* find_slot(const std::vector<Slot>& slots, std::string_view name, uin
   return nullptr;
 }
 
+std::vector<std::string_view> paths_around(std::string_view module) {
+  std::vector<std::string_view> paths{module};
+  while (!module.empty()) {
+    const size_t dot = module.rfind('.');
+    module = module.substr(0, dot == std::string_view::npos ? 0 : dot);
+    paths.push_back(module);
+  }
+  return paths;
+}
+
 std::string qualified_name(const Call& call) {
   if (call.module.empty()) return std::string(call.name);
   return fmt::format("{}.{}", call.module, call.name);

@@ -120,6 +120,9 @@ std::string slot_label(const Slot& slot);
 // The slot called `name`, or null.
 const Slot* find_slot(const std::vector<Slot>& slots, std::string_view name, uint32_t index = 0);
 
+// A module's path and those of the modules around it, out to the root's empty one.
+std::vector<std::string_view> paths_around(std::string_view module);
+
 // A parameter's, buffer's, gradient's or update's name from the root, such as "fc.weight".
 std::string qualified_name(const Call& call);
 

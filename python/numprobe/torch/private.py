@@ -1,4 +1,6 @@
-"""Every private PyTorch name that numprobe relies on. Each has a test in test_private.py."""
+"""Every private PyTorch name that numprobe relies on. They are tested in test_private.py, or where they need ranks or
+the compiler, in test_ranks.py and test_compiled.py.
+"""
 
 from __future__ import annotations
 

@@ -50,6 +50,10 @@ ErrorTrack::ErrorTrack(const Step& own, Background background, KernelPrecision k
       kernels_(kernels),
       collective_keys_(collective_keys(own)),
       sizes_(own.values.size()) {
+  for (const Call& call : step.calls) {
+    if (!call.is_state() || call.outputs.empty()) continue;
+    for (const std::string_view path : paths_around(call.module)) weights_below_[path].push_back(call.outputs[0].value);
+  }
   for (ValueId id = 1; id < step.values.size(); ++id) {
     Magnitude& size = sizes_[id] = Magnitude::of(step, id);
     if (size.is_known) continue;
@@ -152,12 +156,21 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
                                   double ambient) const {
   constexpr double kAmplification = 2;
   const Value& value = step.values[id];
+  const Call& producer = step.calls[value.producer];
+  std::vector<ValueId> sources(flow.sources(id).begin(), flow.sources(id).end());
+  if (producer.kind == CallKind::kModule) {
+    for (const Slot* input : tensors_in(step.calls[producer.forward].inputs)) sources.push_back(input->value);
+    if (const auto below = weights_below_.find(producer.module); below != weights_below_.end()) {
+      sources.insert(sources.end(), below->second.begin(), below->second.end());
+    }
+  }
   Magnitude inputs;
   double input_error = 0;
-  for (const ValueId source : flow.sources(id)) {
+  for (const ValueId source : sources) {
+    const bool is_state = flow.state_of(source) != 0;
     if (!is_inexact(step.values[source].dtype)) {
-      if (errors[source] > 0) return kUnbounded;
-    } else if (flow.state_of(source) != 0) {
+      if (errors[source] > 0 && !is_state) return kUnbounded;
+    } else if (is_state) {
       // Weights count together: a bias near zero is relatively far off, and matters little.
       input_error = std::hypot(input_error, errors[source]);
       inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
@@ -166,7 +179,7 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
     }
   }
   if (!is_inexact(value.dtype)) return ambient > 0 ? kUnbounded : 0;
-  const DType coarsest = coarser(value.dtype, coarsest_type(step, step.calls[value.producer]));
+  const DType coarsest = coarser(value.dtype, coarsest_type(step, producer));
   const double carried_over = std::hypot(ambient, relative(input_error, inputs));
   const double kernels = std::max(kernels_.matmul, kernels_.convolution);
   return kAmplification *

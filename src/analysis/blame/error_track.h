@@ -53,6 +53,7 @@ class ErrorTrack {
   Background background_;
   KernelPrecision kernels_;
   std::unordered_map<CallId, CollectiveErrors::Key> collective_keys_;
+  std::unordered_map<std::string_view, std::vector<ValueId>> weights_below_;  // By module path.
   std::vector<Magnitude> sizes_;
   std::vector<double> errors_;
   std::vector<double> predicted_;

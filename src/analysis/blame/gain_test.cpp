@@ -21,7 +21,7 @@ bool keeps_gain(const Call& call) {
   const OperatorKind kind = kind_of(call.name);
   const bool divides_by_scalar = kind == kQuotient && tensors_in(call.inputs).size() == 1;
   return kind == kCopy || kind == kSum || kind == kProduct || kind == kSmooth || kind == kSmoothBackward ||
-         kind == kKinkedBackward || kind == kContraction || kind == kPower || divides_by_scalar;
+         kind == kKinkedBackward || kind == kContraction || kind == kConvolutionBackward || kind == kPower || divides_by_scalar;
 }
 
 bool has_unexplained_gain(const Evidence& evidence, const Link& result,

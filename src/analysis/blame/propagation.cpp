@@ -311,10 +311,11 @@ class Propagator {
     if (!is_kinked)
       return spread += {x.error * gradient.size.rms() / 2, 2 * x.error * gradient.size.peak};
     // Elements within the error of the kink change sides.
+    // Equal inputs are on the same side of the kink in any kernel.
+    if (relative(x) <= 1.01 * accumulator_) return spread;
     const double flips = relative(x) * x.size.count;
     spread += Spread{gradient.size.rms() * std::sqrt(flips / 2)};
-    const bool inputs_differ = relative(x) > 1.01 * accumulator_;
-    if (inputs_differ) spread.jump = gradient.size.peak * std::sqrt(2 + std::min(flips, 16.0));
+    spread.jump = gradient.size.peak * std::sqrt(2 + std::min(flips, 16.0));
     return spread;
   }
 

@@ -38,7 +38,7 @@ class Persistence {
 
   [[nodiscard]] bool persists(const Link& link) const {
     constexpr size_t kMostValues = 1024;
-    const Phase phase = step_.calls[link.call].phase;
+    
     std::vector<ValueId> pending{link.target};
     std::unordered_set<ValueId> seen{link.target};
     while (!pending.empty()) {
@@ -51,11 +51,7 @@ class Persistence {
       if (id != link.target && has_faded && !wrong_[id]) continue;
       if (reaches_result(id, link, is_measured) || seen.size() > kMostValues) return true;
       for (const ValueId product : evidence_.target.flow.products(id)) {
-        const Call& producer = step_.calls[step_.values[product].producer];
-        const bool leaves_phase = phase == Phase::kForward &&
-                                  !step_.calls[link.call].has(kRecomputed) &&
-                                  (producer.phase != phase || producer.has(kRecomputed));
-        if (!leaves_phase && seen.insert(product).second) pending.push_back(product);
+        if (seen.insert(product).second) pending.push_back(product);
       }
     }
     return false;

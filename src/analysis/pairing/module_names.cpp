@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <yaml-cpp/yaml.h>
 
+#include "trace/call.h"
 #include "trace/error.h"
 
 namespace numprobe {
@@ -12,17 +13,15 @@ constexpr uintmax_t kMaxMappingBytes = uintmax_t{16} << 20;
 
 // Replaces the longest known prefix of whole names.
 std::optional<std::string> translate(const ModuleNames::Paths& paths, std::string_view path) {
-  for (std::string_view prefix = path;;) {
+  for (const std::string_view prefix : paths_around(path)) {
     if (const auto found = paths.find(prefix); found != paths.end()) {
       std::string_view rest = path.substr(prefix.size());
       if (rest.starts_with('.')) rest.remove_prefix(1);
       const bool needs_dot = !found->second.empty() && !rest.empty();
       return fmt::format("{}{}{}", found->second, needs_dot ? "." : "", rest);
     }
-    if (prefix.empty()) return std::nullopt;
-    const size_t dot = prefix.rfind('.');
-    prefix = prefix.substr(0, dot == std::string_view::npos ? 0 : dot);
-  }
+    }
+ return std::nullopt;
 }
 
 }  // namespace

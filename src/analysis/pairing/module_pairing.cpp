@@ -73,13 +73,11 @@ class ModuleTree {
   void add_parameter(const Call& parameter) {
     const Summary* summary = step_.values[parameter.outputs[0].value].summary.get();
     if (summary == nullptr) return;
-    for (std::string_view path = parameter.module;;) {
+    for (const std::string_view path : paths_around(parameter.module)) {
       Weights& weights = weights_[path];
       weights.count += summary->count;
       weights.sketch = weights.sketch + summary->sketch;
-      if (path.empty()) return;
-      const size_t dot = path.rfind('.');
-      path = path.substr(0, dot == std::string_view::npos ? 0 : dot);
+      
     }
   }
 

@@ -1,0 +1,119 @@
+"""Recording changes no bit, and keeps no tensor alive."""
+
+import contextlib
+import copy
+import warnings
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import numprobe
+from command import calls_of, numprobe_command, shown
+from numprobe.torch.operators import ALTERED_BY_RECORDING
+from toys import batch, loss_of, transformer
+
+
+def same_bits(first, second):
+    def bits(value):
+        if not isinstance(value, torch.Tensor):
+            return repr(value)
+        dense = value.detach().to_dense().resolve_conj().resolve_neg()
+        return dense.clone(memory_format=torch.contiguous_format).numpy().tobytes()
+
+    return list(map(bits, tree_leaves(first))) == list(map(bits, tree_leaves(second)))
+
+
+@pytest.mark.parametrize("options", [{}, {"level": "module"}, {"tensors": True, "reread": True}])
+@pytest.mark.parametrize("variant", ["plain", "autocast", "checkpoint", "reentrant", "fused"])
+def test_training_gives_the_same_bits(tmp_path, variant, options):
+    def results(recorded):
+        model = transformer(dropout=0.2)
+        model.blocks[0].act = nn.ReLU(inplace=True)
+        model.blocks[1].attention.fused = variant == "fused"
+        if variant in ("checkpoint", "reentrant"):
+            model.checkpointing = {"use_reentrant": variant == "reentrant"}
+        optimizer = torch.optim.AdamW(model.parameters(), fused=variant == "fused")
+        losses = []
+        with numprobe.record(tmp_path, model, **options) if recorded else contextlib.nullcontext():
+            for step in range(2):
+                with torch.autocast("cpu", enabled=variant == "autocast"):
+                    losses.append(loss_of(model, batch(step)))
+                losses[-1].backward()
+                optimizer.step()
+        return losses, [(p, p.grad) for p in model.parameters()], torch.get_rng_state()
+
+    assert same_bits(results(recorded=False), results(recorded=True))
+    assert shown(tmp_path)["notes"] == []
+
+
+def test_the_encoder_keeps_its_fast_path(tmp_path):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    x = torch.randn(2, 5, 16)
+    with torch.no_grad():
+        expected = layer(x)
+        with numprobe.record(tmp_path, layer):
+            assert same_bits(layer(x), expected)
+    assert calls_of(tmp_path, name="aten._transformer_encoder_layer_fwd")
+
+
+def test_no_tensor_or_module_lives_longer(tmp_path):
+    with numprobe.record(tmp_path):
+        model = nn.Linear(4, 4)
+        hidden = model(torch.ones(4))
+        hidden.sum().backward()
+        alive = [weakref.ref(item) for item in (hidden, hidden.untyped_storage(), model)]
+        del hidden, model
+        assert [item() for item in alive] == [None] * 3
+
+
+def test_a_model_can_be_copied_while_it_is_recorded(tmp_path):
+    model = transformer()
+    with numprobe.record(tmp_path, model):
+        assert same_bits(copy.deepcopy(model)(batch()), model(batch()))
+
+
+def _evaluate(op, sample):
+    def fresh(tensor):
+        return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+    torch.manual_seed(0)
+    first, args, kwargs = tree_map_only(torch.Tensor, fresh, (sample.input, sample.args, sample.kwargs))
+    results = op(first, *args, **kwargs)
+
+    def differentiable(values):
+        return [v for v in tree_leaves(values) if isinstance(v, torch.Tensor) and v.requires_grad]
+
+    inputs, outputs = differentiable((first, args, kwargs)), differentiable(results)
+    if not inputs or not outputs:
+        return results, []
+    seeds = [torch.randn_like(output) if output.layout == torch.strided else output for output in outputs]
+    return results, torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
+
+
+def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
+    checked, altered = set(), set()
+    for op in op_db:
+        if torch.float32 not in op.supported_dtypes("cpu") or "empty" in op.name:
+            continue
+        torch.manual_seed(0)
+        samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for sample in samples[:: max(len(samples) // 6, 1)]:
+                try:
+                    expected = _evaluate(op, sample)
+                except (RuntimeError, NotImplementedError, TypeError):
+                    continue
+                with numprobe.record(tmp_path, overwrite=True):
+                    actual = _evaluate(op, sample)
+                checked.add(op.formatted_name)
+                # A result that does not repeat without recording says nothing.
+                if not same_bits(actual, expected) and same_bits(_evaluate(op, sample), expected):
+                    altered.add(op.name)
+                    assert "Recording is known to change" in numprobe_command("show", tmp_path).stdout, op.name
+    assert len(checked) > 600
+    assert {name.removeprefix("masked.") for name in altered} <= ALTERED_BY_RECORDING
