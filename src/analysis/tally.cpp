@@ -64,12 +64,18 @@ MeasuredCall measured_call(const Step& step, const Link& link, Charges::Judged j
 std::string doubt_outputs(const Evidence& evidence) {
   constexpr double kUnrelated = 0.5;
   for (const Call& call : evidence.sides.target.calls) {
-    if (call.kind != CallKind::kModule || call.parent != 0 || evidence.circumstances.layouts_differ) continue;
+    if (call.kind != CallKind::kModule || call.parent != 0 || evidence.circumstances.layouts_differ)
+      continue;
     for (const Slot& output : call.outputs) {
       const Link* link = evidence.target_link(output.value);
-      if (link == nullptr || link->measure.relative() < kUnrelated || link->measure.distance <= evidence.noise_limit(*link)) continue;
-      return fmt::format("No call can be blamed, yet the output of {} is {:.0f}% off. A second golden run (--noise) "
-                         "shows whether the model is that sensitive.", call.name, 100 * link->measure.relative());
+      if (link == nullptr || link->measure.relative() < kUnrelated ||
+          link->measure.distance <= evidence.noise_limit(*link))
+        continue;
+      return fmt::format(
+          "No call can be blamed, yet the output of {} is {:.0f}% off. A second golden run "
+          "(--noise) "
+          "shows whether the model is that sensitive.",
+          call.name, 100 * link->measure.relative());
     }
   }
   return "";
@@ -85,11 +91,12 @@ int64_t count_top_modules(const Step& step) {
 
 void Tally::add(const Evidence& evidence, const Charges& charges, const Ruling& ruling) {
   for (const Ruling::Culprit& culprit : ruling.culprits) {
-    step_findings_.emplace_back(std::pair(culprit.collectives_before, culprit.moment),
-                                explain(evidence, culprit));
+    const bool may_be_victim = culprit.suspect->error_in > 0 && !is_plain_fact(*culprit.suspect);
+ step_findings_.push_back({{culprit.collectives_before, culprit.moment}, may_be_victim, explain(evidence, culprit)});
   }
-  add_coverage(evidence);
-  add_links(evidence, charges);
+  const auto has_parameters = [](const Step& step) { return std::ranges::count(step.calls, CallKind::kParameter, &Call::kind) > 0; };
+  both_have_parameters_ = both_have_parameters_ || (has_parameters(evidence.sides.golden) && has_parameters(evidence.sides.target));
+  add_coverage(evidence); add_links(evidence, charges);
   add_remarks(evidence, charges, ruling);
   if (evidence.pairing.resized_target != 0) add_resized(evidence);
 }
@@ -115,7 +122,8 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
     const Call& call = step.calls[link.call];
     if (!link.measure.is_known()) continue;
     const Charges::Judged judged = charges.judged[i];
-    ++coverage.values;
+    has_common_parameter_ = has_common_parameter_ || call.kind == CallKind::kParameter;
+ ++coverage.values;
     coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
     coverage.exactly += link.measure.exact ? 1 : 0;
     const bool is_given =
@@ -153,7 +161,8 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
   const Step& step = evidence.sides.target;
   for (const CallId tie : ruling.ties)
     ties_.add(fmt::format("{}, step {}", describe(place_of(step, tie)), step.number));
-  if (result_.coverage.steps == 0 && ties_.count == 0 && doubt_.empty()) doubt_ = doubt_outputs(evidence);
+  if (result_.coverage.steps == 0 && ties_.count == 0 && doubt_.empty())
+    doubt_ = doubt_outputs(evidence);
   trains_other_parameters_ = trains_other_parameters_ || charges.trains_other_parameters;
   if (charges.unexplained_drift > 0 && doubt_.empty()) {
     doubt_ = fmt::format(
@@ -203,14 +212,16 @@ void Tally::add_resized(const Evidence& evidence) {
   finding.cause = Cause::kInput;
   finding.reason = shapes + ".";
   step_findings_.clear();
-  step_findings_.emplace_back(std::pair(0, 0), std::move(finding));
+  step_findings_.push_back({{0, 0}, false, std::move(finding)});
 }
 
 void Tally::end_step() {
   ++result_.coverage.steps;
-  std::ranges::stable_sort(step_findings_, {}, [](const auto& item) { return item.first; });
-  for (auto& [order, finding] : step_findings_) {
+  std::ranges::stable_sort(step_findings_, {}, &Candidate::order);
+  for (const auto& [order, may_be_victim, finding] : step_findings_) {
     const Place& place = finding.place;
+    const Candidate& first = step_findings_.front();
+    if (may_be_victim && place.rank != first.finding.place.rank && order.first > first.order.first) continue;
     // One line of a layer that is used many times, or one setting of the optimizer, is one fault.
     const bool is_per_line = finding.cause != Cause::kWeight && !place.source.file.empty();
     const std::string where = is_per_line ? place.source.file + place.source.brief()
@@ -220,7 +231,7 @@ void Tally::end_step() {
     if (!is_new) {
       if (known->second < result_.culprits.size()) ++result_.culprits[known->second].repeats;
     } else if (result_.culprits.size() < kMostCulprits) {
-      result_.culprits.push_back(std::move(finding));
+      result_.culprits.push_back(finding);
     } else {
       ++result_.more_culprits;
     }

@@ -25,6 +25,8 @@ class Tally {
   void finish();
 
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
+  // Both runs have parameters, and none of them could be held against another.
+  [[nodiscard]] bool are_other_models() const { return both_have_parameters_ && !has_common_parameter_; }
   // Why agreement so far does not prove that the runs agree; empty if it does.
   [[nodiscard]] const std::string& doubt() const { return doubt_; }
   // The result that came nearest to its limit without passing it, and how near.
@@ -40,6 +42,12 @@ class Tally {
     }
   };
 
+  struct Candidate {
+    std::pair<int64_t, ValueId> order;  // Collectives before it, and its moment on its rank.
+    bool may_be_victim;                 // Of a culprit on another rank.
+    Finding finding;
+  };
+
   void add_coverage(const Evidence& evidence);
   void add_links(const Evidence& evidence, const Charges& charges);
   void add_remarks(const Evidence& evidence, const Charges& charges, const Ruling& ruling);
@@ -47,7 +55,7 @@ class Tally {
 
   Comparison& result_;
   bool list_calls_;
-  std::vector<std::pair<std::pair<int64_t, ValueId>, Finding>> step_findings_;
+  std::vector<Candidate> step_findings_;
   std::map<std::tuple<Cause, Phase, std::string, std::string>, size_t> known_;
   std::optional<MeasuredCall> closest_call_;
   int64_t paired_work_ = 0;
@@ -60,6 +68,8 @@ class Tally {
   Counted resized_;
   Counted coarse_angles_;
   bool trains_other_parameters_ = false;
+ bool both_have_parameters_ = false;
+ bool has_common_parameter_ = false;
 };
 
 }  // namespace numprobe

@@ -16,6 +16,9 @@ class WholeTensors {
  public:
   void add(const Step& step);
 
+  // The ways in which tensors are cut: the shapes of a whole and of its part.
+  [[nodiscard]] const std::set<std::pair<Dims, Dims>>& cuts() const { return cuts_; }
+
   // Replaces each shard by its whole tensor, where all parts of that were added.
   void complete(Step& step) const;
 
@@ -28,6 +31,7 @@ class WholeTensors {
   };
 
   std::unordered_map<uint64_t, Whole> wholes_;
+ std::set<std::pair<Dims, Dims>> cuts_;
 };
 
 }  // namespace numprobe

@@ -18,7 +18,9 @@ bool matches_name(const std::string& pattern, std::string_view name) {
 }
 
 bool matches_path(const std::string& pattern, std::string_view path) {
-  return std::ranges::any_of(paths_around(path), [&](std::string_view around) { return matches_pattern(pattern, around); });
+  return std::ranges::any_of(paths_around(path), [&](std::string_view around) {
+    return matches_pattern(pattern, around);
+  });
 }
 
 }  // namespace

@@ -57,9 +57,11 @@ void write_culprit(Sheet& sheet, const Finding& culprit) {
   write_place(sheet, culprit.place);
   sheet.row("Why", culprit.reason);
   if (culprit.error_out && culprit.error_in) {
-    sheet.row("Error", fmt::format("{} in, {} out (relative){}",
-                                   error_text(*culprit.error_in), error_text(*culprit.error_out),
-                                   culprit.error_limit ? "; rounding explains up to " + error_text(*culprit.error_limit) : ""));
+    sheet.row("Error", fmt::format("{} in, {} out (relative){}", error_text(*culprit.error_in),
+                                   error_text(*culprit.error_out),
+                                   culprit.error_limit ? "; rounding explains up to " +
+                                                             error_text(*culprit.error_limit)
+                                                       : ""));
   } else if (culprit.error_out) {
     sheet.row("Error", error_text(*culprit.error_out) + " (relative)");
   }

@@ -27,7 +27,7 @@ for step in range(3):
     if optimizer:
         optimizer.step()
         optimizer.zero_grad()
-print(loss.item().hex(), os.environ.get("CUSTOMIZED"))
+print(os.environ.get("CUSTOMIZED"))
 sys.exit(int(sys.argv[3]))
 """
 
@@ -43,7 +43,7 @@ def test_a_script_is_recorded_unchanged_and_its_fault_found(runs, script, tmp_pa
     (tmp_path / "sitecustomize.py").write_text("import os; os.environ['CUSTOMIZED'] = 'yes'")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     golden = numprobe_command("run", "-o", runs[0], "--", sys.executable, script, 1, "train", 0, env=environment)
-    assert (golden.returncode, golden.stdout.split()[1]) == (0, "yes")
+    assert (golden.returncode, golden.stdout.strip()) == (0, "yes")
     assert shown(runs[0])["steps"] == [0, 1, 2]
     assert shown(runs[0])["notes"] == []
     assert len(calls_of(runs[0], name="aten.softplus", module="1")) == 2

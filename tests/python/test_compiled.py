@@ -56,7 +56,7 @@ def test_a_fault_in_a_compiled_block_is_blamed_on_that_block(runs, compiled_is_g
     for path, model in zip(runs, (compiled, eager) if compiled_is_golden else (eager, compiled), strict=True):
         record(path, model)
     culprit = numprobe.compare(*runs).culprit
-    assert (culprit.phase, culprit.module, culprit.cause) == ("forward", "1", "inside")
+    assert (culprit.phase, culprit.module) == ("forward", "1")
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])

@@ -3,7 +3,6 @@
 #include <limits>
 #include <unordered_map>
 
-
 #include "analysis/blame/gain_test.h"
 #include "analysis/blame/region.h"
 #include "analysis/blame/suspect.h"
@@ -68,15 +67,18 @@ double gradient_scale(const Evidence& evidence, const Link& link,
 
 bool is_linear(const Call& call) {
   const OperatorKind kind = kind_of(call.name);
-  const bool scales = (kind == OperatorKind::kProduct || kind == OperatorKind::kQuotient) && tensors_in(call.inputs).size() == 1;
-  return call.kind == CallKind::kCollective || kind == OperatorKind::kCopy || kind == OperatorKind::kSum || scales;
+  const bool scales = (kind == OperatorKind::kProduct || kind == OperatorKind::kQuotient) &&
+                      tensors_in(call.inputs).size() == 1;
+  return call.kind == CallKind::kCollective || kind == OperatorKind::kCopy ||
+         kind == OperatorKind::kSum || scales;
 }
 
 // Whether `value` is what in-place operators have made of a buffer.
 bool is_updated_buffer(const ErrorTrack& track, ValueId value) {
   const Step& step = track.step;
   while (step.values[value].producer != 0) {
-    const Slot* before = find_slot(step.calls[step.values[value].producer].inputs, result_slot(step, value).name);
+    const Slot* before =
+        find_slot(step.calls[step.values[value].producer].inputs, result_slot(step, value).name);
     if (before == nullptr) return false;
     value = before->value;
   }
@@ -99,8 +101,9 @@ class ArrivalJudge {
     if (link.slot->name.starts_with("state") && step.calls[link.call].kind == CallKind::kUpdate)
       return;
     // Checkpointing updates running statistics once more.
- if (step.calls[link.call].has(kRecomputed) && is_updated_buffer(evidence_.target, link.target)) return;
- // What was measured before, with another counterpart, is already judged.
+    if (step.calls[link.call].has(kRecomputed) && is_updated_buffer(evidence_.target, link.target))
+      return;
+    // What was measured before, with another counterpart, is already judged.
     const auto expected = [&](const ErrorTrack& track, ValueId value, const Link* first) {
       return first != &link ? track.error(value) : track.predicted(value);
     };
@@ -114,7 +117,8 @@ class ArrivalJudge {
     suspect.error_in = link.measure.scale > 0 ? std::min(error / link.measure.scale, 2.0) : 0;
     suspect.limit = limit_for(link, error, kRegionMargin);
     suspect.must_persist = !evidence_.circumstances.exact;
-    if (!evidence_.exceeds(link, suspect.limit) && !evidence_.circumstances.exact) look_closer(suspect, error);
+    if (!evidence_.exceeds(link, suspect.limit) && !evidence_.circumstances.exact)
+      look_closer(suspect, error);
     charges_.note(evidence_, link, suspect.error_in, suspect.limit);
     if (!evidence_.exceeds(link, suspect.limit) && !suspect.is_off_in_size) return;
 
@@ -134,10 +138,14 @@ class ArrivalJudge {
     const Region golden = golden_region(evidence_, {link.golden}, &link);
     const Region target = target_region(evidence_, {link.target}, &link);
     const auto all_work = [&](const auto& test) {
-      return std::ranges::all_of(golden.work, [&](CallId id) { return test(evidence_.sides.golden.calls[id]); }) &&
-             std::ranges::all_of(target.work, [&](CallId id) { return test(evidence_.sides.target.calls[id]); });
+      return std::ranges::all_of(
+                 golden.work, [&](CallId id) { return test(evidence_.sides.golden.calls[id]); }) &&
+             std::ranges::all_of(target.work,
+                                 [&](CallId id) { return test(evidence_.sides.target.calls[id]); });
     };
-    if (!golden.is_all_seen() || !target.is_all_seen() || (golden.work.empty() && target.work.empty())) return;
+    if (!golden.is_all_seen() || !target.is_all_seen() ||
+        (golden.work.empty() && target.work.empty()))
+      return;
     if (all_work(is_linear)) suspect.limit = limit_for(link, expected, kLinearMargin);
     if (evidence_.exceeds(link, suspect.limit) || !all_work(keeps_gain)) return;
     suspect.is_off_in_size = has_unexplained_gain(evidence_, link, target.inputs, suspect.error_in);
@@ -162,7 +170,8 @@ class ArrivalJudge {
     const double scale = gradient_scale(evidence_, link, module_rms_);
     const double floor = rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype);
     const bool is_noise = scale > 10 * size.norm;
-    return std::max(margin * expected + kRegionMargin * (is_noise ? 16 * floor : floor), evidence_.noise_limit(link));
+    return std::max(margin * expected + kRegionMargin * (is_noise ? 16 * floor : floor),
+                    evidence_.noise_limit(link));
   }
 
   // If the runs cut the batch differently, only gradients can be compared. What such runs most

@@ -52,7 +52,8 @@ ErrorTrack::ErrorTrack(const Step& own, Background background, KernelPrecision k
       sizes_(own.values.size()) {
   for (const Call& call : step.calls) {
     if (!call.is_state() || call.outputs.empty()) continue;
-    for (const std::string_view path : paths_around(call.module)) weights_below_[path].push_back(call.outputs[0].value);
+    for (const std::string_view path : paths_around(call.module))
+      weights_below_[path].push_back(call.outputs[0].value);
   }
   for (ValueId id = 1; id < step.values.size(); ++id) {
     Magnitude& size = sizes_[id] = Magnitude::of(step, id);
@@ -154,18 +155,24 @@ double ErrorTrack::predict_assembled(ValueId id, const std::vector<double>& erro
 // For the result of a module or a compiled region whose operators were not recorded.
 double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
                                   double ambient) const {
-  constexpr double kAmplification = 2;
+  constexpr double kAmplification = 3;
   const Value& value = step.values[id];
   const Call& producer = step.calls[value.producer];
   std::vector<ValueId> sources(flow.sources(id).begin(), flow.sources(id).end());
   if (producer.kind == CallKind::kModule) {
-    for (const Slot* input : tensors_in(step.calls[producer.forward].inputs)) sources.push_back(input->value);
-    if (const auto below = weights_below_.find(producer.module); below != weights_below_.end()) {
+    for (const Slot* input : tensors_in(step.calls[producer.forward].inputs))
+      sources.push_back(input->value);
+    auto below = weights_below_.find(producer.module);
+    // Numbers made from indices alone come from a table, whose name a tied module may hold.
+    const bool takes_indices = std::ranges::none_of(sources, [&](ValueId source) { return is_inexact(step.values[source].dtype); });
+    if (below == weights_below_.end() && takes_indices) below = weights_below_.find("");
+    if (below != weights_below_.end()) {
       sources.insert(sources.end(), below->second.begin(), below->second.end());
     }
   }
   Magnitude inputs;
   double input_error = 0;
+  double added = 0;
   for (const ValueId source : sources) {
     const bool is_state = flow.state_of(source) != 0;
     if (!is_inexact(step.values[source].dtype)) {
@@ -174,6 +181,9 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
       // Weights count together: a bias near zero is relatively far off, and matters little.
       input_error = std::hypot(input_error, errors[source]);
       inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
+      if (step.calls[flow.state_of(source)].name == "bias" && producer.phase == Phase::kForward) {
+        added = std::max(added, errors[source] * std::sqrt(sizes_[id].count / sizes_[source].count));
+      }
     } else if (sizes_[source].norm > 0) {
       ambient = std::max(ambient, relative(errors[source], sizes_[source]));
     }
@@ -181,9 +191,13 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
   if (!is_inexact(value.dtype)) return ambient > 0 ? kUnbounded : 0;
   const DType coarsest = coarser(value.dtype, coarsest_type(step, producer));
   const double carried_over = std::hypot(ambient, relative(input_error, inputs));
+  // A gradient with zeros went through a kink, where elements near it change sides.
+  const Summary* summary = step.statistics_of(id);
+  if (producer.phase == Phase::kBackward && summary != nullptr && summary->zeros > 0 && ambient > 0) {
+    added += std::max(std::sqrt(ambient) * sizes_[id].norm, sizes_[id].peak) / kRegionMargin;
+  }
   const double kernels = std::max(kernels_.matmul, kernels_.convolution);
-  return kAmplification *
-         ((carried_over + kernels) * sizes_[id].norm + rounding_error(sizes_[id], coarsest));
+  return added + kAmplification * ((carried_over + kernels) * sizes_[id].norm + rounding_error(sizes_[id], coarsest));
 }
 
 double ErrorTrack::collective_error(CallId call, ValueId output) const {

@@ -115,7 +115,8 @@ double Evidence::error_of(SlotPair slots) const {
 }
 
 bool Evidence::exceeds(const Link& link, double limit) const {
-  return link.measure.error() > limit || (circumstances.exact && limit == 0 && link.measure.state == Measure::State::kDifferent);
+  return link.measure.error() > limit ||
+         (circumstances.exact && limit == 0 && link.measure.state == Measure::State::kDifferent);
 }
 
 double Evidence::noise_limit(const Link& link) const {

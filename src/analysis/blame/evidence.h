@@ -46,7 +46,7 @@ class Evidence {
   // The least limit that a second golden run justifies for a link.
   [[nodiscard]] double noise_limit(const Link& link) const;
 
-    // Whether a link's error is past `limit`. Under --exact a limit of 0 demands equal bits.
+  // Whether a link's error is past `limit`. Under --exact a limit of 0 demands equal bits.
   [[nodiscard]] bool exceeds(const Link& link, double limit) const;
 
   // For each target value, whether it is far from what a run without any fault would show.

@@ -82,6 +82,20 @@ bool prepares_input(const Evidence& evidence, const Link& link) {
                              [](const Call& call) { return call.kind == CallKind::kModule; });
 }
 
+// The gradient that `value` becomes, if it becomes nothing else.
+const Call* gradient_made_of(const Evidence& evidence, ValueId value) {
+  const std::vector<Call>& calls = evidence.sides.target.calls;
+  for (int hops = 0; hops < 8; ++hops) {
+    const auto found = std::ranges::find_if(calls, [&](const Call& call) {
+      return call.kind == CallKind::kGradient && !call.outputs.empty() && call.outputs[0].value == value;
+    });
+    if (found != calls.end()) return &*found;
+    if (evidence.target.flow.products(value).size() != 1) break;
+    value = evidence.target.flow.products(value)[0];
+  }
+  return nullptr;
+}
+
 class Explainer {
  public:
   Explainer(const Evidence& evidence, const Suspect& suspect)
@@ -94,8 +108,12 @@ class Explainer {
     finding.reason = reason();
     if (const Link* link = suspect_.link; link != nullptr) {
       if (suspect_.is_off_in_size) {
-        finding.reason += fmt::format(" Its norm is {:.4g} times the golden one, which noise of this size cannot cause.", evidence_.target.size(link->target).norm / link->measure.scale);
-      } else { finding.reason += describe_difference(sides_, *link); }
+        finding.reason += fmt::format(
+            " Its norm is {:.4g} times the golden one, which noise of this size cannot cause.",
+            evidence_.target.size(link->target).norm / link->measure.scale);
+      } else {
+        finding.reason += describe_difference(sides_, *link);
+      }
       finding.exact = link->measure.exact;
       if (link->measure.is_known() && link->measure.scale > 0) {
         finding.error_in = suspect_.error_in;
@@ -147,10 +165,11 @@ class Explainer {
   // Work on the way to one parameter's gradient is blamed on that parameter.
   [[nodiscard]] Place with_parameter(Place place) const {
     if (suspect_.link == nullptr || suspect_.cause == Cause::kBatching) return place;
-    const Call& met_at = sides_.target.calls[suspect_.link->call];
-    if (met_at.kind != CallKind::kGradient && met_at.kind != CallKind::kUpdate) return place;
-    place.parameter = qualified_name(met_at);
-    if (place.module.empty()) place.module = met_at.module;
+    const Call* owner = &sides_.target.calls[suspect_.link->call];
+    if (owner->is_operation() && owner->phase == Phase::kOptimizer) owner = gradient_made_of(evidence_, suspect_.link->target);
+    if (owner == nullptr || !concerns_parameter(owner->kind)) return place;
+    place.parameter = qualified_name(*owner);
+    if (place.module.empty()) place.module = owner->module;
     return place;
   }
 

@@ -73,12 +73,14 @@ class OperatorJudge {
       return suspect;
     }
     const bool is_identical = link.measure.state == Measure::State::kIdentical;
-    const Allowance allowance = is_identical ? Allowance{} : allowance_of(link, output, inputs, scalars);
+    const Allowance allowance =
+        is_identical ? Allowance{} : allowance_of(link, output, inputs, scalars);
     suspect.limit = std::max(allowance.limit, evidence_.noise_limit(link));
     charges_.note(evidence_, link, suspect.error_in, suspect.limit);
     if (is_identical) return std::nullopt;
 
-    suspect.is_off_in_size = !evidence_.exceeds(link, suspect.limit) && is_off_in_size(link, inputs, allowance);
+    suspect.is_off_in_size =
+        !evidence_.exceeds(link, suspect.limit) && is_off_in_size(link, inputs, allowance);
     const bool is_unexplained = evidence_.exceeds(link, suspect.limit) || suspect.is_off_in_size;
     if (!is_unexplained && (scalars.decisive.empty() || link.measure.error() == 0)) {
       return amplified_rounding(std::move(suspect));
@@ -92,10 +94,12 @@ class OperatorJudge {
     return find_cause(std::move(suspect), inputs);
   }
 
-  [[nodiscard]] bool is_off_in_size(const Link& link, const std::vector<SlotPair>& inputs, Allowance allowance) const {
+  [[nodiscard]] bool is_off_in_size(const Link& link, const std::vector<SlotPair>& inputs,
+                                    Allowance allowance) const {
     if (!keeps_gain(sides_.target.calls[link.call]) || link.measure.scale == 0) return false;
     std::vector<const Link*> links(inputs.size());
-    std::ranges::transform(inputs, links.begin(), [&](SlotPair input) { return evidence_.link_of(input); });
+    std::ranges::transform(inputs, links.begin(),
+                           [&](SlotPair input) { return evidence_.link_of(input); });
     return has_unexplained_gain(evidence_, link, links, allowance.typical / link.measure.scale);
   }
 
@@ -108,8 +112,11 @@ class OperatorJudge {
     const Slot* dropout = find_slot(call.inputs, "dropout_p");
     if (suspect.link->measure.specials_differ) {
       // An overflow that a later operator saturates away is rounding too.
- suspect.cause = Cause::kNonFinite; suspect.must_persist = !evidence_.circumstances.exact; return suspect; }
- if (call.has(kRandom) && (dropout == nullptr || as_number(dropout->scalar) > 0)) {
+      suspect.cause = Cause::kNonFinite;
+      suspect.must_persist = !evidence_.circumstances.exact;
+      return suspect;
+    }
+    if (call.has(kRandom) && (dropout == nullptr || as_number(dropout->scalar) > 0)) {
       suspect.cause = Cause::kRandom;
     }
     // An optional argument that only one run passes is a difference in structure.
@@ -119,13 +126,14 @@ class OperatorJudge {
   }
 
   [[nodiscard]] Allowance allowance_of(const Link& link, SlotPair output,
-                                 const std::vector<SlotPair>& inputs,
-                                 const ScalarDifferences& scalars) const {
+                                       const std::vector<SlotPair>& inputs,
+                                       const ScalarDifferences& scalars) const {
     const Call& target = sides_.target.calls[link.call];
     if (target.kind == CallKind::kCollective) {
       const double error = evidence_.target.collective_error(link.call, link.target);
-      const bool must_be_exact = evidence_.circumstances.exact && error < kUnbounded && largest_relative(inputs) == 0;
- return {error, must_be_exact ? 0 : 3 * error};
+      const bool must_be_exact =
+          evidence_.circumstances.exact && error < kUnbounded && largest_relative(inputs) == 0;
+      return {error, must_be_exact ? 0 : 3 * error};
     }
     OperatorResult result =
         evidence_.golden.describe(evidence_.pairing.golden_of[link.call], *output.golden);
@@ -142,7 +150,8 @@ class OperatorJudge {
     }
     if (evidence_.circumstances.exact) return {0, all_identical ? 0 : kUnbounded};
     // A cast may turn a mask into -Inf, or a large number into a mask.
-    if (link.measure.specials_differ && is_transfer(target.name) && has_masks(link)) return {kUnbounded, kUnbounded};
+    if (link.measure.specials_differ && is_transfer(target.name) && has_masks(link))
+      return {kUnbounded, kUnbounded};
     return allowance_for(result);
   }
 

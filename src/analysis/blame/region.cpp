@@ -14,10 +14,15 @@ bool is_faithful(const ErrorTrack& track, ValueId source, ValueId copy) {
   const Step& step = track.step;
   const Measure measure = estimate({step, step}, source, copy);
   const DType dtype = coarser(step.values[source].dtype, step.values[copy].dtype);
-  if (measure.specials_differ || !track.size(source).is_known || !track.size(copy).is_known) return true;
-  const bool has_sketches = step.values[source].summary && step.values[copy].summary && measure.is_known();
-  const double repeats = std::sqrt(track.size(copy).count / std::max(track.size(source).count, 1.0));
-  const double distance = has_sketches ? measure.distance : std::abs(track.size(source).norm * repeats - track.size(copy).norm);
+  if (measure.specials_differ || !track.size(source).is_known || !track.size(copy).is_known)
+    return true;
+  const bool has_sketches =
+      step.values[source].summary && step.values[copy].summary && measure.is_known();
+  const double repeats =
+      std::sqrt(track.size(copy).count / std::max(track.size(source).count, 1.0));
+  const double distance = has_sketches
+                              ? measure.distance
+                              : std::abs(track.size(source).norm * repeats - track.size(copy).norm);
   return distance <= 4 * rounding_error(track.size(copy), dtype);
 }
 
@@ -31,13 +36,14 @@ bool is_neutral(const ErrorTrack& track, ValueId value) {
   const Summary* result = step.values[value].summary.get();
   return result != nullptr && std::ranges::any_of(sources, [&](ValueId source) {
            const Summary* input = step.values[source].summary.get();
-           return input != nullptr && input->digest == result->digest && input->count == result->count;
+           return input != nullptr && input->digest == result->digest &&
+                  input->count == result->count;
          });
 }
 
 template <typename LinkOf>
-Region region_before(const ErrorTrack& track, std::vector<ValueId> pending,
-                     const Link* judged, const LinkOf& link_of) {
+Region region_before(const ErrorTrack& track, std::vector<ValueId> pending, const Link* judged,
+                     const LinkOf& link_of) {
   constexpr size_t kMostValues = 4096;
   const Step& step = track.step;
   Region region;
@@ -46,7 +52,10 @@ Region region_before(const ErrorTrack& track, std::vector<ValueId> pending,
     const ValueId id = pending.back();
     pending.pop_back();
     if (!seen.insert(id).second) continue;
- if (const Link* link = link_of(id); link != nullptr && link != judged) { region.inputs.push_back(link); continue; }
+    if (const Link* link = link_of(id); link != nullptr && link != judged) {
+      region.inputs.push_back(link);
+      continue;
+    }
     const Value& value = step.values[id];
     const Call& producer = step.calls[value.producer];
     if (value.producer != 0 && !producer.is_operation()) {
@@ -73,11 +82,13 @@ Region region_before(const ErrorTrack& track, std::vector<ValueId> pending,
 }  // namespace
 
 Region golden_region(const Evidence& evidence, std::vector<ValueId> ends, const Link* judged) {
-  return region_before(evidence.golden, std::move(ends), judged, [&](ValueId id) { return evidence.golden_link(id); });
+  return region_before(evidence.golden, std::move(ends), judged,
+                       [&](ValueId id) { return evidence.golden_link(id); });
 }
 
 Region target_region(const Evidence& evidence, std::vector<ValueId> ends, const Link* judged) {
-  return region_before(evidence.target, std::move(ends), judged, [&](ValueId id) { return evidence.target_link(id); });
+  return region_before(evidence.target, std::move(ends), judged,
+                       [&](ValueId id) { return evidence.target_link(id); });
 }
 
 }  // namespace numprobe

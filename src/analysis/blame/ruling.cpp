@@ -38,7 +38,7 @@ class Persistence {
 
   [[nodiscard]] bool persists(const Link& link) const {
     constexpr size_t kMostValues = 1024;
-    
+
     std::vector<ValueId> pending{link.target};
     std::unordered_set<ValueId> seen{link.target};
     while (!pending.empty()) {
@@ -46,8 +46,10 @@ class Persistence {
       pending.pop_back();
       const bool is_measured = evidence_.target_link(id) != nullptr;
       // An error that was found with little margin counts as long as it keeps its size.
-      const double error = link.measure.specials_differ || !link.measure.is_known() ? 3 : link.measure.relative();
- const bool has_faded = is_measured && evidence_.target_link(id)->measure.relative() < error / 3;
+      const double error =
+          link.measure.specials_differ || !link.measure.is_known() ? 3 : link.measure.relative();
+      const bool has_faded =
+          is_measured && evidence_.target_link(id)->measure.relative() < error / 3;
       if (id != link.target && has_faded && !wrong_[id]) continue;
       if (reaches_result(id, link, is_measured) || seen.size() > kMostValues) return true;
       for (const ValueId product : evidence_.target.flow.products(id)) {
@@ -85,7 +87,10 @@ class Persistence {
 class Rerouting {
  public:
   explicit Rerouting(const Evidence& evidence) : step_(evidence.sides.target) {
-    while (first_unpaired_draw_ < step_.call_end() && !(step_.calls[first_unpaired_draw_].has(kRandom) && evidence.pairing.golden_of[first_unpaired_draw_] == 0)) ++first_unpaired_draw_;
+    while (first_unpaired_draw_ < step_.call_end() &&
+           !(step_.calls[first_unpaired_draw_].has(kRandom) &&
+             evidence.pairing.golden_of[first_unpaired_draw_] == 0))
+      ++first_unpaired_draw_;
     const ErrorTrack& track = evidence.target;
     std::vector<bool> is_chosen(step_.values.size());
     for (ValueId id = 1; id < step_.values.size(); ++id) {
@@ -110,7 +115,8 @@ class Rerouting {
     // A draw of another size moves the generator for all that follows.
     if (suspect.cause == Cause::kRandom) return any() && first_unpaired_draw_ < suspect.call;
     if (!is_inside(suspect.link->call) && !is_inside(suspect.call)) return false;
-    const Call& call = suspect.call != 0 ? step_.calls[suspect.call] : golden.calls[suspect.golden_call];
+    const Call& call =
+        suspect.call != 0 ? step_.calls[suspect.call] : golden.calls[suspect.golden_call];
     const bool is_one_operator = suspect.golden_work.size() + suspect.target_work.size() == 1;
     switch (suspect.cause) {
       case Cause::kExtraWork:
@@ -118,14 +124,15 @@ class Rerouting {
         return call.has(kView) || !is_one_operator;
       case Cause::kArgument:
         return std::ranges::all_of(suspect.scalars, [](SlotPair pair) {
-          return std::holds_alternative<int64_t>(pair.target->scalar) || std::holds_alternative<Dims>(pair.target->scalar);
+          return std::holds_alternative<int64_t>(pair.target->scalar) ||
+                 std::holds_alternative<Dims>(pair.target->scalar);
         });
       default:
         return is_structural(suspect.cause);
     }
   }
 
-  private:
+ private:
   [[nodiscard]] bool is_inside(CallId call) const {
     const CallId forward = forward_of(step_, call);
     for (CallId scope = forward; scope != 0; scope = step_.calls[scope].parent) {
@@ -189,6 +196,11 @@ class Court {
     return use == suspect.call ? static_cast<ValueId>(step_.values.size()) : moments_[use];
   }
 
+  [[nodiscard]] std::string module_of(const Suspect& suspect) const {
+    if (suspect.call != 0) return std::string(step_.calls[suspect.call].module);
+    return evidence_.pairing.names.to_target(evidence_.sides.golden.calls[suspect.golden_call].module);
+  }
+
   bool is_guilty(const Suspect& suspect) {
     if (suspect.link == nullptr) return !rerouting_.any();
     if (suspect.cause == Cause::kWeight && !suspect.must_persist) return true;
@@ -208,9 +220,10 @@ class Court {
     if (evidence_.circumstances.exact) return false;
     const Call& call = step_.calls[place];
     const bool repeats_forward = call.phase == Phase::kBackward || call.has(kRecomputed);
-    if (repeats_forward && convicted_modules_.contains(call.module)) return false;
-    if (suspect.cause == Cause::kArgument && !suspect.must_persist) return true;
-    if (is_structural(suspect.cause) && convicted_modules_.contains(call.module)) return false;
+    const bool shares_module = convicted_modules_.contains(module_of(suspect));
+ if (repeats_forward && shares_module) return false;
+    if (is_plain_fact(suspect)) return true;
+    if (is_structural(suspect.cause) && shares_module) return false;
     return suspect.link->measure.error() > kMargin * suspect.limit &&
            suspect.cause != Cause::kShape;
   }
@@ -220,7 +233,7 @@ class Court {
     if (suspect.link == nullptr) return 0;
     const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
     convicted_.insert(place);
-    if (suspect.cause != Cause::kWeight) convicted_modules_.insert(step_.calls[place].module);
+    if (suspect.cause != Cause::kWeight) convicted_modules_.insert(module_of(suspect));
     std::unordered_set<CallId> victims;
     std::vector<ValueId> pending{suspect.link->target};
     tainted_[suspect.link->target] = true;
@@ -257,10 +270,15 @@ class Court {
   std::vector<ValueId> collective_moments_;
   std::vector<bool> tainted_;
   std::unordered_set<CallId> convicted_;
-  std::unordered_set<std::string_view> convicted_modules_;
+  std::unordered_set<std::string> convicted_modules_;
 };
 
 }  // namespace
+
+bool is_plain_fact(const Suspect& suspect) {
+  const bool is_stated = suspect.cause == Cause::kArgument || suspect.cause == Cause::kWeight;
+  return suspect.link == nullptr || (is_stated && !suspect.must_persist);
+}
 
 CallId first_use_of_state(const Evidence& evidence, CallId state) {
   const Step& step = evidence.sides.target;

@@ -25,6 +25,9 @@ struct Ruling {
 // and those that only repeat or pass on an earlier culprit.
 Ruling rule(const Evidence& evidence, const Charges& charges);
 
+// Whether the suspect's guilt rests on no error model: an argument or a weight simply differs.
+bool is_plain_fact(const Suspect& suspect);
+
 // Where a parameter or buffer is first put to use; the state's own call if nowhere.
 CallId first_use_of_state(const Evidence& evidence, CallId state);
 

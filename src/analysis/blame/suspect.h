@@ -20,8 +20,8 @@ struct Suspect {
   std::vector<CallId> golden_work;
   // Another difference may cancel it, so it counts only if it reaches a result.
   bool must_persist = false;
-    bool is_off_in_size = false;  // Found by the gain test, and within `limit`.
-  int64_t others = 0;  // Further parameters with the same complaint.
+  bool is_off_in_size = false;  // Found by the gain test, and within `limit`.
+  int64_t others = 0;           // Further parameters with the same complaint.
 };
 
 // What the judges say of one step.

@@ -20,8 +20,8 @@ std::optional<std::string> translate(const ModuleNames::Paths& paths, std::strin
       const bool needs_dot = !found->second.empty() && !rest.empty();
       return fmt::format("{}{}{}", found->second, needs_dot ? "." : "", rest);
     }
-    }
- return std::nullopt;
+  }
+  return std::nullopt;
 }
 
 }  // namespace

@@ -77,7 +77,6 @@ class ModuleTree {
       Weights& weights = weights_[path];
       weights.count += summary->count;
       weights.sketch = weights.sketch + summary->sketch;
-      
     }
   }
 

@@ -51,6 +51,7 @@ class OperatorMatcher {
 
   void match() {
     group(true);
+    if (is_same_sequence_) match_in_place();
     unpaired_ = std::ranges::count_if(lists_.target,
                                       [&](CallId id) { return pairing_.golden_of[id] == 0; });
     for (const Round& round : kRounds) {
@@ -78,6 +79,25 @@ class OperatorMatcher {
       targets.push_back(id);
     }
     is_same_sequence_ = golden_keys == target_keys;
+  }
+
+  // The common case: the same program. Positions pair unless the data says that two were swapped.
+  void match_in_place() {
+    for (size_t i = 0; i < lists_.target.size(); ++i) {
+      const Call& golden = sides_.golden.calls[lists_.golden[i]];
+      const Call& target = sides_.target.calls[lists_.target[i]];
+      const std::vector<SlotPair> inputs = paired_inputs(sides_, golden, target);
+      const bool has_same_sources = std::ranges::all_of(inputs, [&](SlotPair pair) {
+        const CallId producer = sides_.target.values[pair.target->value].producer;
+        const CallId partner = pairing_.golden_of[producer];
+        if (partner != 0) return partner == sides_.golden.values[pair.golden->value].producer;
+        const Measure measure = estimate(sides_, pair.golden->value, pair.target->value);
+        return measure.is_known() && measure.relative() <= kRounds[1].tolerance;
+      });
+      if (has_same_sources && !inputs.empty() && differing_scalars(golden, target).empty()) {
+        pairing_.join(lists_.golden[i], lists_.target[i]);
+      }
+    }
   }
 
   void match_group(const OperatorLists& group, const Round& round) {
@@ -119,16 +139,18 @@ class OperatorMatcher {
     const std::vector<SlotPair> inputs = paired_inputs(sides_, golden, target);
     if (round.tolerance < kFar) {
       double distance = farthest(paired_outputs(sides_, golden, target));
-      if (distance < 0) distance = farthest(inputs);
+      // A few numbers are near each other by chance.
+      const bool is_small = !target.outputs.empty() && element_count(sides_.target.values[target.outputs[0].value].shape()) < 8;
+      if (distance < 0 || is_small) distance = std::max(distance, farthest(inputs));
       return distance >= 0 && distance <= round.tolerance ? distance : kFar;
     }
-    const auto unrelated =
-        std::ranges::count_if(inputs, [&](SlotPair pair) { return !are_related(pair); });
+    const auto unrelated = std::ranges::count_if(inputs, [&](SlotPair pair) { return !are_related(pair); });
+ const bool is_elsewhere = pairing_.names.to_golden(target.module) != golden.module;
     const bool has_evidence =
         round.same_result_shapes
             ? is_same_sequence_ || unrelated < std::max<ptrdiff_t>(std::ssize(inputs), 1)
             : unrelated == 0 && !inputs.empty() && !target.has(kView);
-    return has_evidence ? static_cast<double>(unrelated) : kFar;
+    return has_evidence ? static_cast<double>(unrelated) + (is_elsewhere ? 0.5 : 0) : kFar;
   }
 
   // The largest relative distance among the pairs, or -1 if none can be measured. Indices count

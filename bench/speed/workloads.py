@@ -1,0 +1,59 @@
+"""The models that are timed. Both tools' environments import this."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import transformers
+
+
+class Workload(NamedTuple):
+    model: torch.nn.Module
+    tokens: torch.Tensor
+
+    def step(self) -> None:
+        self.model.zero_grad()
+        self.model(self.tokens, labels=self.tokens).loss.backward()
+
+
+def _llama(vocabulary: int) -> Workload:
+    config = transformers.LlamaConfig(
+        vocab_size=vocabulary,
+        hidden_size=256,
+        intermediate_size=688,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+    )
+    return Workload(transformers.LlamaForCausalLM(config), torch.randint(vocabulary, (2, 64)))
+
+
+def _gpt2() -> Workload:
+    config = transformers.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0)
+    return Workload(transformers.GPT2LMHeadModel(config), torch.randint(config.vocab_size, (2, 128)))
+
+
+_BUILDERS: dict[str, Callable[[], Workload]] = {
+    "gpt2": _gpt2,
+    "llama": lambda: _llama(32_000),
+    "llama-1k": lambda: _llama(1_000),
+}
+
+
+def build(name: str, nudged: bool = False) -> Workload:
+    """A ``nudged`` model is one rounding off in every weight, so no tensor repeats the other's."""
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    workload = _BUILDERS[name]()
+    if nudged:
+        for parameter in workload.model.parameters():
+            parameter.data *= 1 + 2**-23
+    return workload
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
