@@ -37,9 +37,10 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
   src/analysis/*/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 file(GLOB kernel_sources src/kernels/*.cpp)
-# The kernels read one tensor's memory as numbers and as bits.
+# The kernels read one tensor's memory as numbers and as bits. Regrouping their integer sums makes
+# GCC run out of registers.
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
-  "$<$<CONFIG:Release>:-O3>;-fno-strict-aliasing")
+  "$<$<CONFIG:Release>:-O3>;-fno-strict-aliasing;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-reassoc>")
 target_include_directories(engine PUBLIC src)
 target_include_directories(engine SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
 target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")

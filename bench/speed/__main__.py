@@ -39,13 +39,13 @@ def megabytes(folder: Path) -> float:
 
 def recording_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     for name, title, goal, rounds in (
-        ("gpt2", "GPT-2 124M, batch 2x128", 1.10, 15),
-        ("llama", "Llama of 4 layers, hidden 256, batch 2x64", 1.40, 60),
-        ("llama-1k", "the same Llama with a vocabulary of 1,000", 1.40, 150),
+        ("gpt2", "GPT-2 124M, batch 2x128", 1.10, 8),
+        ("llama", "Llama of 4 layers, hidden 256, batch 2x64", 1.40, 40),
+        ("llama-1k", "the same Llama with a vocabulary of 1,000", 1.40, 60),
     ):
         workload = build(name)
         ratio = recording.slowdown(workload, scratch / name, rounds)
-        theirs = msprobe and run_msprobe(msprobe, name, "statistics", scratch / f"ms-{name}", rounds // 5)
+        theirs = msprobe and run_msprobe(msprobe, name, "statistics", scratch / f"ms-{name}", max(rounds // 5, 3))
         yield Row(f"Record {title}", f"{ratio:.2f}x", f"{goal:.2f}x", ratio <= goal, f"{theirs:.1f}x" if theirs else "")
     yield Row("... of which an empty dispatch mode", f"{recording.empty_mode_slowdown(workload, 150):.2f}x")
     ratio = recording.unselected_slowdown(workload, scratch / "idle", 400)

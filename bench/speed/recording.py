@@ -24,13 +24,19 @@ def _paired_ratio(first: Callable[[], float], second: Callable[[], float], round
 
 
 def slowdown(workload: Workload, folder: Path, rounds: int) -> float:
-    """Recorded steps against unselected ones of the same recording, which have no hooks."""
-    chosen = [2 * turn + turn % 2 for turn in range(rounds + 1)]
-    times: dict[bool, list[float]] = {True: [], False: []}
+    """Stretches of recorded steps against unselected ones, which have no hooks.
+
+    The first step of a stretch is not counted: it pays for hooking in or out, which a run that is
+    recorded throughout does once.
+    """
+    stretch = 3
+    chosen = [number for number in range(2 * stretch * rounds) if number // stretch % 2]
+    ratios = []
     with numprobe.record(folder, workload.model, steps=chosen, overwrite=True) as run:
-        for number in range(2 * rounds + 2):
-            times[number in chosen].append(seconds(lambda: (workload.step(), run.step())))
-    return statistics.median(a / b for a, b in zip(times[True][1:], times[False][1:], strict=True))
+        for _ in range(rounds):
+            times = [seconds(lambda: (workload.step(), run.step())) for _ in range(2 * stretch)]
+            ratios.append(sum(times[stretch + 1 :]) / sum(times[1:stretch]))
+    return statistics.median(ratios)
 
 
 def unselected_slowdown(workload: Workload, folder: Path, rounds: int) -> float:

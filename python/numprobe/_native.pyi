@@ -65,7 +65,6 @@ class Capture:
         kwargs: Mapping[str, Any] | None,
         shown: tuple[Any, ...],
         in_node: bool,
-        grad_enabled: bool,
         sequence: int,
     ) -> Any: ...
     def begin(

@@ -52,6 +52,7 @@ class TensorBridge(Protocol):
     storage_bytes: Callable[[Any], int]
     #: Whether the tensor's memory differs from its elements.
     is_lazy: Callable[[Any], bool]
+    is_grad_enabled: Callable[[], bool]
     #: Types such as dtype and device, recorded by their text.
     setting_types: tuple[type, ...]
 

@@ -102,13 +102,15 @@ class RunComparer {
         if (trace.has_step(number)) shared->wholes.add(trace.load(number));
       }
     }
-    if (!layouts_differ_ && golden.wholes.cuts() == target.wholes.cuts()) golden.wholes = target.wholes = {};
+    if (!layouts_differ_ && golden.wholes.cuts() == target.wholes.cuts())
+      golden.wholes = target.wholes = {};
   }
 
   void compare_step(int64_t number) {
     Shared golden;
     Shared target;
-    const bool has_peers = golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
+    const bool has_peers =
+        golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
     if (has_peers) gather_shards(number, golden, target);
     // What comes out of a collective depends on every rank, so those are gone through twice.
     for (RankPair& pair : ranks_) {
@@ -216,8 +218,9 @@ class RunComparer {
         target_.first().fact("level") == "structure") {
       return "A run at level 'structure' holds no values to compare.";
     }
-    if (tally_.are_other_models()) return "The runs have no parameter of the same shape in common. Are they of the same model?";
- if (!tally_.has_common_work())
+    if (tally_.are_other_models())
+      return "The runs have no parameter of the same shape in common. Are they of the same model?";
+    if (!tally_.has_common_work())
       return "The runs have no computed value in common. Are they of the same model and batch "
              "size?";
     for (const Run* run : {&golden_, &target_}) {
@@ -239,8 +242,12 @@ class RunComparer {
 
   void decide(bool has_no_common_step) {
     const Coverage& coverage = result_.coverage;
- if (tally_.are_other_models() && 4 * coverage.compared < coverage.at_boundary + coverage.not_compared) { result_.culprits.clear(); result_.more_culprits = 0; }
- if (!result_.culprits.empty()) {
+    if (tally_.are_other_models() &&
+        4 * coverage.compared < coverage.at_boundary + coverage.not_compared) {
+      result_.culprits.clear();
+      result_.more_culprits = 0;
+    }
+    if (!result_.culprits.empty()) {
       result_.verdict = Verdict::kDiverged;
       result_.summary = options_.exact ? "The runs differ in their bits."
                                        : "The runs differ by more than rounding.";

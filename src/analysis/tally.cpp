@@ -92,11 +92,16 @@ int64_t count_top_modules(const Step& step) {
 void Tally::add(const Evidence& evidence, const Charges& charges, const Ruling& ruling) {
   for (const Ruling::Culprit& culprit : ruling.culprits) {
     const bool may_be_victim = culprit.suspect->error_in > 0 && !is_plain_fact(*culprit.suspect);
- step_findings_.push_back({{culprit.collectives_before, culprit.moment}, may_be_victim, explain(evidence, culprit)});
+    step_findings_.push_back(
+        {{culprit.collectives_before, culprit.moment}, may_be_victim, explain(evidence, culprit)});
   }
-  const auto has_parameters = [](const Step& step) { return std::ranges::count(step.calls, CallKind::kParameter, &Call::kind) > 0; };
-  both_have_parameters_ = both_have_parameters_ || (has_parameters(evidence.sides.golden) && has_parameters(evidence.sides.target));
-  add_coverage(evidence); add_links(evidence, charges);
+  const auto has_parameters = [](const Step& step) {
+    return std::ranges::count(step.calls, CallKind::kParameter, &Call::kind) > 0;
+  };
+  both_have_parameters_ = both_have_parameters_ || (has_parameters(evidence.sides.golden) &&
+                                                    has_parameters(evidence.sides.target));
+  add_coverage(evidence);
+  add_links(evidence, charges);
   add_remarks(evidence, charges, ruling);
   if (evidence.pairing.resized_target != 0) add_resized(evidence);
 }
@@ -123,7 +128,7 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
     if (!link.measure.is_known()) continue;
     const Charges::Judged judged = charges.judged[i];
     has_common_parameter_ = has_common_parameter_ || call.kind == CallKind::kParameter;
- ++coverage.values;
+    ++coverage.values;
     coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
     coverage.exactly += link.measure.exact ? 1 : 0;
     const bool is_given =
@@ -221,7 +226,8 @@ void Tally::end_step() {
   for (const auto& [order, may_be_victim, finding] : step_findings_) {
     const Place& place = finding.place;
     const Candidate& first = step_findings_.front();
-    if (may_be_victim && place.rank != first.finding.place.rank && order.first > first.order.first) continue;
+    if (may_be_victim && place.rank != first.finding.place.rank && order.first > first.order.first)
+      continue;
     // One line of a layer that is used many times, or one setting of the optimizer, is one fault.
     const bool is_per_line = finding.cause != Cause::kWeight && !place.source.file.empty();
     const std::string where = is_per_line ? place.source.file + place.source.brief()

@@ -26,7 +26,9 @@ class Tally {
 
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
   // Both runs have parameters, and none of them could be held against another.
-  [[nodiscard]] bool are_other_models() const { return both_have_parameters_ && !has_common_parameter_; }
+  [[nodiscard]] bool are_other_models() const {
+    return both_have_parameters_ && !has_common_parameter_;
+  }
   // Why agreement so far does not prove that the runs agree; empty if it does.
   [[nodiscard]] const std::string& doubt() const { return doubt_; }
   // The result that came nearest to its limit without passing it, and how near.
@@ -68,8 +70,8 @@ class Tally {
   Counted resized_;
   Counted coarse_angles_;
   bool trains_other_parameters_ = false;
- bool both_have_parameters_ = false;
- bool has_common_parameter_ = false;
+  bool both_have_parameters_ = false;
+  bool has_common_parameter_ = false;
 };
 
 }  // namespace numprobe

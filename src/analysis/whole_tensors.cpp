@@ -38,7 +38,7 @@ void WholeTensors::add(const Step& step) {
     const Value& value = step.values[id];
     if (!value.summary || !value.shard) continue;
     cuts_.emplace(value.shard->whole_shape, value.shape());
- Whole& whole = wholes_[key];
+    Whole& whole = wholes_[key];
     const bool is_new = whole.counts.emplace(value.shard->offset, value.summary->count).second;
     whole.is_sum = value.shard->partial;
     if (is_new ||

@@ -31,7 +31,7 @@ class WholeTensors {
   };
 
   std::unordered_map<uint64_t, Whole> wholes_;
- std::set<std::pair<Dims, Dims>> cuts_;
+  std::set<std::pair<Dims, Dims>> cuts_;
 };
 
 }  // namespace numprobe

@@ -72,7 +72,7 @@ Ticket snapshot(Capture& capture, CallKind kind, std::string_view name,
   return capture.snapshot(start, values);
 }
 
-void enter_node(Capture& capture, int64_t key, int64_t sequence, std::string_view name,
+void enter_node(Capture& capture, uint64_t key, int64_t sequence, std::string_view name,
                 std::optional<std::string_view> module, bool custom) {
   CallStart start = start_of(capture, CallKind::kNode, name, module, Phase::kBackward, nullptr);
   start.flags = custom ? kCustom : 0;
@@ -81,9 +81,9 @@ void enter_node(Capture& capture, int64_t key, int64_t sequence, std::string_vie
 
 nb::object run_operator(Capture& capture, const OperatorSpec& spec, nb::handle function,
                         const nb::tuple& args, nb::handle kwargs, const nb::tuple& shown,
-                        bool in_node, bool grad_enabled, int64_t sequence) {
+                        bool in_node, int64_t sequence) {
   return capture.run_operator(spec, function, args, kwargs, shown,
-                              {in_node, grad_enabled, sequence});
+                              {in_node, false, sequence});
 }
 
 }  // namespace
@@ -104,8 +104,7 @@ void bind_recording(nb::module_& m) {
           [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
       .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
            "returns_arguments"_a, "parameters"_a, nb::keep_alive<0, 1>())
-      .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(),
-           "shown"_a, "in_node"_a, "grad_enabled"_a, "sequence"_a)
+      .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(), "shown"_a, "in_node"_a, "sequence"_a)
       .def("begin", &begin, "kind"_a, "name"_a, "module"_a.none(), "inputs"_a,
            "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none())
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),

@@ -29,7 +29,7 @@ Capture::Capture(const std::filesystem::path& run, const std::string& options, i
     : recorder_(run, RecordOptions::from_json(options), {rank, world_size}, &warn),
       tensors_(bridge, recorder_),
       arguments_(bridge, tensors_, texts_, recorder_),
-      stacks_(bridge, recorder_) {}
+      stacks_(bridge, recorder_), is_grad_enabled_(bridge.attr("is_grad_enabled")) {}
 
 // The interpreter lock alone is not enough, as the bridge's Python code may let go of it. Work that
 // the bridge itself causes, such as a copy to the host, is not recorded.
@@ -86,7 +86,11 @@ std::vector<Argument> Capture::operator_inputs(const OperatorSpec& spec, nb::han
 std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::handle args,
                                                 nb::handle kwargs, nb::handle result) {
   std::vector<Argument> outputs;
-  if (!spec.returns_arguments) arguments_.add(outputs, "out", result);
+  if (!spec.returns_arguments && tensors_.is_tensor(result)) {
+    outputs.push_back({"out", 0, tensors_.read(result, (spec.flags & kView) == 0 && spec.name.starts_with("aten.")), {}});
+  } else if (!spec.returns_arguments) {
+    arguments_.add(outputs, "out", result);
+  }
   const size_t returned = outputs.size();
   for (size_t position = 0; position < spec.parameters.size(); ++position) {
     const OperatorSpec::Parameter& parameter = spec.parameters[position];
@@ -112,7 +116,9 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
       start.awaits = spec.awaits;
       start.autograd = autograd;
       start.stack = stacks_.read();
-      inputs = operator_inputs(spec, shown, kwargs);
+ // The engine's own operators have no stack, and need not ask.
+ start.autograd.grad_enabled = start.stack != 0 && is_grad_enabled_().ptr() == Py_True;
+ inputs = operator_inputs(spec, shown, kwargs);
       ticket = recorder_.begin(start, inputs);
     });
   }
@@ -141,10 +147,12 @@ Ticket Capture::begin(CallStart start, nb::handle inputs) {
   Ticket ticket;
   exclusively([&] {
     keep_texts(start);
-    if (start.forward == 0) start.stack = stacks_.read();
     std::vector<Argument> arguments;
     arguments_.add_all(arguments, inputs);
+    const bool anchors = start.kind == CallKind::kModule && !start.phase;
+    if (start.forward == 0) start.stack = anchors ? stacks_.read_and_anchor() : stacks_.read();
     ticket = recorder_.begin(start, arguments);
+    ticket.is_anchor = anchors;
   });
   return ticket;
 }
@@ -153,6 +161,7 @@ void Capture::end(const Ticket& ticket, nb::handle outputs, nb::handle inputs, b
                   bool written) {
   bool ended = false;
   exclusively([&] {
+    if (ticket.is_anchor) stacks_.release();
     std::vector<Argument> results;
     std::vector<Argument> arguments;
     if (ticket.chosen || ticket.kind != CallKind::kModule) arguments_.add_all(results, outputs);
@@ -177,13 +186,13 @@ Ticket Capture::snapshot(CallStart start, nb::handle values) {
   return ticket;
 }
 
-bool Capture::is_in_node(int64_t key) {
+bool Capture::is_in_node(uint64_t key) {
   bool is_in = true;
   exclusively([&] { is_in = recorder_.is_in_node(key); });
   return is_in;
 }
 
-void Capture::enter_node(int64_t key, int64_t sequence, CallStart start) {
+void Capture::enter_node(uint64_t key, int64_t sequence, CallStart start) {
   exclusively([&] {
     keep_texts(start);
     recorder_.enter_node(key, sequence, start);

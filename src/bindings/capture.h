@@ -46,8 +46,8 @@ class Capture {
 
   Ticket snapshot(CallStart start, nanobind::handle values);
 
-  bool is_in_node(int64_t key);
-  void enter_node(int64_t key, int64_t sequence, CallStart start);
+  bool is_in_node(uint64_t key);
+  void enter_node(uint64_t key, int64_t sequence, CallStart start);
 
   void next_step();
   void add_fact(nanobind::handle key, nanobind::handle value);
@@ -69,6 +69,7 @@ class Capture {
   TensorReader tensors_;
   ArgumentReader arguments_;
   StackReader stacks_;
+ nanobind::object is_grad_enabled_;
   std::mutex mutex_;
   std::atomic<std::thread::id> owner_;
   bool abandoned_ = false;

@@ -47,23 +47,41 @@ StackReader::Role StackReader::role_of(nb::handle code) {
 
 StackId StackReader::read() {
   walked_.clear();
+  innermost_ = nullptr;
+  StackId stack = 0;
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame && walked_.size() < kMaxFrames) {
+    if (!anchors_.empty() && anchors_.back().frame == frame.ptr()) {
+      stack = anchors_.back().stack;
+      break;
+    }
     const nb::object code =
         nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
     const Role role = role_of(code);
     if (role == Role::kBoundary) break;
     if (role != Role::kHidden) {
+      if (walked_.empty()) innermost_ = frame.ptr();
       walked_.push_back({{0, instruction_of(as_frame(frame)), code.ptr()}, role != Role::kUser});
     }
     frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
   }
-  StackId stack = 0;
   for (Walked& step : walked_ | std::views::reverse) {
     step.site.caller = stack;
     stack = intern(step);
   }
   return stack;
+}
+
+StackId StackReader::read_and_anchor() {
+  const StackId stack = read();
+  anchors_.push_back({std::this_thread::get_id(), innermost_, stack});
+  return stack;
+}
+
+void StackReader::release() {
+  const auto own = std::ranges::find(anchors_ | std::views::reverse, std::this_thread::get_id(),
+                                     &Anchor::thread);
+  if (own.base() != anchors_.begin()) anchors_.erase(std::prev(own.base()));
 }
 
 StackId StackReader::intern(const Walked& frame) {

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -17,6 +18,11 @@ class StackReader {
   StackReader(nanobind::handle bridge, Recorder& recorder);
 
   StackId read();
+
+  // Like read(), for a call whose caller stays where it is until release(). Walks from inside the
+  // call stop there, so their cost does not grow with the depth of the model.
+  StackId read_and_anchor();
+  void release();
 
  private:
   enum class Role : uint8_t { kUser, kFramework, kHidden, kBoundary };
@@ -43,6 +49,12 @@ class StackReader {
     bool in_framework;
   };
 
+  struct Anchor {
+    std::thread::id thread;
+    PyObject* frame;
+    StackId stack;
+  };
+
   Role role_of(nanobind::handle code);
   StackId intern(const Walked& frame);
 
@@ -52,6 +64,8 @@ class StackReader {
   std::unordered_map<PyObject*, Code> codes_;
   std::unordered_map<Site, StackId, SiteHash> stacks_;
   std::vector<Walked> walked_;
+  PyObject* innermost_ = nullptr;  // The first frame of the last walk that was not hidden.
+  std::vector<Anchor> anchors_;
 };
 
 }  // namespace numprobe

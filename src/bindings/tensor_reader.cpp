@@ -1,7 +1,6 @@
 #include "bindings/tensor_reader.h"
 
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
@@ -11,7 +10,11 @@ namespace nb = nanobind;
 
 namespace {
 
-Dims dims_of(nb::handle sequence) { return nb::cast<Dims>(sequence); }
+Dims dims_of(nb::handle sequence) {
+  Dims dims;
+  for (const nb::handle size : sequence) dims.push_back(nb::cast<int64_t>(size));
+  return dims;
+}
 
 }  // namespace
 
@@ -44,8 +47,7 @@ bool TensorReader::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
 }
 
-Operand TensorReader::read(nb::handle tensor) {
-  std::optional<Operand> plain = read_plain(tensor);
+Operand TensorReader::read(nb::handle tensor, bool is_fresh) { std::optional<Operand> plain = read_plain(tensor, is_fresh);
   Operand operand = plain ? std::move(*plain) : read_described(tensor);
   if (!within_limits(operand.view.layout.shape)) {
     recorder_.add_gap("tensors not read", "a shape past the format's limits");
@@ -54,22 +56,31 @@ Operand TensorReader::read(nb::handle tensor) {
   return operand;
 }
 
-std::optional<Operand> TensorReader::read_plain(nb::handle tensor) {
+std::optional<Operand> TensorReader::read_plain(nb::handle tensor, bool is_fresh) {
   const auto is_own_type = [&](nb::handle type) { return type.is(tensor.type()); };
   if (!exchange_ || std::none_of(plain_types_.begin(), plain_types_.end(), is_own_type)) {
     return std::nullopt;
   }
   std::optional<TensorView> view = exchange_->view(tensor);
-  if (!view || is_lazy_(tensor).ptr() == Py_True) return std::nullopt;
+  if (!view) return std::nullopt;
+  // Only the imaginary part of a complex tensor is ever lazy, and that is not contiguous.
+  const Dims& strides = view->layout.strides;
+  if (std::ranges::count(strides, 1) == 0 && is_lazy_(tensor).ptr() == Py_True) return std::nullopt;
+
   // Sharded training frees a storage under its tensors, which keep their shapes.
   const nb::object storage = storage_of_(tensor);
-  const auto start = nb::cast<uintptr_t>(storage_address_(storage));
-  const auto end = reinterpret_cast<uintptr_t>(view->data) +
-                   static_cast<size_t>(extent(view->layout)) * info(view->dtype).bytes;
-  if (start == 0 || end > start + nb::cast<size_t>(storage_bytes_(storage))) return std::nullopt;
+  KnownStorage& known = know(storage);
+  const auto begin = reinterpret_cast<uintptr_t>(view->data);
+  const auto end = begin + static_cast<size_t>(extent(view->layout)) * info(view->dtype).bytes;
+  if (is_fresh) {
+ known.begin = begin; known.end = end; } else if (begin < known.begin || end > known.end) {
+    known.begin = nb::cast<uintptr_t>(storage_address_(storage));
+    known.end = known.begin == 0 ? 0 : known.begin + nb::cast<size_t>(storage_bytes_(storage));
+    if (end > known.end) return std::nullopt;
+  }
   Operand operand;
   operand.view = std::move(*view);
-  operand.storage = serial_of(storage);
+  operand.storage = known.serial;
   return operand;
 }
 
@@ -78,7 +89,7 @@ Operand TensorReader::read_described(nb::handle tensor) {
   Operand operand;
   operand.view = view_of_description(description);
   const nb::object storage = description.attr("storage");
-  if (!storage.is_none()) operand.storage = serial_of(storage);
+  if (!storage.is_none()) operand.storage = know(storage).serial;
   if (const nb::object problem = description.attr("problem"); !problem.is_none()) {
     recorder_.add_gap("tensors not read", nb::cast<std::string>(problem));
   } else if (operand.view.dtype == DType::kOpaque) {
@@ -100,12 +111,11 @@ TensorView TensorReader::fetch(nb::handle tensor) {
   return view_of_description(describe_(host_copy_));
 }
 
-uint64_t TensorReader::serial_of(nb::handle storage) {
+TensorReader::KnownStorage& TensorReader::know(nb::handle storage) {
   KnownStorage& known = storages_[storage.ptr()];
-  if (known.weak && known.weak().is(storage)) return known.serial;
+  if (known.weak && known.weak().is(storage)) return known;
   recorder_.forget(known.serial);
-  known = {nb::weakref(storage), ++serials_};
-  return known.serial;
+  return known = {nb::weakref(storage), ++serials_};
 }
 
 void TensorReader::sweep() {

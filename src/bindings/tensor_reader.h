@@ -20,8 +20,9 @@ class TensorReader {
 
   [[nodiscard]] bool is_tensor(nanobind::handle object) const;
 
-  // The operand is valid while `tensor` lives.
-  Operand read(nanobind::handle tensor);
+  // The operand is valid while `tensor` lives. An operator has just filled one that `is_fresh`, so its
+  // memory is surely there.
+ Operand read(nanobind::handle tensor, bool is_fresh = false);
 
   // Drops what it knows of freed storages, and the last host copy.
   void sweep();
@@ -30,12 +31,14 @@ class TensorReader {
   struct KnownStorage {
     nanobind::object weak;
     uint64_t serial = 0;
+    uintptr_t begin = 0;  // Where its memory was last seen.
+    uintptr_t end = 0;
   };
 
-  std::optional<Operand> read_plain(nanobind::handle tensor);
+  std::optional<Operand> read_plain(nanobind::handle tensor, bool is_fresh);
   Operand read_described(nanobind::handle tensor);
   TensorView fetch(nanobind::handle tensor);
-  uint64_t serial_of(nanobind::handle storage);
+  KnownStorage& know(nanobind::handle storage);
 
   Recorder& recorder_;
   nanobind::object tensor_type_;

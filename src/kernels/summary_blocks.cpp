@@ -1,8 +1,9 @@
 #include "kernels/summary_blocks.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <type_traits>
+#include <utility>
 
 #include "kernels/element.h"
 #include "kernels/position_keys.h"
@@ -22,7 +23,8 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr size_t kChunkLanes = kChunkBlocks * kBlockLanes;
-constexpr size_t kMostLanes = 16;
+// Memory limits the kernel before 512-bit vectors would help, and a byte of signs serves 8 lanes.
+constexpr size_t kMostLanes = 8;
 constexpr size_t kPrefetchBytes = 2048;
 constexpr size_t kCacheLineBytes = 64;
 
@@ -70,11 +72,16 @@ class Buckets {
  public:
   Buckets() { std::fill_n(sums_, hn::Lanes(Tag<T>()) * kBlockLanes, T{0}); }
 
-  HWY_INLINE void add(size_t shuffle, size_t lane, hn::Vec<Tag<T>> signed_values) {
+  // Where a block's first lane goes.
+  static size_t origin(size_t shuffle) {
+    const size_t low = shuffle & (hn::Lanes(Tag<T>()) - 1);
+    return low * kBlockLanes + (shuffle - low);
+  }
+
+  HWY_INLINE void add(size_t origin, size_t lane, hn::Vec<Tag<T>> values, hn::Vec<Tag<T>> signs) {
     const Tag<T> d;
-    const size_t low = shuffle & (hn::Lanes(d) - 1);
-    T* sum = sums_ + low * kBlockLanes + (lane ^ (shuffle - low));
-    hn::Store(hn::Add(hn::Load(d, sum), signed_values), d, sum);
+    T* sum = sums_ + (origin ^ lane);
+    hn::Store(hn::MulAdd(values, signs, hn::Load(d, sum)), d, sum);
   }
 
   void collect(T* HWY_RESTRICT sketch) const {
@@ -96,6 +103,14 @@ class Buckets {
   alignas(64) T sums_[kMostLanes * kBlockLanes];
 };
 
+// For each byte of a block's signs, its eight factors of 1 or -1.
+template <typename T>
+alignas(64) constexpr auto kSigns = [] {
+  std::array<T, 256 * kMostLanes> signs{};
+  for (size_t i = 0; i < signs.size(); ++i) signs[i] = (i / 8 >> (7 - i % 8) & 1) != 0 ? -1 : 1;
+  return signs;
+}();
+
 template <typename T>
 struct ChunkSums {
   T min;
@@ -113,8 +128,7 @@ HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t
                                     uint64_t first_block, size_t blocks) {
   const Tag<T> d;
   const hn::RebindToUnsigned<decltype(d)> du;
-  using Unsigned = hwy::MakeUnsigned<T>;
-  constexpr size_t kSignsPerWord = 8 * sizeof(T);
+
   const size_t lanes = hn::Lanes(d);
   const auto zero = hn::Zero(d);
 
@@ -126,27 +140,26 @@ HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t
   auto squares = zero;
   auto zeros = hn::Zero(du);
   uint64_t digest = 0;
+  BlockKeys next = block_keys(first_block);
   for (size_t block = 0; block < blocks; ++block, values += kBlockLanes, words += kBlockWords) {
     for (size_t line = 0; line < kBlockLanes * sizeof(T); line += kCacheLineBytes) {
       hwy::Prefetch(reinterpret_cast<const char*>(values) + kPrefetchBytes + line);
     }
-    const BlockKeys keys = block_keys(first_block + block);
+    // Made a block ahead, as a bucket's address must not wait for a hash.
+    const BlockKeys keys = std::exchange(next, block_keys(first_block + block + 1));
     digest += keyed_sum<kBlockWords>(words) * keys.factor;
+    const size_t origin = Buckets<T>::origin(keys.shuffle);
     auto block_sum = zero;
     auto block_squares = zero;
-    for (size_t first = 0; first < kBlockLanes; first += kSignsPerWord) {
-      const auto word = static_cast<Unsigned>(keys.signs >> (64 - kSignsPerWord - first));
-      auto signs = hn::Shl(hn::Set(du, word), hn::Iota(du, 0));
-      for (size_t lane = first; lane < first + kSignsPerWord; lane += lanes) {
-        const auto x = hn::LoadU(d, values + lane);
-        min = hn::Min(min, x);
-        max = hn::Max(max, x);
-        block_sum = hn::Add(block_sum, x);
-        block_squares = hn::MulAdd(x, x, block_squares);
-        zeros = hn::Sub(zeros, hn::BitCast(du, hn::VecFromMask(d, hn::Eq(x, zero))));
-        buckets.add(keys.shuffle, lane, hn::Xor(x, hn::And(hn::BitCast(d, signs), hn::SignBit(d))));
-        signs = hn::ShiftLeftSame(signs, static_cast<int>(lanes));
-      }
+    for (size_t lane = 0; lane < kBlockLanes; lane += lanes) {
+      const auto x = hn::LoadU(d, values + lane);
+      min = hn::Min(min, x);
+      max = hn::Max(max, x);
+      block_sum = hn::Add(block_sum, x);
+      block_squares = hn::MulAdd(x, x, block_squares);
+      zeros = hn::Sub(zeros, hn::BitCast(du, hn::VecFromMask(d, hn::Eq(x, zero))));
+      const size_t sign_byte = keys.signs >> (56 - lane / 8 * 8) & 0xff;
+      buckets.add(origin, lane, x, hn::Load(d, &kSigns<T>[sign_byte * kMostLanes + lane % 8]));
     }
     sum = hn::Add(sum, block_sum);
     squares = hn::Add(squares, block_squares);

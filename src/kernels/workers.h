@@ -46,7 +46,7 @@ class TaskSplit {
   [[nodiscard]] int64_t end(size_t task) const { return begin(task + 1); }
 
  private:
-  static constexpr int64_t kGrain = 16384;
+  static constexpr int64_t kGrain = 32768;
   static constexpr int64_t kMostTasks = 64;
   static constexpr int64_t kAlignment = 64;
 

@@ -161,7 +161,7 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   return ticket;
 }
 
-void CallRecorder::enter_node(int64_t key, int64_t sequence, CallStart start) {
+void CallRecorder::enter_node(uint64_t key, int64_t sequence, CallStart start) {
   if (tree_.is_in_node(key)) return;
   tree_.leave_node();
   CallTree::Scope scope = tree_.enclosing(true);

@@ -43,6 +43,7 @@ struct Ticket {
   bool keeps_tensors = false;
   bool in_window = false;
   bool closes_window = false;
+  bool is_anchor = false;  // For the adapter: stacks inside the call build on its stack.
   bool awaits = false;
   ValueTable::Role role;
   NonFinite non_finite;  // Among the inputs.
@@ -68,8 +69,8 @@ class CallRecorder {
 
   // Backward work on this thread now belongs to another node. `key` tells nodes apart; `sequence`
   // leads to the forward call, unless `start` names a module itself.
-  void enter_node(int64_t key, int64_t sequence, CallStart start);
-  bool is_in_node(int64_t key) { return tree_.is_in_node(key); }
+  void enter_node(uint64_t key, int64_t sequence, CallStart start);
+  bool is_in_node(uint64_t key) { return tree_.is_in_node(key); }
 
   void forget(uint64_t storage) { values_.forget(storage); }
   [[nodiscard]] std::vector<std::string> unused_patterns() const { return selection_.unused(); }

@@ -27,7 +27,7 @@ bool CallTree::is_nested() {
                              [](const Scope& scope) { return scope.kind == CallKind::kNode; });
 }
 
-bool CallTree::is_in_node(int64_t key) {
+bool CallTree::is_in_node(uint64_t key) {
   const std::vector<Scope>& scopes = thread().scopes;
   for (size_t depth = scopes.size(); depth-- > 0 && scopes[depth].kind != CallKind::kBackward;) {
     if (scopes[depth].kind == CallKind::kNode) return scopes[depth].node_key == key;

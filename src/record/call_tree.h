@@ -30,7 +30,7 @@ class CallTree {
     bool recomputed = false;
     bool in_window = false;
     bool builds_graph = false;  // In a backward pass that is itself to be differentiated.
-    int64_t node_key = 0;
+    uint64_t node_key = 0;
   };
 
   struct ForwardCall {
@@ -48,7 +48,7 @@ class CallTree {
   size_t push(const Scope& scope);
   void pop(size_t depth);
 
-  [[nodiscard]] bool is_in_node(int64_t key);
+  [[nodiscard]] bool is_in_node(uint64_t key);
   void leave_node();
 
   // The first call after a thread made node `sequence` is the one that the node differentiates.

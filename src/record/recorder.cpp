@@ -100,7 +100,7 @@ Ticket Recorder::snapshot(const CallStart& start, std::span<Argument> values) {
   return ticket;
 }
 
-void Recorder::enter_node(int64_t key, int64_t sequence, const CallStart& start) {
+void Recorder::enter_node(uint64_t key, int64_t sequence, const CallStart& start) {
   in_step([&] { calls_->enter_node(key, sequence, start); });
 }
 

@@ -39,8 +39,8 @@ class Recorder {
   void end(const Ticket& ticket, std::span<Argument> outputs, std::span<const Argument> inputs = {},
            bool failed = false);
   Ticket snapshot(const CallStart& start, std::span<Argument> values);
-  void enter_node(int64_t key, int64_t sequence, const CallStart& start);
-  bool is_in_node(int64_t key) { return !is_active() || (step_begun_ && calls_->is_in_node(key)); }
+  void enter_node(uint64_t key, int64_t sequence, const CallStart& start);
+  bool is_in_node(uint64_t key) { return !is_active() || (step_begun_ && calls_->is_in_node(key)); }
   void forget(uint64_t storage);
 
   StackId add_frame(const Frame& frame);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <vector>
 
 namespace numprobe {
 namespace {
@@ -48,8 +49,10 @@ Axes traversal(const Layout& layout) {
 }
 
 Axes footprint(const Layout& layout) {
-  Axes sorted = traversal(layout);
-  std::erase_if(sorted, [](Axis axis) { return axis.stride == 0; });
+  Axes sorted;
+  for (const Axis axis : traversal(layout)) {
+    if (axis.stride != 0) sorted.push_back(axis);
+  }
   if (sorted.size() < 2) return sorted;
   std::ranges::sort(sorted, std::greater{}, &Axis::stride);
   Axes axes;

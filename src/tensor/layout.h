@@ -2,13 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "tensor/dtype.h"
+#include "tensor/small_vector.h"
 
 namespace numprobe {
 
-using Dims = std::vector<int64_t>;
+using Dims = SmallVector<int64_t, 4>;
 
 // Writer and reader both check these.
 inline constexpr size_t kMaxDims = 64;
@@ -32,7 +32,7 @@ struct Axis {
 
   bool operator==(const Axis&) const = default;
 };
-using Axes = std::vector<Axis>;
+using Axes = SmallVector<Axis, 3>;
 
 // The fewest axes that visit the same offsets in the same order. Equal for a tensor and its
 // reshapes.

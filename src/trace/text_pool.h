@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <string>
@@ -19,9 +20,10 @@ class TextPool {
 
   Entry add(std::string_view text) {
     if (text.empty()) return {"", 0, false};
-    if (const auto known = ids_.find(text); known != ids_.end()) {
-      return {known->first, known->second, false};
-    }
+    // Callers mostly pass the same few views again, and hashing them is what costs.
+    Entry& recent = recent_[(reinterpret_cast<uintptr_t>(text.data()) >> 4) % recent_.size()];
+    if (recent.text == text) return recent;
+    if (const auto known = ids_.find(text); known != ids_.end()) { return recent = {known->first, known->second, false}; }
     const std::string_view kept = texts_.emplace_back(text);
     const auto id = static_cast<uint32_t>(texts_.size());
     ids_.emplace(kept, id);
@@ -31,7 +33,8 @@ class TextPool {
   std::string_view keep(std::string_view text) { return add(text).text; }
 
  private:
-  std::deque<std::string> texts_;
+  std::array<Entry, 509> recent_{};
+ std::deque<std::string> texts_;
   std::unordered_map<std::string_view, uint32_t> ids_;
 };
 

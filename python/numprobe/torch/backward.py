@@ -31,9 +31,7 @@ class BackwardPasses:
         with self._guard:
             sequence = private.sequence_of(node)
             leaf = private.accumulated_leaf(node)
-            key = sequence if leaf is None else -id(leaf)
-            if self._capture.is_in_node(key):
-                return
+            key = sequence if leaf is None else 1 << 63 | id(leaf)
             if leaf is None:
                 custom = isinstance(node, torch.autograd.function.BackwardCFunction)
                 self._capture.enter_node(key, sequence, node.name(), None, custom)

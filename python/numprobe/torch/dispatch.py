@@ -7,14 +7,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-
 from numprobe._native import Capture
 from numprobe.adapter import Guard
 from numprobe.torch import operators, private
-from numprobe.torch.private import current_node, next_sequence
-
-_is_grad_enabled = torch.is_grad_enabled
+from numprobe.torch.private import current_node, next_sequence, sequence_of
 
 
 class OperatorMode(private.PassiveMode):
@@ -22,6 +18,7 @@ class OperatorMode(private.PassiveMode):
         super().__init__()
         self._capture = capture
         self._run = capture.run_operator
+        self._is_in_node = capture.is_in_node
         self._guard = Guard(capture)
         self._enter_node = enter_node
         self._operators: dict[int, operators.Operator] = {}
@@ -69,7 +66,7 @@ class OperatorMode(private.PassiveMode):
             with self._guard:
                 shown = translate(args)
         node = current_node()
-        if node is not None:
+        if node is not None and not self._is_in_node(sequence_of(node)):
             self._enter_node(node)
         return self._run(
             spec,
@@ -78,7 +75,6 @@ class OperatorMode(private.PassiveMode):
             kwargs,
             shown,
             node is not None,
-            _is_grad_enabled(),
             next_sequence() - 1,
         )
 

@@ -4,6 +4,7 @@ the compiler, in test_ranks.py and test_compiled.py.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ _C: Any = torch._C
 current_node: Callable[[], Any] = _C._current_autograd_node
 #: The number that this thread's next backward node will get.
 next_sequence: Callable[[], int] = _C._autograd._get_sequence_nr
+#: A node's number. It is the same for all nodes that accumulate into a leaf.
+sequence_of: Callable[[Any], int] = operator.methodcaller("_sequence_nr")
 #: A context in which operators reach neither dispatch modes nor ``__torch_dispatch__``.
 unobserved = _C._DisableTorchDispatch
 #: A context in which ``__torch_function__`` overrides are not called.
@@ -27,10 +30,6 @@ without_overrides = _C.DisableTorchFunction
 
 INDUCTOR_MODULE = "torch._inductor.output_code"
 WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-
-
-def sequence_of(node: Any) -> int:
-    return int(node._sequence_nr())
 
 
 def accumulated_leaf(node: Any) -> torch.Tensor | None:

@@ -26,6 +26,7 @@ class TorchBridge:
         self.storage_address: Callable[[Any], int] = torch.UntypedStorage.data_ptr
         self.storage_bytes: Callable[[Any], int] = torch.UntypedStorage.nbytes
         self.is_lazy: Callable[[Any], bool] = torch.Tensor.is_neg
+        self.is_grad_enabled: Callable[[], bool] = torch.is_grad_enabled
         self.setting_types: tuple[type, ...] = (
             torch.dtype,
             torch.device,

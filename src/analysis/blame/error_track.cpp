@@ -164,7 +164,8 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
       sources.push_back(input->value);
     auto below = weights_below_.find(producer.module);
     // Numbers made from indices alone come from a table, whose name a tied module may hold.
-    const bool takes_indices = std::ranges::none_of(sources, [&](ValueId source) { return is_inexact(step.values[source].dtype); });
+    const bool takes_indices = std::ranges::none_of(
+        sources, [&](ValueId source) { return is_inexact(step.values[source].dtype); });
     if (below == weights_below_.end() && takes_indices) below = weights_below_.find("");
     if (below != weights_below_.end()) {
       sources.insert(sources.end(), below->second.begin(), below->second.end());
@@ -182,7 +183,8 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
       input_error = std::hypot(input_error, errors[source]);
       inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
       if (step.calls[flow.state_of(source)].name == "bias" && producer.phase == Phase::kForward) {
-        added = std::max(added, errors[source] * std::sqrt(sizes_[id].count / sizes_[source].count));
+        added =
+            std::max(added, errors[source] * std::sqrt(sizes_[id].count / sizes_[source].count));
       }
     } else if (sizes_[source].norm > 0) {
       ambient = std::max(ambient, relative(errors[source], sizes_[source]));
@@ -193,11 +195,13 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
   const double carried_over = std::hypot(ambient, relative(input_error, inputs));
   // A gradient with zeros went through a kink, where elements near it change sides.
   const Summary* summary = step.statistics_of(id);
-  if (producer.phase == Phase::kBackward && summary != nullptr && summary->zeros > 0 && ambient > 0) {
+  if (producer.phase == Phase::kBackward && summary != nullptr && summary->zeros > 0 &&
+      ambient > 0) {
     added += std::max(std::sqrt(ambient) * sizes_[id].norm, sizes_[id].peak) / kRegionMargin;
   }
   const double kernels = std::max(kernels_.matmul, kernels_.convolution);
-  return added + kAmplification * ((carried_over + kernels) * sizes_[id].norm + rounding_error(sizes_[id], coarsest));
+  return added + kAmplification * ((carried_over + kernels) * sizes_[id].norm +
+                                   rounding_error(sizes_[id], coarsest));
 }
 
 double ErrorTrack::collective_error(CallId call, ValueId output) const {

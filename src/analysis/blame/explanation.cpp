@@ -87,7 +87,8 @@ const Call* gradient_made_of(const Evidence& evidence, ValueId value) {
   const std::vector<Call>& calls = evidence.sides.target.calls;
   for (int hops = 0; hops < 8; ++hops) {
     const auto found = std::ranges::find_if(calls, [&](const Call& call) {
-      return call.kind == CallKind::kGradient && !call.outputs.empty() && call.outputs[0].value == value;
+      return call.kind == CallKind::kGradient && !call.outputs.empty() &&
+             call.outputs[0].value == value;
     });
     if (found != calls.end()) return &*found;
     if (evidence.target.flow.products(value).size() != 1) break;
@@ -166,7 +167,8 @@ class Explainer {
   [[nodiscard]] Place with_parameter(Place place) const {
     if (suspect_.link == nullptr || suspect_.cause == Cause::kBatching) return place;
     const Call* owner = &sides_.target.calls[suspect_.link->call];
-    if (owner->is_operation() && owner->phase == Phase::kOptimizer) owner = gradient_made_of(evidence_, suspect_.link->target);
+    if (owner->is_operation() && owner->phase == Phase::kOptimizer)
+      owner = gradient_made_of(evidence_, suspect_.link->target);
     if (owner == nullptr || !concerns_parameter(owner->kind)) return place;
     place.parameter = qualified_name(*owner);
     if (place.module.empty()) place.module = owner->module;

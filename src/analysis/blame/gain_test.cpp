@@ -43,8 +43,10 @@ bool has_unexplained_gain(const Evidence& evidence, const Link& result,
   const double elements = std::pow(size.norm / size.peak, 2);
   if (elements < kFewestElements) return false;
   // A matrix product amplifies signal and error along the same directions.
-  const OperatorKind kind = kind_of(evidence.sides.target.calls[evidence.sides.target.values[result.target].producer].name);
-  const double aligned = kind == OperatorKind::kContraction || kind == OperatorKind::kConvolutionBackward ? 1.5 : 0.3;
+  const OperatorKind kind = kind_of(
+      evidence.sides.target.calls[evidence.sides.target.values[result.target].producer].name);
+  const double aligned =
+      kind == OperatorKind::kContraction || kind == OperatorKind::kConvolutionBackward ? 1.5 : 0.3;
   double explained = 4 * rounding_error(size, dtype) / size.norm + expected * expected +
                      expected * (aligned + kDeviations / std::sqrt(elements));
   for (const Link* input : inputs) {

@@ -198,7 +198,8 @@ class Court {
 
   [[nodiscard]] std::string module_of(const Suspect& suspect) const {
     if (suspect.call != 0) return std::string(step_.calls[suspect.call].module);
-    return evidence_.pairing.names.to_target(evidence_.sides.golden.calls[suspect.golden_call].module);
+    return evidence_.pairing.names.to_target(
+        evidence_.sides.golden.calls[suspect.golden_call].module);
   }
 
   bool is_guilty(const Suspect& suspect) {
@@ -221,7 +222,7 @@ class Court {
     const Call& call = step_.calls[place];
     const bool repeats_forward = call.phase == Phase::kBackward || call.has(kRecomputed);
     const bool shares_module = convicted_modules_.contains(module_of(suspect));
- if (repeats_forward && shares_module) return false;
+    if (repeats_forward && shares_module) return false;
     if (is_plain_fact(suspect)) return true;
     if (is_structural(suspect.cause) && shares_module) return false;
     return suspect.link->measure.error() > kMargin * suspect.limit &&

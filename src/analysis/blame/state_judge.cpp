@@ -55,7 +55,8 @@ void judge_drifted(const Evidence& evidence, const std::vector<const Link*>& lin
   for (const Link* link : links) {
     // Statistics of activations may be all noise, as the mean after another normalisation is.
     if (evidence.sides.target.calls[link->call].name.starts_with("running_")) continue;
-    const double drift = is_buffer(*link) ? kFarBuffer * link->measure.scale : kStandsOut * *middle * root_count(*link);
+    const double drift = is_buffer(*link) ? kFarBuffer * link->measure.scale
+                                          : kStandsOut * *middle * root_count(*link);
     const double rounding = steps * storage_error(evidence, *link);
     charge(evidence, *link, evidence.circumstances.exact ? 0 : drift + rounding + innocent,
            charges);

@@ -110,7 +110,7 @@ class UpdateJudge {
     const double explained = fed_error_ > 0 ? 4 * slope * fed_error_ : 0;
     suspect.limit = weight_error_ + slack + std::min(explained, 3 * larger);
     const bool is_steady = fed_relative_ < 0.1 && evidence_.target.size(link.target).count >= 32;
- const bool has_other_size = is_steady && larger > 1.8 * smaller + slack;
+    const bool has_other_size = is_steady && larger > 1.8 * smaller + slack;
     return length(*golden - *target) > slack + explained || has_other_size;
   }
 

@@ -140,12 +140,15 @@ class OperatorMatcher {
     if (round.tolerance < kFar) {
       double distance = farthest(paired_outputs(sides_, golden, target));
       // A few numbers are near each other by chance.
-      const bool is_small = !target.outputs.empty() && element_count(sides_.target.values[target.outputs[0].value].shape()) < 8;
+      const bool is_small =
+          !target.outputs.empty() &&
+          element_count(sides_.target.values[target.outputs[0].value].shape()) < 8;
       if (distance < 0 || is_small) distance = std::max(distance, farthest(inputs));
       return distance >= 0 && distance <= round.tolerance ? distance : kFar;
     }
-    const auto unrelated = std::ranges::count_if(inputs, [&](SlotPair pair) { return !are_related(pair); });
- const bool is_elsewhere = pairing_.names.to_golden(target.module) != golden.module;
+    const auto unrelated =
+        std::ranges::count_if(inputs, [&](SlotPair pair) { return !are_related(pair); });
+    const bool is_elsewhere = pairing_.names.to_golden(target.module) != golden.module;
     const bool has_evidence =
         round.same_result_shapes
             ? is_same_sequence_ || unrelated < std::max<ptrdiff_t>(std::ssize(inputs), 1)
