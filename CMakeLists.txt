@@ -37,10 +37,11 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
   src/analysis/*/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 file(GLOB kernel_sources src/kernels/*.cpp)
-# The kernels read one tensor's memory as numbers and as bits. Regrouping their integer sums makes
-# GCC run out of registers.
+# The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
+# of their instructions GCC runs out of registers.
+set(gcc_kernel_options -fno-tree-reassoc -fschedule-insns -fsched-pressure)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
-  "$<$<CONFIG:Release>:-O3>;-fno-strict-aliasing;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-reassoc>")
+  "$<$<CONFIG:Release>:-O3>;-fno-strict-aliasing;$<$<CXX_COMPILER_ID:GNU>:${gcc_kernel_options}>")
 target_include_directories(engine PUBLIC src)
 target_include_directories(engine SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
 target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")

@@ -1,4 +1,4 @@
-"""Records GPT-2 three times and compares: a faithful bfloat16 port, and one with a planted fault."""
+"""Compares GPT-2 with a faithful bfloat16 port, and with one that has a planted fault."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ def load(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
         tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt")
         return transformers.AutoModelForCausalLM.from_pretrained(name), tokens.input_ids
     except (OSError, RuntimeError) as error:
-        print(f"{name} is out of reach ({type(error).__name__}); using a small seeded GPT-2 instead.")
+        print(
+            f"{name} is out of reach ({type(error).__name__}); using a small seeded GPT-2 instead."
+        )
         torch.manual_seed(0)
         config = transformers.GPT2Config(vocab_size=256, n_embd=128, n_layer=6, n_head=4)
         return transformers.GPT2LMHeadModel(config).eval(), torch.tensor([list(TEXT.encode())])
@@ -37,7 +39,9 @@ def record(path: Path, model: torch.nn.Module, tokens: torch.Tensor) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="distilbert/distilgpt2", help="a GPT-2 on the hub or disk")
+    parser.add_argument(
+        "--model", default="distilbert/distilgpt2", help="a GPT-2 on the hub or disk"
+    )
     parser.add_argument("--folder", type=Path, default=Path("runs/demo"))
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -49,7 +53,9 @@ def main() -> int:
     golden = record(arguments.folder / "golden", model, tokens)
     targets = {
         "The bfloat16 port": record(arguments.folder / "bfloat16", port, tokens),
-        f"The same with a wrong epsilon in {FAULTY_MODULE}": record(arguments.folder / "faulty", faulty, tokens),
+        f"The same with a wrong epsilon in {FAULTY_MODULE}": record(
+            arguments.folder / "faulty", faulty, tokens
+        ),
     }
     results = []
     for title, target in targets.items():

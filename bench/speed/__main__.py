@@ -45,16 +45,32 @@ def recording_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     ):
         workload = build(name)
         ratio = recording.slowdown(workload, scratch / name, rounds)
-        theirs = msprobe and run_msprobe(msprobe, name, "statistics", scratch / f"ms-{name}", max(rounds // 5, 3))
-        yield Row(f"Record {title}", f"{ratio:.2f}x", f"{goal:.2f}x", ratio <= goal, f"{theirs:.1f}x" if theirs else "")
-    yield Row("... of which an empty dispatch mode", f"{recording.empty_mode_slowdown(workload, 150):.2f}x")
+        theirs = msprobe and run_msprobe(
+            msprobe, name, "statistics", scratch / f"ms-{name}", max(rounds // 5, 3)
+        )
+        yield Row(
+            f"Record {title}",
+            f"{ratio:.2f}x",
+            f"{goal:.2f}x",
+            ratio <= goal,
+            f"{theirs:.1f}x" if theirs else "",
+        )
+    yield Row(
+        "... of which an empty dispatch mode",
+        f"{recording.empty_mode_slowdown(workload, 150):.2f}x",
+    )
     ratio = recording.unselected_slowdown(workload, scratch / "idle", 400)
     yield Row("Steps that are not selected (that Llama)", f"{ratio:.3f}x", "1.01x", ratio <= 1.01)
 
 
 def summary_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
     speed, share, times = recording.summary_speed(scratch / "summary")
-    yield Row("Summary of 256 MB, one core: share of a plain read", f"{share:.0%} ({speed:.1f} GB/s)", "60%", share >= 0.6)
+    yield Row(
+        "Summary of 256 MB, one core: share of a plain read",
+        f"{share:.0%} ({speed:.1f} GB/s)",
+        "60%",
+        share >= 0.6,
+    )
     yield Row("... against torch's max, min, mean and norm", f"{times:.1f}x", "3x", times >= 3)
 
 
@@ -71,9 +87,18 @@ def compare_within_heap(golden: Path, target: Path) -> None:
 def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     size = megabytes(recording.record_one_step(build("gpt2"), scratch / "summaries", False))
     dumped = scratch / "ms-gpt2" / "step0"
-    yield Row("One GPT-2 step on disk", f"{size:.2f} MB", "2 MB", size < 2, f"{megabytes(dumped):.2f} MB" if dumped.exists() else "")
+    yield Row(
+        "One GPT-2 step on disk",
+        f"{size:.2f} MB",
+        "2 MB",
+        size < 2,
+        f"{megabytes(dumped):.2f} MB" if dumped.exists() else "",
+    )
 
-    runs = [recording.record_one_step(build("gpt2", nudged), scratch / f"run{nudged}", True) for nudged in (False, True)]
+    runs = [
+        recording.record_one_step(build("gpt2", nudged), scratch / f"run{nudged}", True)
+        for nudged in (False, True)
+    ]
     size = megabytes(runs[0])
     time = sorted(seconds(lambda: compare_within_heap(*runs)) for _ in range(3))[1]
     if msprobe is None:
@@ -85,20 +110,43 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     run_msprobe(msprobe, "gpt2", "tensor", scratch / "golden", 1)
     run_msprobe(msprobe, "gpt2", "tensor", scratch / "target", 1, "nudged")
     their_size = megabytes(scratch / "golden")
-    yield Row("... with all tensors", f"{size / 1e3:.2f} GB", "half", size <= their_size / 2, f"{their_size / 1e3:.2f} GB")
+    yield Row(
+        "... with all tensors",
+        f"{size / 1e3:.2f} GB",
+        "half",
+        size <= their_size / 2,
+        f"{their_size / 1e3:.2f} GB",
+    )
     golden, target = (next((scratch / side).rglob("dump.json")) for side in ("golden", "target"))
-    command = [msprobe.with_name("msprobe"), "compare", "-gp", golden, "-tp", target, "-o", scratch / "result"]
+    command = [
+        msprobe.with_name("msprobe"),
+        "compare",
+        "-gp",
+        golden,
+        "-tp",
+        target,
+        "-o",
+        scratch / "result",
+    ]
     their_time = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
     if not any((scratch / "result").glob("compare_result*")):
         raise RuntimeError("msprobe compare wrote no result")
     ratio = their_time / time
-    yield Row("Compare two such steps, within 256 MB of heap", f"{time:.2f} s ({ratio:.0f}x)", "30x", ratio >= 30, f"{their_time:.0f} s")
+    yield Row(
+        "Compare two such steps, within 256 MB of heap",
+        f"{time:.2f} s ({ratio:.0f}x)",
+        "30x",
+        ratio >= 30,
+        f"{their_time:.0f} s",
+    )
 
 
 def main() -> int:
     parts = {"recording": recording_rows, "summary": summary_rows, "disk": disk_rows}
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
-    parser.add_argument("--msprobe", type=Path, metavar="PYTHON", help="an interpreter that has msprobe")
+    parser.add_argument(
+        "--msprobe", type=Path, metavar="PYTHON", help="an interpreter that has msprobe"
+    )
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     arguments = parser.parse_args()
     print("| Work | numprobe | Goal | msprobe |\n| --- | --- | --- | --- |")

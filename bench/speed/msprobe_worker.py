@@ -18,7 +18,9 @@ def main(name: str, task: str, folder: str, rounds: str, nudged: str = "") -> No
     from msprobe.pytorch import PrecisionDebugger
 
     config = Path(folder).with_suffix(".json")
-    config.write_text(json.dumps({"task": task, "dump_path": folder, "level": "mix", "risk_level": "ALL"}))
+    config.write_text(
+        json.dumps({"task": task, "dump_path": folder, "level": "mix", "risk_level": "ALL"})
+    )
     debugger = PrecisionDebugger(config_path=str(config))
 
     def recorded_step() -> None:

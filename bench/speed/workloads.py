@@ -32,7 +32,9 @@ def _llama(vocabulary: int) -> Workload:
 
 def _gpt2() -> Workload:
     config = transformers.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0)
-    return Workload(transformers.GPT2LMHeadModel(config), torch.randint(config.vocab_size, (2, 128)))
+    return Workload(
+        transformers.GPT2LMHeadModel(config), torch.randint(config.vocab_size, (2, 128))
+    )
 
 
 _BUILDERS: dict[str, Callable[[], Workload]] = {

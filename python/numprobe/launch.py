@@ -64,8 +64,11 @@ def arm() -> None:
     from_start = "NUMPROBE_FROM_START" in os.environ
 
     def watch_torch() -> None:
-        from numprobe.torch.script import ScriptRecording
+        try:
+            from numprobe.torch.script import ScriptRecording
 
-        ScriptRecording(path, options).watch(from_start)
+            ScriptRecording(path, options).watch(from_start)
+        except Exception as error:  # The script's `import torch` must not fail.
+            print(f"numprobe: warning: cannot record this PyTorch: {error!r}", file=sys.stderr)
 
     after_import("torch", watch_torch)

@@ -34,8 +34,8 @@ class Recording:
         start(self._adapter)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        stop(self._running())
+    def __exit__(self, kind: object, *details: object) -> None:
+        stop(self._running(), interrupted=kind is not None)
         self._adapter = None
 
     def __fspath__(self) -> str:
@@ -76,9 +76,10 @@ def advance(adapter: Adapter) -> None:
     adapter.follow_capture()
 
 
-def stop(adapter: Adapter) -> None:
+def stop(adapter: Adapter, *, interrupted: bool) -> None:
+    """An ``interrupted`` step stays unfinished, so that the work that it lacks is not blamed."""
     adapter.finish_step()
-    adapter.capture.close()
+    adapter.capture.close(interrupted)
     adapter.follow_capture()
 
 

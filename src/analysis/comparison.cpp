@@ -64,12 +64,8 @@ class RunComparer {
     const std::vector<int64_t> target_steps = chosen(target_.steps(), options_.steps);
     const std::vector<int64_t> steps =
         without(target_steps, without(target_steps, golden_.steps()));
-    for (const int64_t number : steps) {
-      compare_step(number);
-      if (options_.progress)
-        options_.progress(static_cast<double>(result_.coverage.steps) /
-                          static_cast<double>(steps.size()));
-    }
+    rounds_ = static_cast<double>(steps.size() * ranks_.size() * (has_peers() ? 2 : 1));
+    for (const int64_t number : steps) compare_step(number);
     result_.coverage.ranks = steps.empty() ? 0 : std::ssize(ranks_);
     add_notes();
     tally_.finish();
@@ -95,6 +91,10 @@ class RunComparer {
     CollectiveErrors collectives;
   };
 
+  [[nodiscard]] bool has_peers() const {
+    return golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
+  }
+
   // Runs that are split alike are compared shard by shard, which also tells the rank.
   void gather_shards(int64_t number, Shared& golden, Shared& target) const {
     for (const auto& [run, shared] : {std::pair(&golden_, &golden), std::pair(&target_, &target)}) {
@@ -109,12 +109,10 @@ class RunComparer {
   void compare_step(int64_t number) {
     Shared golden;
     Shared target;
-    const bool has_peers =
-        golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
-    if (has_peers) gather_shards(number, golden, target);
+    if (has_peers()) gather_shards(number, golden, target);
     // What comes out of a collective depends on every rank, so those are gone through twice.
     for (RankPair& pair : ranks_) {
-      if (!has_peers || !pair.has_step(number)) continue;
+      if (!has_peers() || !pair.has_step(number)) continue;
       weigh(pair, number, golden, target, [&](const Evidence& evidence) {
         if (golden_.traces().size() > 1 || &pair == ranks_.data())
           evidence.golden.feed(golden.collectives);
@@ -122,7 +120,7 @@ class RunComparer {
           evidence.target.feed(target.collectives);
       });
     }
-    golden.collectives.is_complete = target.collectives.is_complete = has_peers;
+    golden.collectives.is_complete = target.collectives.is_complete = has_peers();
     for (RankPair& pair : ranks_) {
       if (!pair.has_step(number)) continue;
       weigh(pair, number, golden, target, [&](const Evidence& evidence) {
@@ -159,7 +157,12 @@ class RunComparer {
     circumstances.both_whole = golden.finished && target.finished &&
                                pair.golden->fact("selection") == pair.target->fact("selection");
     has_unfinished_step_ = has_unfinished_step_ || !golden.finished || !target.finished;
+    circumstances.progress = [&](double share) {
+      if (options_.progress) options_.progress((rounds_done_ + share) / rounds_);
+    };
     use(Evidence({golden, target}, names_, circumstances, *workers_));
+    circumstances.progress(1);
+    ++rounds_done_;
   }
 
   void judge(const Evidence& evidence) {
@@ -271,6 +274,8 @@ class RunComparer {
   Tally tally_;
   bool layouts_differ_;
   bool has_unfinished_step_ = false;
+  double rounds_ = 0;  // How often weigh() will be called.
+  double rounds_done_ = 0;
   ModuleNames names_;
   std::optional<Run> noise_;
   std::vector<RankPair> ranks_;

@@ -82,8 +82,7 @@ void enter_node(Capture& capture, uint64_t key, int64_t sequence, std::string_vi
 nb::object run_operator(Capture& capture, const OperatorSpec& spec, nb::handle function,
                         const nb::tuple& args, nb::handle kwargs, const nb::tuple& shown,
                         bool in_node, int64_t sequence) {
-  return capture.run_operator(spec, function, args, kwargs, shown,
-                              {in_node, false, sequence});
+  return capture.run_operator(spec, function, args, kwargs, shown, {in_node, false, sequence});
 }
 
 }  // namespace
@@ -104,7 +103,8 @@ void bind_recording(nb::module_& m) {
           [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
       .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
            "returns_arguments"_a, "parameters"_a, nb::keep_alive<0, 1>())
-      .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(), "shown"_a, "in_node"_a, "sequence"_a)
+      .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(),
+           "shown"_a, "in_node"_a, "sequence"_a)
       .def("begin", &begin, "kind"_a, "name"_a, "module"_a.none(), "inputs"_a,
            "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none())
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
@@ -117,7 +117,7 @@ void bind_recording(nb::module_& m) {
       .def("next_step", &Capture::next_step)
       .def("add_fact", &Capture::add_fact, "key"_a, "value"_a)
       .def("add_gap", &Capture::add_gap, "what"_a, "example"_a)
-      .def("close", &Capture::close)
+      .def("close", &Capture::close, "interrupted"_a)
       .def("abandon", &Capture::abandon);
 }
 

@@ -29,7 +29,8 @@ Capture::Capture(const std::filesystem::path& run, const std::string& options, i
     : recorder_(run, RecordOptions::from_json(options), {rank, world_size}, &warn),
       tensors_(bridge, recorder_),
       arguments_(bridge, tensors_, texts_, recorder_),
-      stacks_(bridge, recorder_), is_grad_enabled_(bridge.attr("is_grad_enabled")) {}
+      stacks_(bridge, recorder_),
+      is_grad_enabled_(bridge.attr("is_grad_enabled")) {}
 
 // The interpreter lock alone is not enough, as the bridge's Python code may let go of it. Work that
 // the bridge itself causes, such as a copy to the host, is not recorded.
@@ -87,7 +88,11 @@ std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::ha
                                                 nb::handle kwargs, nb::handle result) {
   std::vector<Argument> outputs;
   if (!spec.returns_arguments && tensors_.is_tensor(result)) {
-    outputs.push_back({"out", 0, tensors_.read(result, (spec.flags & kView) == 0 && spec.name.starts_with("aten.")), {}});
+    outputs.push_back(
+        {"out",
+         0,
+         tensors_.read(result, (spec.flags & kView) == 0 && spec.name.starts_with("aten.")),
+         {}});
   } else if (!spec.returns_arguments) {
     arguments_.add(outputs, "out", result);
   }
@@ -116,9 +121,9 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
       start.awaits = spec.awaits;
       start.autograd = autograd;
       start.stack = stacks_.read();
- // The engine's own operators have no stack, and need not ask.
- start.autograd.grad_enabled = start.stack != 0 && is_grad_enabled_().ptr() == Py_True;
- inputs = operator_inputs(spec, shown, kwargs);
+      // The engine's own operators have no stack, and need not ask.
+      start.autograd.grad_enabled = start.stack != 0 && is_grad_enabled_().ptr() == Py_True;
+      inputs = operator_inputs(spec, shown, kwargs);
       ticket = recorder_.begin(start, inputs);
     });
   }
@@ -214,9 +219,9 @@ void Capture::add_gap(nb::handle what, nb::handle example) {
   exclusively([&] { recorder_.add_gap(text_of(what), text_of(example)); });
 }
 
-void Capture::close() {
+void Capture::close(bool interrupted) {
   exclusively([&] {
-    recorder_.close();
+    recorder_.close(interrupted);
     tensors_.sweep();
   });
 }

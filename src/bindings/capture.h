@@ -52,7 +52,7 @@ class Capture {
   void next_step();
   void add_fact(nanobind::handle key, nanobind::handle value);
   void add_gap(nanobind::handle what, nanobind::handle example);
-  void close();
+  void close(bool interrupted);
   void abandon();
 
  private:
@@ -69,7 +69,7 @@ class Capture {
   TensorReader tensors_;
   ArgumentReader arguments_;
   StackReader stacks_;
- nanobind::object is_grad_enabled_;
+  nanobind::object is_grad_enabled_;
   std::mutex mutex_;
   std::atomic<std::thread::id> owner_;
   bool abandoned_ = false;

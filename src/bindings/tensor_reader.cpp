@@ -47,7 +47,8 @@ bool TensorReader::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
 }
 
-Operand TensorReader::read(nb::handle tensor, bool is_fresh) { std::optional<Operand> plain = read_plain(tensor, is_fresh);
+Operand TensorReader::read(nb::handle tensor, bool is_fresh) {
+  std::optional<Operand> plain = read_plain(tensor, is_fresh);
   Operand operand = plain ? std::move(*plain) : read_described(tensor);
   if (!within_limits(operand.view.layout.shape)) {
     recorder_.add_gap("tensors not read", "a shape past the format's limits");
@@ -73,7 +74,9 @@ std::optional<Operand> TensorReader::read_plain(nb::handle tensor, bool is_fresh
   const auto begin = reinterpret_cast<uintptr_t>(view->data);
   const auto end = begin + static_cast<size_t>(extent(view->layout)) * info(view->dtype).bytes;
   if (is_fresh) {
- known.begin = begin; known.end = end; } else if (begin < known.begin || end > known.end) {
+    known.begin = begin;
+    known.end = end;
+  } else if (begin < known.begin || end > known.end) {
     known.begin = nb::cast<uintptr_t>(storage_address_(storage));
     known.end = known.begin == 0 ? 0 : known.begin + nb::cast<size_t>(storage_bytes_(storage));
     if (end > known.end) return std::nullopt;

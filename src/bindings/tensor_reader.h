@@ -20,9 +20,9 @@ class TensorReader {
 
   [[nodiscard]] bool is_tensor(nanobind::handle object) const;
 
-  // The operand is valid while `tensor` lives. An operator has just filled one that `is_fresh`, so its
-  // memory is surely there.
- Operand read(nanobind::handle tensor, bool is_fresh = false);
+  // The operand is valid while `tensor` lives. An operator has just filled one that `is_fresh`, so
+  // its memory is surely there.
+  Operand read(nanobind::handle tensor, bool is_fresh = false);
 
   // Drops what it knows of freed storages, and the last host copy.
   void sweep();

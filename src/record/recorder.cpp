@@ -141,8 +141,8 @@ void Recorder::next_step() {
   step_chosen_ = options_.steps.contains(++step_);
 }
 
-void Recorder::close() {
-  end_step();
+void Recorder::close(bool interrupted) {
+  if (!interrupted) end_step();
   guarded([&] { writer_->close(gaps_); });
   if (!calls_) return;
   if (has_recorded_) {

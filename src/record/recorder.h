@@ -47,7 +47,8 @@ class Recorder {
   void add_fact(std::string_view key, std::string_view value);
   void add_gap(std::string_view what, std::string_view example);
 
-  void close();
+  // The current step stays unfinished if the run was `interrupted`.
+  void close(bool interrupted = false);
   // For the child of a fork, which must leave its parent's file alone.
   void abandon();
 

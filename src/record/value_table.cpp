@@ -45,7 +45,7 @@ ValueTable::Entry ValueTable::describe(const Operand& operand) {
 ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
   if (!has_memory(operand)) return add_without_memory(operand, request.origin);
   Storage& storage = storages_[operand.storage];
- const auto same = std::ranges::find_if(storage.entries | std::views::reverse, [&](auto& known) {
+  const auto same = std::ranges::find_if(storage.entries | std::views::reverse, [&](auto& known) {
     return !known.stale && known.span.begin == reinterpret_cast<uintptr_t>(operand.view.data) &&
            known.dtype == operand.view.dtype && known.layout == operand.view.layout &&
            known.shard == operand.shard;

@@ -23,7 +23,9 @@ class TextPool {
     // Callers mostly pass the same few views again, and hashing them is what costs.
     Entry& recent = recent_[(reinterpret_cast<uintptr_t>(text.data()) >> 4) % recent_.size()];
     if (recent.text == text) return recent;
-    if (const auto known = ids_.find(text); known != ids_.end()) { return recent = {known->first, known->second, false}; }
+    if (const auto known = ids_.find(text); known != ids_.end()) {
+      return recent = {known->first, known->second, false};
+    }
     const std::string_view kept = texts_.emplace_back(text);
     const auto id = static_cast<uint32_t>(texts_.size());
     ids_.emplace(kept, id);
@@ -34,7 +36,7 @@ class TextPool {
 
  private:
   std::array<Entry, 509> recent_{};
- std::deque<std::string> texts_;
+  std::deque<std::string> texts_;
   std::unordered_map<std::string_view, uint32_t> ids_;
 };
 

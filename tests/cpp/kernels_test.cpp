@@ -24,11 +24,14 @@ class Kernels : public testing::TestWithParam<int64_t> {
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 
-  Summary summary_of(const TensorView& tensor, const Shard* shard = nullptr) { return summarize(tensor, *workers, shard); }
+  Summary summary_of(const TensorView& tensor, const Shard* shard = nullptr) {
+    return summarize(tensor, *workers, shard);
+  }
 
   static void expect_near(const Summary& actual, const Summary& expected, double roundoff = 4e-7) {
     const auto exact_part = [](const Summary& s) {
-      return std::tuple(s.count, s.nans, s.positive_infs, s.negative_infs, s.masks, s.zeros, s.min, s.max, s.digest, s.pattern);
+      return std::tuple(s.count, s.nans, s.positive_infs, s.negative_infs, s.masks, s.zeros, s.min,
+                        s.max, s.digest, s.pattern);
     };
     EXPECT_EQ(exact_part(actual), exact_part(expected));
     EXPECT_NEAR(actual.norm, expected.norm, 2 * roundoff * expected.norm);
@@ -72,8 +75,10 @@ TEST_P(Kernels, EveryHalfPrecisionValueMatchesTheReference) {
 }
 
 TEST_P(Kernels, HugeTinyAndSubnormalNumbersKeepTheirNorm) {
-  for (const float scale : {1.0F, 1e30F, 1e-30F, 1e-42F}) expect_reference(view_of(normal_floats(5000, 2, scale)));
-  for (const double scale : {1e300, 1e-300}) expect_reference(view_of(std::vector<double>(500, scale), kFloat64));
+  for (const float scale : {1.0F, 1e30F, 1e-30F, 1e-42F})
+    expect_reference(view_of(normal_floats(5000, 2, scale)));
+  for (const double scale : {1e300, 1e-300})
+    expect_reference(view_of(std::vector<double>(500, scale), kFloat64));
   const std::vector<uint16_t> two_thousands(10'000, 0x67d0);
   EXPECT_DOUBLE_EQ(summary_of(view_of(two_thousands, kFloat16)).norm, 200'000);
 }
@@ -93,8 +98,9 @@ TEST_P(Kernels, SpecialElementsDoNotHideTheRest) {
 
 TEST_P(Kernels, StridedViewsMatchTheReference) {
   const std::vector<float> memory = normal_floats(40'000, 4);
-  for (const Layout& layout : {Layout{{}, {}}, Layout{{3, 0, 2}, {0, 2, 1}}, Layout{{200, 190}, {1, 200}},
-                               Layout{{70, 130}, {0, 1}}, Layout{{70, 130}, {1, 0}}, Layout{{2, 4, 50, 16}, {3200, 16, 64, 1}},
+  for (const Layout& layout : {Layout{{}, {}}, Layout{{3, 0, 2}, {0, 2, 1}},
+                               Layout{{200, 190}, {1, 200}}, Layout{{70, 130}, {0, 1}},
+                               Layout{{70, 130}, {1, 0}}, Layout{{2, 4, 50, 16}, {3200, 16, 64, 1}},
                                Layout{{3, 5000}, {10'001, 2}}, Layout{{90, 8}, {2, 1}}}) {
     expect_reference({memory.data() + 1, kFloat32, layout});
   }
@@ -110,12 +116,14 @@ TEST_P(Kernels, ShardsAddUpToTheWhole) {
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Summary sum;
     const int64_t cut = shape[dim] / 3;
-    for (const auto& [first, size] : {std::pair(int64_t{0}, cut), std::pair(cut, shape[dim] - cut)}) {
+    for (const auto& [first, size] :
+         {std::pair(int64_t{0}, cut), std::pair(cut, shape[dim] - cut)}) {
       Shard shard{shape, Dims(3, 0)};
       shard.offset[dim] = first;
       Layout part = whole;
       part.shape[dim] = size;
-      sum = merge(sum, summary_of({values.data() + first * whole.strides[dim], kFloat32, part}, &shard));
+      sum = merge(sum,
+                  summary_of({values.data() + first * whole.strides[dim], kFloat32, part}, &shard));
     }
     expect_near(sum, expected);
   }
@@ -152,7 +160,8 @@ TEST_P(Kernels, DifferenceMatchesAPlainLoop) {
   EXPECT_EQ(actual.max_absolute, expected.max_absolute);
   EXPECT_EQ(actual.max_relative, expected.max_relative);
   EXPECT_NEAR(actual.within_thousandth, (expected.within_thousandth + 1) / count, 1e-12);
-  EXPECT_NEAR(actual.within_five_thousandths, (expected.within_five_thousandths + 1) / count, 1e-12);
+  EXPECT_NEAR(actual.within_five_thousandths, (expected.within_five_thousandths + 1) / count,
+              1e-12);
   EXPECT_EQ(actual.special_mismatches, 1);
 }
 
@@ -161,14 +170,18 @@ TEST_P(Kernels, DigestAndSketchAreThoseOfTheFormat) {
   const Summary small = summary_of(view_of(std::vector<float>{1, 3, 2, 0}));
   EXPECT_EQ(small.digest, 0xf8752c5cab400000);
   Sketch sketch{};
-  sketch[40] = -3; sketch[41] = -1; sketch[43] = -2;
+  sketch[40] = -3;
+  sketch[41] = -1;
+  sketch[43] = -2;
   EXPECT_EQ(small.sketch, sketch);
   std::vector<int64_t> range(1000);
   std::iota(range.begin(), range.end(), 0);
   const Summary large = summary_of(view_of(range, kInt64));
   EXPECT_EQ(large.digest, 0xe1f4265ab2da8b48);
-  EXPECT_EQ(std::tuple(large.sketch[0], large.sketch[1], large.sketch[63]), std::tuple(-3194, 2200, -218));
-  const Summary special = summary_of(view_of(std::vector<uint16_t>{0x7fc0, 0xff80, 0x3f80}, kBFloat16));
+  EXPECT_EQ(std::tuple(large.sketch[0], large.sketch[1], large.sketch[63]),
+            std::tuple(-3194, 2200, -218));
+  const Summary special =
+      summary_of(view_of(std::vector<uint16_t>{0x7fc0, 0xff80, 0x3f80}, kBFloat16));
   EXPECT_EQ(special.digest, 0xb12d3d57c7fd27c0);
   EXPECT_EQ(special.pattern, 0xbb3e793a288e4136);
 }
@@ -177,7 +190,8 @@ TEST(Summary, IsTheSameForAnyNumberOfThreads) {
   const std::vector<float> values = normal_floats(300'007, 8);
   const Summary alone = summarize(view_of(values), *make_thread_pool(1));
   const Summary shared = summarize(view_of(values), *make_thread_pool(5));
-  EXPECT_EQ(std::tie(alone.digest, alone.norm, alone.mean, alone.sketch), std::tie(shared.digest, shared.norm, shared.mean, shared.sketch));
+  EXPECT_EQ(std::tie(alone.digest, alone.norm, alone.mean, alone.sketch),
+            std::tie(shared.digest, shared.norm, shared.mean, shared.sketch));
 }
 
 TEST(Summary, DigestSeesEverySwapAndBitFlip) {
@@ -203,7 +217,8 @@ TEST(Summary, SketchEstimatesTheDistanceOfDenseAndOneColumnErrors) {
   int within_fifth = 0;
   for (uint64_t trial = 0; trial < kTrials; ++trial) {
     std::vector<float> error = normal_floats(size_t{128} * 64, trial);
-    for (size_t i = 0; i < error.size() && trial % 2 == 0; ++i) error[i] = i % 64 == trial / 2 ? 1 : 0;
+    for (size_t i = 0; i < error.size() && trial % 2 == 0; ++i)
+      error[i] = i % 64 == trial / 2 ? 1 : 0;
     const Summary summary = summarize(view_of(error), *workers);
     const double ratio = length(summary.sketch) / summary.norm;
     EXPECT_NEAR(ratio, 1, 0.4);

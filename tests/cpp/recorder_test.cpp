@@ -29,7 +29,8 @@ TEST(Recorder, ReadsAValueOnceAndNotThroughItsViews) {
   const Step step = trace.load(0);
   const ValueId made = step.calls[1].outputs[0].value;
   const Value& transposed = step.values[step.calls[2].outputs[0].value];
-  EXPECT_EQ(std::tie(transposed.relation, transposed.base), std::tuple(Relation::kRearranged, made));
+  EXPECT_EQ(std::tie(transposed.relation, transposed.base),
+            std::tuple(Relation::kRearranged, made));
   EXPECT_EQ(transposed.summary, nullptr);
   EXPECT_EQ(step.values[step.calls[4].inputs[0].value].summary, step.values[made].summary);
 }
@@ -45,7 +46,8 @@ TEST(Recorder, FollowsAnySequenceOfViewsAndWrites) {
   for (int turn = 0; turn < 600; ++turn) {
     const auto length = static_cast<int64_t>(12 * (1 + random() % 4));
     const auto offset = static_cast<int64_t>(random() % static_cast<uint64_t>(49 - length) / 6 * 6);
-    const auto part = program.view(buffer, Layout::row_major(random() % 2 == 0 ? Dims{length} : Dims{3, length / 3}), offset);
+    const auto part = program.view(
+        buffer, Layout::row_major(random() % 2 == 0 ? Dims{length} : Dims{3, length / 3}), offset);
     if (random() % 3 == 0) {
       program.fill(part, static_cast<float>(turn));
     } else {
@@ -59,19 +61,23 @@ TEST(Recorder, FollowsAnySequenceOfViewsAndWrites) {
   const Step step = trace.load(0);
   std::vector<uint64_t> recorded;
   for (const Call& call : step.calls) {
-    if (call.name == "aten.mul") recorded.push_back(step.values[call.inputs[0].value].summary->digest);
+    if (call.name == "aten.mul")
+      recorded.push_back(step.values[call.inputs[0].value].summary->digest);
   }
   EXPECT_EQ(recorded, digests);
 }
 
 TEST(Recorder, NamesAWrongOptionAndWhatItTakes) {
-  for (const auto& [json, message] : {std::pair(R"({"level": "L7"})", "level takes 'structure' or 'module' or 'operator', not 'L7'"),
-                                      std::pair(R"({"steps": [-1]})", "steps takes a whole number"),
-                                      std::pair(R"({"between": "a"})", "between takes two names"),
-                                      std::pair(R"({"keep_differing": 1})", "baseline"),
-                                      std::pair(R"({"level": "structure", "tensors": true})", "cannot keep")}) {
+  for (const auto& [json, message] :
+       {std::pair(R"({"level": "L7"})",
+                  "level takes 'structure' or 'module' or 'operator', not 'L7'"),
+        std::pair(R"({"steps": [-1]})", "steps takes a whole number"),
+        std::pair(R"({"between": "a"})", "between takes two names"),
+        std::pair(R"({"keep_differing": 1})", "baseline"),
+        std::pair(R"({"level": "structure", "tensors": true})", "cannot keep")}) {
     const std::string_view options = json;
-    EXPECT_THAT([&] { RecordOptions::from_json(options); }, ThrowsMessage<Error>(HasSubstr(message)));
+    EXPECT_THAT([&] { RecordOptions::from_json(options); },
+                ThrowsMessage<Error>(HasSubstr(message)));
   }
   EXPECT_EQ(RecordOptions::from_json(R"({"level": "Module"})").level, Level::kModule);
 }
@@ -96,7 +102,8 @@ void record_layers(const std::filesystem::path& run, Variant variant, int layers
   std::deque<std::string> paths;
   for (int layer = 0; layer < layers; ++layer) {
     x = program.module(paths.emplace_back("layers." + std::to_string(layer)), x, [&] {
-      const auto scaled = program.times(layer == variant.padded_layer ? program.times(x, 1) : x, 1.5);
+      const auto scaled =
+          program.times(layer == variant.padded_layer ? program.times(x, 1) : x, 1.5);
       const float gain = layer == variant.faulty_layer ? variant.gain : 1;
       return program.map("aten.tanh", scaled, [=](float value) { return gain * std::tanh(value); });
     });
@@ -114,7 +121,8 @@ TEST(Comparison, BlamesTheFaultWhereverItAndAnExtraOperatorAre) {
     record_layers(target, variant);
     const Comparison result = compare_runs(folder / "golden", target, {});
     ASSERT_EQ(result.culprits.size(), 1);
-    EXPECT_EQ(describe(result.culprits[0].place), "aten.tanh in layers." + std::to_string(variant.faulty_layer));
+    EXPECT_EQ(describe(result.culprits[0].place),
+              "aten.tanh in layers." + std::to_string(variant.faulty_layer));
   }
 }
 

@@ -23,13 +23,15 @@ inline uint64_t mix(uint64_t x) {
 
 inline uint64_t word_key(uint64_t word) { return (mix(~word) >> 32) | 1; }
 
-inline long double binary_float(uint64_t bits, int exponent_bits, int mantissa_bits, int bias, bool has_inf) {
+inline long double binary_float(uint64_t bits, int exponent_bits, int mantissa_bits, int bias,
+                                bool has_inf) {
   const uint64_t mantissa = bits & ((uint64_t{1} << mantissa_bits) - 1);
   const int exponent = static_cast<int>((bits >> mantissa_bits) & ((1U << exponent_bits) - 1));
   const long double sign = ((bits >> (exponent_bits + mantissa_bits)) & 1) != 0 ? -1 : 1;
   if (has_inf && exponent == (1 << exponent_bits) - 1) return mantissa != 0 ? NAN : sign * INFINITY;
   const uint64_t whole = exponent == 0 ? mantissa : mantissa + (uint64_t{1} << mantissa_bits);
-  return sign * std::ldexp(static_cast<long double>(whole), std::max(exponent, 1) - bias - mantissa_bits);
+  return sign *
+         std::ldexp(static_cast<long double>(whole), std::max(exponent, 1) - bias - mantissa_bits);
 }
 
 inline long double number(DType dtype, uint64_t bits) {
@@ -65,7 +67,8 @@ inline std::vector<uint64_t> elements_of(const TensorView& tensor) {
     for (size_t dim = layout.shape.size(); dim-- > 0; rest /= layout.shape[dim]) {
       offset += rest % layout.shape[dim] * layout.strides[dim];
     }
-    std::memcpy(&elements[i], static_cast<const char*>(tensor.data) + static_cast<size_t>(offset) * bytes, bytes);
+    std::memcpy(&elements[i],
+                static_cast<const char*>(tensor.data) + static_cast<size_t>(offset) * bytes, bytes);
   }
   return elements;
 }
@@ -82,7 +85,8 @@ inline Summary summarize(const TensorView& complex_or_real) {
     const uint64_t lane = index % 64;
     const uint64_t signs = mix(index / 64);
     const uint64_t factor = mix(signs) | 1;
-    summary.digest += factor * (type.bytes == 8 ? (bits & 0xffffffff) * word_key(2 * lane) + (bits >> 32) * word_key(2 * lane + 1)
+    summary.digest += factor * (type.bytes == 8 ? (bits & 0xffffffff) * word_key(2 * lane) +
+                                                      (bits >> 32) * word_key(2 * lane + 1)
                                                 : bits * word_key(lane));
     const long double x = number(tensor.dtype, bits);
     const bool is_mask = type.roundoff > 0 && type.bytes > 1 && x <= -type.largest / 2;
@@ -102,9 +106,11 @@ inline Summary summarize(const TensorView& complex_or_real) {
     squares += x * x;
     sketch[lane ^ (mix(signs) >> 58)] += ((signs >> (63 - lane)) & 1) != 0 ? -x : x;
   }
-  if (summary.ordinary() > 0) summary.mean = static_cast<double>(sum / static_cast<long double>(summary.ordinary()));
+  if (summary.ordinary() > 0)
+    summary.mean = static_cast<double>(sum / static_cast<long double>(summary.ordinary()));
   summary.norm = static_cast<double>(std::sqrt(squares));
-  for (size_t bucket = 0; bucket < kSketchBuckets; ++bucket) summary.sketch[bucket] = static_cast<double>(sketch[bucket]);
+  for (size_t bucket = 0; bucket < kSketchBuckets; ++bucket)
+    summary.sketch[bucket] = static_cast<double>(sketch[bucket]);
   return summary;
 }
 

@@ -19,21 +19,28 @@ class TinyProgram {
     Layout layout;
   };
 
-  explicit TinyProgram(const std::filesystem::path& run, std::string_view options = "{}", Process process = {})
-      : recorder(run, RecordOptions::from_json(options), process, [this](const std::string& text) { warnings.push_back(text); }) {}
+  explicit TinyProgram(const std::filesystem::path& run, std::string_view options = "{}",
+                       Process process = {})
+      : recorder(run, RecordOptions::from_json(options), process,
+                 [this](const std::string& text) { warnings.push_back(text); }) {}
 
   Tensor tensor(std::vector<float> values, Dims shape = {}) {
     if (shape.empty()) shape = {std::ssize(values)};
-    return {memory_.emplace_back(std::move(values)).data(), memory_.size(), Layout::row_major(shape)};
+    return {memory_.emplace_back(std::move(values)).data(), memory_.size(),
+            Layout::row_major(shape)};
   }
 
   static Argument argument(std::string_view name, const Tensor& tensor, bool written = false) {
-    return {name, 0, Operand{{tensor.data, DType::kFloat32, tensor.layout}, tensor.storage, {}, {}}, {}, written};
+    return {name,
+            0,
+            Operand{{tensor.data, DType::kFloat32, tensor.layout}, tensor.storage, {}, {}},
+            {},
+            written};
   }
 
   // Records a call around `work`, which returns its result.
-  Tensor call(CallKind kind, std::string_view name, std::vector<Argument> inputs, const std::function<Tensor()>& work,
-              uint16_t flags = 0, bool written = false) {
+  Tensor call(CallKind kind, std::string_view name, std::vector<Argument> inputs,
+              const std::function<Tensor()>& work, uint16_t flags = 0, bool written = false) {
     CallStart start;
     start.kind = kind;
     start.name = kind == CallKind::kModule ? "Block" : name;
@@ -51,7 +58,8 @@ class TinyProgram {
   }
 
   // An elementwise operator on a contiguous tensor, with an optional scalar argument.
-  Tensor map(std::string_view name, const Tensor& x, const std::function<float(float)>& function, Scalar other = {}) {
+  Tensor map(std::string_view name, const Tensor& x, const std::function<float(float)>& function,
+             Scalar other = {}) {
     std::vector<Argument> inputs{argument("self", x)};
     if (other != Scalar{}) inputs.push_back({"other", 0, std::nullopt, std::move(other)});
     return call(CallKind::kOperator, name, std::move(inputs), [&] {
@@ -66,15 +74,19 @@ class TinyProgram {
   }
 
   Tensor view(const Tensor& x, Layout layout, int64_t offset = 0) {
-    return call(CallKind::kOperator, "aten.as_strided", {argument("self", x)},
-                [&] { return Tensor{x.data + offset, x.storage, layout}; }, kView);
+    return call(
+        CallKind::kOperator, "aten.as_strided", {argument("self", x)},
+        [&] { return Tensor{x.data + offset, x.storage, layout}; }, kView);
   }
 
   void fill(const Tensor& x, float value) {
-    call(CallKind::kOperator, "aten.fill_", {}, [&] {
-      std::fill_n(x.data, element_count(x.layout.shape), value);
-      return x;
-    }, 0, true);
+    call(
+        CallKind::kOperator, "aten.fill_", {},
+        [&] {
+          std::fill_n(x.data, element_count(x.layout.shape), value);
+          return x;
+        },
+        0, true);
   }
 
   std::vector<std::string> warnings;

@@ -30,14 +30,17 @@ class TraceFile : public testing::Test {
     TinyProgram program(folder / "run", R"({"tensors": true})");
     for (int step = 0; step < 2; ++step) {
       const auto x = program.tensor({1, 2, 3, 4, 5, 6}, {2, 3});
-      program.module("block", x, [&] { return program.view(program.times(x, 0.5), {{3, 2}, {1, 3}}); });
+      program.module("block", x,
+                     [&] { return program.view(program.times(x, 0.5), {{3, 2}, {1, 3}}); });
       program.recorder.next_step();
     }
     program.recorder.close();
     bytes = read_file(trace);
   }
 
-  void replace(const std::string& content) const { std::ofstream(trace, std::ios::binary) << content; }
+  void replace(const std::string& content) const {
+    std::ofstream(trace, std::ios::binary) << content;
+  }
 
   ScratchFolder folder;
   fs::path trace = folder / "run/rank0.trace";
@@ -50,7 +53,8 @@ TEST_F(TraceFile, ReadsBackWhatWasWritten) {
   EXPECT_THAT(run.caveats(), testing::IsEmpty());
   const Step step = run.load(0, 1);
   const Call& product = step.calls[2];
-  EXPECT_EQ(std::tie(product.name, product.module, product.parent), std::tuple("aten.mul", "block", 1));
+  EXPECT_EQ(std::tie(product.name, product.module, product.parent),
+            std::tuple("aten.mul", "block", 1));
   EXPECT_EQ(product.inputs[1].scalar, Scalar(0.5));
   const Value& result = step.values[product.outputs[0].value];
   EXPECT_EQ(result.producer, 2);
@@ -69,7 +73,8 @@ TEST_F(TraceFile, CutAtAnyByteGivesWhatIsWholeAndSaysSo) {
     const Trace cut(trace);
     EXPECT_THAT(cut.interruption(), HasSubstr("cut off"));
     size_t whole = 0;
-    for (const int64_t number : cut.steps()) whole += std::ranges::count(cut.load(number).calls, true, &Call::finished);
+    for (const int64_t number : cut.steps())
+      whole += std::ranges::count(cut.load(number).calls, true, &Call::finished);
     EXPECT_GE(whole, calls);
     calls = whole;
   }
@@ -110,7 +115,8 @@ TEST(Reader, RefusesOrSurvivesAnyChangedRecord) {
   const std::string original = read_file(sample / "rank0.trace");
   std::vector<std::pair<size_t, size_t>> records;
   RecordCursor cursor(std::as_bytes(std::span(original)), kFileHeaderBytes);
-  for (size_t offset = cursor.offset(); const auto record = cursor.next(); offset = cursor.offset()) {
+  for (size_t offset = cursor.offset(); const auto record = cursor.next();
+       offset = cursor.offset()) {
     records.emplace_back(offset + kRecordHeaderBytes, record->size());
   }
   std::mt19937_64 random = seeded(11);
@@ -119,12 +125,14 @@ TEST(Reader, RefusesOrSurvivesAnyChangedRecord) {
   for (int trial = 0; trial < kTrials; ++trial) {
     std::string bytes = original;
     const auto [start, size] = records[random() % records.size()];
-    bytes[start + random() % std::min<size_t>(size, 24)] = static_cast<char>(random() % (trial % 2 == 0 ? 8 : 256));
+    bytes[start + random() % std::min<size_t>(size, 24)] =
+        static_cast<char>(random() % (trial % 2 == 0 ? 8 : 256));
     const uint32_t sum = checksum(std::as_bytes(std::span(bytes)).subspan(start, size));
     std::memcpy(&bytes[start - sizeof sum], &sum, sizeof sum);
     std::ofstream(folder / "run/rank0.trace", std::ios::binary) << bytes;
     try {
-      const Comparison result = trial % 3 == 0 ? compare_runs(folder / "run", sample, {}) : compare_runs(sample, folder / "run", {});
+      const Comparison result = trial % 3 == 0 ? compare_runs(folder / "run", sample, {})
+                                               : compare_runs(sample, folder / "run", {});
       EXPECT_THAT(to_json(result) + to_text(result), HasSubstr("verdict"));
       EXPECT_THAT(to_json(find_nan(folder / "run", {}, {})), HasSubstr("verdict"));
       const numprobe::Run run(folder / "run");

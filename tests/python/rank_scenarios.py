@@ -55,10 +55,18 @@ def data_parallel(folder, rank):
 
     variant("ddp")
     variant("ddp bf16", lambda model: model.bfloat16(), everywhere=True)
-    variant("ddp bucket views", wrap=lambda m: DistributedDataParallel(m, gradient_as_bucket_view=True))
+    variant(
+        "ddp bucket views", wrap=lambda m: DistributedDataParallel(m, gradient_as_bucket_view=True)
+    )
     variant("ddp fault", tanh_form)
-    variant("ddp nan", lambda model: alter_output(model.blocks[1].up, lambda y: y + (y.detach() - 9).sqrt()))
-    variant("ddp nan in backward", lambda model: alter_output(model.blocks[1].up, lambda y: y + (y * 0).sqrt()))
+    variant(
+        "ddp nan",
+        lambda model: alter_output(model.blocks[1].up, lambda y: y + (y.detach() - 9).sqrt()),
+    )
+    variant(
+        "ddp nan in backward",
+        lambda model: alter_output(model.blocks[1].up, lambda y: y + (y * 0).sqrt()),
+    )
     variant("fsdp", wrap=shard)
     variant("fsdp fault", tanh_form, wrap=shard)
 
@@ -142,7 +150,13 @@ def tensor_parallel(folder, rank):
         plan = {"*.up": ColwiseParallel(use_local_output=False), "*.down": RowwiseParallel()}
         fit(folder / name, parallelize_module(model, mesh, plan), same_batch)
 
-    declared = {"*.up.*": 0, "*.down.weight": 1, "*.up:output": -1, "*.act:*": -1, "*.down:input": -1}
+    declared = {
+        "*.up.*": 0,
+        "*.down.weight": 1,
+        "*.up:output": -1,
+        "*.act:*": -1,
+        "*.down:input": -1,
+    }
     for name in ("declared", "declared fault", "declared swapped"):
         model = mlps()
         for block in model:

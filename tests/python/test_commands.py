@@ -42,14 +42,18 @@ def script(tmp_path):
 def test_a_script_is_recorded_unchanged_and_its_fault_found(runs, script, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import os; os.environ['CUSTOMIZED'] = 'yes'")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    golden = numprobe_command("run", "-o", runs[0], "--", sys.executable, script, 1, "train", 0, env=environment)
+    golden = numprobe_command(
+        "run", "-o", runs[0], "--", sys.executable, script, 1, "train", 0, env=environment
+    )
     assert (golden.returncode, golden.stdout.strip()) == (0, "yes")
     assert shown(runs[0])["steps"] == [0, 1, 2]
     assert shown(runs[0])["notes"] == []
     assert len(calls_of(runs[0], name="aten.softplus", module="1")) == 2
 
     options = ["--steps", "0,2", "--tensors", "--exclude", "MSELoss"]
-    target = numprobe_command("run", "-o", runs[1], *options, "--", sys.executable, script, 2, "train", 7)
+    target = numprobe_command(
+        "run", "-o", runs[1], *options, "--", sys.executable, script, 2, "train", 7
+    )
     assert target.returncode == 7
     assert shown(runs[1])["steps"] == [0, 2]
     assert calls_of(runs[1], name="aten.softplus")[0]["outputs"][0]["kept"]
@@ -58,7 +62,12 @@ def test_a_script_is_recorded_unchanged_and_its_fault_found(runs, script, tmp_pa
     culprit = strict_json((tmp_path / "result.json").read_text())["culprit"]
     assert done.returncode == 1
     assert [culprit[key] for key in ("step", "rank", "phase", "module", "op", "source")] == [
-        0, 0, "forward", "1", "aten.softplus", "训练 script.py:15",
+        0,
+        0,
+        "forward",
+        "1",
+        "aten.softplus",
+        "训练 script.py:15",
     ]
     assert "beta is 2 in the target and 1 in the golden run" in done.stdout
     assert "loss = nn.MSELoss()(model(" in done.stdout
@@ -66,7 +75,9 @@ def test_a_script_is_recorded_unchanged_and_its_fault_found(runs, script, tmp_pa
 
 
 def test_without_an_optimizer_each_call_of_the_model_is_a_step(tmp_path, script):
-    numprobe_command("run", "-o", tmp_path / "run", "--steps", "1-", "--", sys.executable, script, 1, "infer", 0)
+    numprobe_command(
+        "run", "-o", tmp_path / "run", "--steps", "1-", "--", sys.executable, script, 1, "infer", 0
+    )
     assert shown(tmp_path / "run")["steps"] == [1, 2]
     assert len(calls_of(tmp_path / "run", name="aten.softplus_backward")) == 1
 
@@ -127,8 +138,17 @@ def test_show_goes_from_the_run_to_one_call(tmp_path):
     listing = numprobe_command("show", tmp_path, "--match", "blocks.1.act").stdout.splitlines()
     assert len(listing) == 4
     detail = numprobe_command("show", tmp_path, "--call", listing[1].split()[0]).stdout
-    for expected in ("aten.gelu", "approximate = 'none'", "float32[4, 12, 64]", "self.act(self.up(x))"):
+    for expected in (
+        "aten.gelu",
+        "approximate = 'none'",
+        "float32[4, 12, 64]",
+        "self.act(self.up(x))",
+    ):
         assert expected in detail
-    for option, message in (("--step", "(has 0-1)"), ("--call", "has no call"), ("--rank", "(has 0)")):
+    for option, message in (
+        ("--step", "(has 0-1)"),
+        ("--call", "has no call"),
+        ("--rank", "(has 0)"),
+    ):
         done = numprobe_command("show", tmp_path, option, 99999)
         assert (done.returncode, message in done.stderr) == (2, True)

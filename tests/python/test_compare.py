@@ -78,7 +78,11 @@ FAULTS = {
         ("forward", "blocks.1.up", "aten.mul"),
         "Only the target does aten.mul by 1.1",
     ),
-    "swapped heads": (swap_heads, ("forward", "blocks.1.attention.out", "aten.flip"), "another order"),
+    "swapped heads": (
+        swap_heads,
+        ("forward", "blocks.1.attention.out", "aten.flip"),
+        "another order",
+    ),
     "transposed weight": (
         lambda m: (w := m.blocks[2].attention.out.weight).copy_(w.t().clone()),
         ("forward", "blocks.2.attention.out", "aten.addmm"),
@@ -139,7 +143,9 @@ HARMLESS = {
     "checkpointing": lambda m: setattr(m, "checkpointing", {"use_reentrant": False}),
     "reentrant": lambda m: setattr(m, "checkpointing", {"use_reentrant": True}),
     "scale and undo": lambda m: alter_output(m.blocks[0].up, lambda y: y * 3 / 3),
-    "inserted layer": lambda m: setattr(m.blocks[1], "up", nn.Sequential(nn.Identity(), m.blocks[1].up)),
+    "inserted layer": lambda m: setattr(
+        m.blocks[1], "up", nn.Sequential(nn.Identity(), m.blocks[1].up)
+    ),
     "strided weight": lambda m: setattr(w := m.head.weight, "data", w.t().contiguous().t()),
 }
 
@@ -156,7 +162,9 @@ def test_a_harmless_change_is_not_blamed(runs, change, dtype):
 @both_precisions
 def test_module_level_names_the_module(tmp_path, dtype):
     def compare(name, change):
-        return compare_with([tmp_path / f"{name} {side}" for side in "gt"], change, dtype, level="module")
+        return compare_with(
+            [tmp_path / f"{name} {side}" for side in "gt"], change, dtype, level="module"
+        )
 
     assert compare("healthy", fuse).verdict == "equivalent"
     forward = compare("forward", lambda m: alter_output(m.blocks[1].act, lambda y: y * 1.5))
@@ -173,7 +181,14 @@ class FaultyKernel(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
-        if func.__name__.split(".")[0] in ("mm", "addmm", "bmm", "gelu", "gelu_backward", "_softmax"):
+        if func.__name__.split(".")[0] in (
+            "mm",
+            "addmm",
+            "bmm",
+            "gelu",
+            "gelu_backward",
+            "_softmax",
+        ):
             self.left -= 1
             if self.left == -1:
                 self.name = str(func.overloadpacket)
@@ -240,7 +255,9 @@ def test_a_recomputed_dropout_with_a_new_mask_is_named(runs, reentrant):
     assert (culprit.module, culprit.cause, culprit.recomputed) == ("blocks.2.drop", "random", True)
 
 
-def optimized(path, count=4, dtype=torch.float32, clip=None, skips=False, autocast=False, **settings):
+def optimized(
+    path, count=4, dtype=torch.float32, clip=None, skips=False, autocast=False, **settings
+):
     model = transformer().to(dtype)
     optimizer = torch.optim.AdamW(model.parameters(), **settings)
     return train(
@@ -258,7 +275,9 @@ def optimized(path, count=4, dtype=torch.float32, clip=None, skips=False, autoca
 )
 def test_rounding_may_grow_over_many_steps(runs, options):
     shared = {"count": 20, "clip": 0.1, "lr": 3e-3}
-    numprobe.assert_equivalent(optimized(runs[0], **shared), optimized(runs[1], **shared, **options))
+    numprobe.assert_equivalent(
+        optimized(runs[0], **shared), optimized(runs[1], **shared, **options)
+    )
 
 
 @pytest.mark.parametrize(
@@ -302,7 +321,10 @@ def test_micro_batches_are_held_against_one_batch_by_their_gradients(runs, divis
     result = numprobe.compare(*runs)
     assert result.verdict == verdict
     assert "only weights, gradients and updates were compared" in result.notes[0]
-    assert result.culprit is None or (result.culprit.op, result.culprit.cause) == ("aten.div", "batching")
+    assert result.culprit is None or (result.culprit.op, result.culprit.cause) == (
+        "aten.div",
+        "batching",
+    )
 
 
 def test_drift_from_steps_that_were_not_recorded_is_never_passed(runs):
@@ -329,7 +351,10 @@ def test_a_second_golden_run_calibrates_the_noise(tmp_path):
     golden, second = noisy("golden", 1, 1e-3), noisy("second", 2, 1e-3)
     assert numprobe.compare(golden, noisy("target", 3, 1e-3)).verdict == "diverged"
     numprobe.assert_equivalent(golden, tmp_path / "target", noise=second)
-    assert numprobe.compare(golden, noisy("bad", 4, 0.1), noise=second).culprit.module == "blocks.1.act"
+    assert (
+        numprobe.compare(golden, noisy("bad", 4, 0.1), noise=second).culprit.module
+        == "blocks.1.act"
+    )
 
 
 def test_exact_names_the_first_call_with_other_bits(runs):
@@ -347,7 +372,9 @@ class Branches(nn.Module):
 
     def forward(self, x):
         parts = {index: (x @ self.weights[index]).tanh() for index in self.order}
-        return parts[0] * parts[1] + parts[2] if self.order[0] == 0 else parts[2] + parts[1] * parts[0]
+        return (
+            parts[0] * parts[1] + parts[2] if self.order[0] == 0 else parts[2] + parts[1] * parts[0]
+        )
 
 
 def test_reordered_operators_are_paired_by_their_data(runs):
@@ -387,7 +414,12 @@ def test_a_mapping_overrides_what_would_be_found(runs, tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("v: [a, b]", "line 1"), ("v: a\nv: c", "mapped twice"), ("v: 'a", "line 1"), ("v = a", "target.path")],
+    [
+        ("v: [a, b]", "line 1"),
+        ("v: a\nv: c", "mapped twice"),
+        ("v: 'a", "line 1"),
+        ("v = a", "target.path"),
+    ],
 )
 def test_a_bad_mapping_names_its_cause(runs, tmp_path, text, message):
     (tmp_path / "map.yaml").write_text(text)
@@ -447,7 +479,10 @@ class Experts(nn.Module):
 def test_a_router_that_flips_on_a_tie_is_reported_and_not_blamed(runs):
     for path, dtype in zip(runs, (torch.float32, torch.bfloat16), strict=True):
         torch.manual_seed(0)
-        model, x = nn.Sequential(Experts(), nn.Linear(16, 4)).to(dtype), torch.randn(64, 16).to(dtype)
+        model, x = (
+            nn.Sequential(Experts(), nn.Linear(16, 4)).to(dtype),
+            torch.randn(64, 16).to(dtype),
+        )
         with numprobe.record(path, model):
             model(x).float().square().mean().backward()
     result = numprobe.assert_equivalent(*runs)
@@ -460,7 +495,9 @@ ILL_CONDITIONED = {
     "large logits": lambda x: (x * 50).softmax(-1),
     "offset norm": lambda x: functional.layer_norm(x + 30, [256]),
     "small divisor": lambda x: x / (x.roll(1) - 0.5),
-    "mask by dtype": lambda x: x.masked_fill(torch.arange(256) > 99, torch.finfo(x.dtype).min).float().softmax(-1),
+    "mask by dtype": lambda x: (
+        x.masked_fill(torch.arange(256) > 99, torch.finfo(x.dtype).min).float().softmax(-1)
+    ),
     "argmax": lambda x: x.argmax(-1),
     "underflow": lambda x: (x * 1e-4).square() * math.pi,
 }
@@ -481,9 +518,13 @@ def test_runs_with_nothing_in_common_are_incomparable(runs, tmp_path):
     train(runs[0], transformer(), count=2, steps=0)
     train(runs[1], transformer(), count=2, steps=1)
     assert "no step in common" in numprobe.compare(*runs).summary
-    assert numprobe.compare(runs[0], perceptron(tmp_path / "other", "abcde")).verdict == "incomparable"
+    assert (
+        numprobe.compare(runs[0], perceptron(tmp_path / "other", "abcde")).verdict == "incomparable"
+    )
     with pytest.raises(AssertionError, match="structure"):
-        numprobe.assert_equivalent(runs[0], train(tmp_path / "bare", transformer(), level="structure"))
+        numprobe.assert_equivalent(
+            runs[0], train(tmp_path / "bare", transformer(), level="structure")
+        )
 
 
 def test_only_the_first_calls_whose_bits_differ_keep_their_tensors(runs):
@@ -493,4 +534,7 @@ def test_only_the_first_calls_whose_bits_differ_keep_their_tensors(runs):
     train(runs[1], model, keep_differing=2, baseline=runs[0])
     calls = calls_of(runs[1], kind="operator", flags=[])
     kept = [c for c in calls if all(s.get("kept", True) for s in c["inputs"] + c["outputs"])]
-    assert [(c["module"], c["name"]) for c in kept] == [("blocks.1.act", "aten.gelu"), ("blocks.1.down", "aten.addmm")]
+    assert [(c["module"], c["name"]) for c in kept] == [
+        ("blocks.1.act", "aten.gelu"),
+        ("blocks.1.down", "aten.addmm"),
+    ]

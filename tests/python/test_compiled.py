@@ -52,8 +52,12 @@ def test_a_fault_in_a_compiled_block_is_blamed_on_that_block(runs, compiled_is_g
     eager, compiled = network(), network()
     for block in compiled:
         block.compile()
-    (eager if compiled_is_golden else compiled)[1].register_forward_hook(lambda *call: call[2] * 1.01)
-    for path, model in zip(runs, (compiled, eager) if compiled_is_golden else (eager, compiled), strict=True):
+    (eager if compiled_is_golden else compiled)[1].register_forward_hook(
+        lambda *call: call[2] * 1.01
+    )
+    for path, model in zip(
+        runs, (compiled, eager) if compiled_is_golden else (eager, compiled), strict=True
+    ):
         record(path, model)
     culprit = numprobe.compare(*runs).culprit
     assert (culprit.phase, culprit.module) == ("forward", "1")

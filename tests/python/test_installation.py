@@ -43,7 +43,9 @@ def test_the_quick_accuracy_suite_meets_its_goals():
 def wheel(tmp_path_factory):
     """Built by pip from a git URL, and then made self-contained."""
     folder = tmp_path_factory.mktemp("wheel")
-    for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT).stdout.split("\0"):
+    for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT).stdout.split(
+        "\0"
+    ):
         if (ROOT / name).is_file():
             (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / "source" / name)

@@ -64,7 +64,11 @@ def test_an_inf_that_only_harms_the_gradient_is_followed_into_forward(tmp_path):
     with numprobe.record(tmp_path, model):
         k = model(torch.zeros(1)) + 100
         (k.exp() - k - 1).clamp(-10, 10).sum().backward()
-    assert chain_of(tmp_path) == [("forward", "", "aten.exp"), ("backward", "", "aten.mul"), ("backward", "", "gradient")]
+    assert chain_of(tmp_path) == [
+        ("forward", "", "aten.exp"),
+        ("backward", "", "aten.mul"),
+        ("backward", "", "gradient"),
+    ]
 
 
 def test_a_nan_that_reaches_no_result_is_only_noted(tmp_path):
@@ -117,5 +121,7 @@ def test_only_the_first_offending_calls_keep_their_tensors(tmp_path):
         x.masked_fill(x < 0, -math.inf)
         for factor in (1, 2, 3):
             (x * factor).sqrt().neg()
-    kept = [(c["name"], c["inputs"][0]["kept"]) for c in calls_of(tmp_path) if c["outputs"][0]["kept"]]
+    kept = [
+        (c["name"], c["inputs"][0]["kept"]) for c in calls_of(tmp_path) if c["outputs"][0]["kept"]
+    ]
     assert [call for call in kept if call[0] != "aten.mul"] == [("aten.sqrt", True)] * 2

@@ -55,7 +55,11 @@ def test_overrides_can_be_switched_off():
 
 def test_a_signature_tells_defaults_and_writes():
     signature = private.signature_of(torch.ops.aten.add_.Tensor)
-    assert (signature.namespace, signature.name, signature.returns_arguments) == ("aten", "add_", True)
+    assert (signature.namespace, signature.name, signature.returns_arguments) == (
+        "aten",
+        "add_",
+        True,
+    )
     assert signature.parameters == [
         ("self", None, True, True, False),
         ("other", None, True, False, False),

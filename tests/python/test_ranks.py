@@ -62,7 +62,9 @@ def test_another_layout_of_the_same_training_is_equivalent(folder, golden, targe
     assert not any("no counterpart" in note for note in result.notes), result
 
 
-@pytest.mark.parametrize(("golden", "target"), [("ddp", "ddp fault"), ("fsdp", "fsdp fault"), ("ddp", "fsdp fault")])
+@pytest.mark.parametrize(
+    ("golden", "target"), [("ddp", "ddp fault"), ("fsdp", "fsdp fault"), ("ddp", "fsdp fault")]
+)
 def test_the_rank_where_an_error_starts_is_named_and_no_other(folder, golden, target):
     assert blamed(folder, golden, target) == [(1, "blocks.2.act")]
 
@@ -96,7 +98,9 @@ def test_one_run_shows_replicas_that_drifted(folder):
     assert "not reduced over the ranks" in culprit.reason
 
 
-@pytest.mark.parametrize(("name", "phase"), [("ddp nan", "forward"), ("ddp nan in backward", "backward")])
+@pytest.mark.parametrize(
+    ("name", "phase"), [("ddp nan", "forward"), ("ddp nan in backward", "backward")]
+)
 def test_a_nan_is_followed_to_the_rank_that_made_it(folder, name, phase):
     culprit = numprobe.find_nan(folder / name).culprit
     assert (culprit.rank, culprit.phase, culprit.module) == (1, phase, "blocks.1.up")

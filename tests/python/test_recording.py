@@ -153,7 +153,10 @@ def test_module_level_has_gradients_at_the_boundaries(tmp_path):
     assert not operators(tmp_path)
     forward, backward = calls_of(tmp_path, kind="module", module="blocks.1.up")
     assert backward["forward"] == forward["id"]
-    assert [slot["shape"] for slot in backward["inputs"] + backward["outputs"]] == [[4, 12, 64], [4, 12, 32]]
+    assert [slot["shape"] for slot in backward["inputs"] + backward["outputs"]] == [
+        [4, 12, 64],
+        [4, 12, 32],
+    ]
 
 
 def test_a_named_value_is_kept_whole_with_its_gradient(tmp_path):
@@ -199,7 +202,9 @@ def test_reused_memory_is_not_mistaken_for_its_last_owner(tmp_path):
     with numprobe.record(tmp_path):
         for number in range(20):
             torch.tensor([float(number)] * 100).neg()
-    assert [call["inputs"][0]["max"] for call in calls_of(tmp_path, name="aten.neg")] == [*range(20)]
+    assert [call["inputs"][0]["max"] for call in calls_of(tmp_path, name="aten.neg")] == [
+        *range(20)
+    ]
 
 
 @pytest.mark.parametrize(("reread", "seen"), [(False, 1), (True, 9)])

@@ -1,6 +1,5 @@
 """Kills, full disks, forks and folders that are taken."""
 
-
 import resource
 import signal
 import subprocess
@@ -57,6 +56,18 @@ def test_a_full_disk_ends_the_recording_with_one_warning(tmp_path, capfd, room, 
     assert capfd.readouterr().err.count("numprobe: warning") == 1
     assert ("could not be written" if room > 1000 else "cut off") in shown(tmp_path)["notes"][0]
     assert room == 1000 or calls_of(tmp_path, name="aten.embedding")
+
+
+def test_a_step_that_an_exception_cuts_short_is_not_blamed_for_what_it_lacks(runs):
+    def fail(model, tokens):
+        loss_of(model, tokens)
+        raise MemoryError
+
+    train(runs[0], transformer())
+    with pytest.raises(MemoryError):
+        train(runs[1], transformer(), loss=fail)
+    result = numprobe.compare(*runs)
+    assert (result.verdict, result.culprit) == ("incomparable", None)
 
 
 def test_a_run_is_replaced_only_on_request(tmp_path):

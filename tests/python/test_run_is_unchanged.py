@@ -81,7 +81,9 @@ def _evaluate(op, sample):
         return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
     torch.manual_seed(0)
-    first, args, kwargs = tree_map_only(torch.Tensor, fresh, (sample.input, sample.args, sample.kwargs))
+    first, args, kwargs = tree_map_only(
+        torch.Tensor, fresh, (sample.input, sample.args, sample.kwargs)
+    )
     results = op(first, *args, **kwargs)
 
     def differentiable(values):
@@ -90,7 +92,9 @@ def _evaluate(op, sample):
     inputs, outputs = differentiable((first, args, kwargs)), differentiable(results)
     if not inputs or not outputs:
         return results, []
-    seeds = [torch.randn_like(output) if output.layout == torch.strided else output for output in outputs]
+    seeds = [
+        torch.randn_like(output) if output.layout == torch.strided else output for output in outputs
+    ]
     return results, torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
 
@@ -114,6 +118,8 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
                 # A result that does not repeat without recording says nothing.
                 if not same_bits(actual, expected) and same_bits(_evaluate(op, sample), expected):
                     altered.add(op.name)
-                    assert "Recording is known to change" in numprobe_command("show", tmp_path).stdout, op.name
+                    assert (
+                        "Recording is known to change" in numprobe_command("show", tmp_path).stdout
+                    ), op.name
     assert len(checked) > 600
     assert {name.removeprefix("masked.") for name in altered} <= ALTERED_BY_RECORDING

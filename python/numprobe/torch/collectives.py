@@ -1,4 +1,4 @@
-"""The operators of ``torch.distributed``, whose schemas say neither what they write nor who joins."""
+"""The operators of ``torch.distributed``, whose schemas tell neither writes nor members."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 
 from numprobe._native import Access, Capture, Kind, OperatorSpec
 from numprobe.torch import private
-from numprobe.torch.private import Signature
+from numprobe.torch.private import Parameter, Signature
 
 _NOT_COMMUNICATION = frozenset({"wait_tensor", "_wrap_tensor_autograd", "check_for_nan"})
 _NO_DATA = frozenset({"timeout", "async_op", "device_ids", "sparse_indices", "group_size"})
@@ -53,7 +53,7 @@ def define(
     return spec, translate
 
 
-def _access(signature: Signature, parameter: Signature.Parameter) -> Access:
+def _access(signature: Signature, parameter: Parameter) -> Access:
     if parameter.name in _NO_DATA or "barrier" in signature.name:
         return Access.READ if parameter.name in _GROUPS else Access.IGNORE
     if parameter.name.startswith("out") and parameter.is_tensor:

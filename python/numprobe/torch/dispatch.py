@@ -7,15 +7,22 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch import is_grad_enabled
+from torch.autograd.function import BackwardCFunction
+
 from numprobe._native import Capture
 from numprobe.adapter import Guard
 from numprobe.torch import operators, private
 from numprobe.torch.private import current_node, next_sequence, sequence_of
 
 
+def _runs_users_code(node: Any) -> bool:
+    return isinstance(node, BackwardCFunction) or is_grad_enabled()
+
+
 class OperatorMode(private.PassiveMode):
     def __init__(self, capture: Capture, enter_node: Callable[[Any], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._capture = capture
         self._run = capture.run_operator
         self._is_in_node = capture.is_in_node
@@ -56,16 +63,20 @@ class OperatorMode(private.PassiveMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        function, spec, translate = self._operators.get(id(func)) or self._define(func)
+        function, spec, translate, rearranges = self._operators.get(id(func)) or self._define(func)
         if types and any(map(private.awaits_collective, types)):
             return NotImplemented  # The subclass waits, and then calls the operator again.
         if spec is None or (self.muted and threading.get_ident() in self.muted):
-            return function(*args, **(kwargs or {}))
+            return function(*args, **kwargs) if kwargs else function(*args)
+        node = current_node()
+        # A quarter of all operators are views in built-in backward formulas. They mirror those of
+        # the forward pass, and the operator that reads one still records what it is a view of.
+        if rearranges and node is not None and not types and not _runs_users_code(node):
+            return function(*args, **kwargs) if kwargs else function(*args)
         shown = args
         if translate is not None:
             with self._guard:
                 shown = translate(args)
-        node = current_node()
         if node is not None and not self._is_in_node(sequence_of(node)):
             self._enter_node(node)
         return self._run(

@@ -51,7 +51,9 @@ class GradientTaps:
         waiting: set[str] = set()
 
         def record(label: str | None, gradient: torch.Tensor | None) -> None:
-            call = self._capture.begin(Kind.MODULE, name, path, arrived, Phase.BACKWARD, forward=ticket)
+            call = self._capture.begin(
+                Kind.MODULE, name, path, arrived, Phase.BACKWARD, forward=ticket
+            )
             self._capture.end(call, {label or "out": gradient})
             waiting.discard(label)
             if not waiting:

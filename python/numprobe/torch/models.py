@@ -108,7 +108,9 @@ class Models:
         seen = set()
         while pending:
             module, path = pending.pop()
-            if id(module) in seen or (self.place_of(module) and self._places[id(module)][1] != root):
+            if id(module) in seen or (
+                self.place_of(module) and self._places[id(module)][1] != root
+            ):
                 continue
             seen.add(id(module))
             inner = _wrapped_name(module)

@@ -10,11 +10,14 @@ import torch
 from numprobe import _native
 from numprobe._native import Access, Capture, Kind, OperatorSpec
 from numprobe.torch import collectives, private
-from numprobe.torch.private import Signature
+from numprobe.torch.private import Parameter, Signature
 
 # They move no data. Autograd adds a `detach` for each tensor that it saves or reads back.
 _SILENT_NAMESPACES = frozenset({"prim", "profiler"})
 _SILENT = frozenset({"detach", "detach_", "alias", "lift_fresh", "record_stream", "is_pinned"})
+_REARRANGEMENTS = frozenset(
+    {"t", "transpose", "permute", "view", "_unsafe_view", "expand", "squeeze", "unsqueeze"}
+)
 _UNMARKED_VIEWS = frozenset(
     {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_wrap_tensor_autograd"}
 )
@@ -40,6 +43,8 @@ class Operator(NamedTuple):
     spec: OperatorSpec | None
     #: Rewrites the arguments for the record.
     translate: Callable[[tuple[Any, ...]], tuple[Any, ...]] | None = None
+    #: Whether it is a view of all the elements of its input.
+    rearranges: bool = False
 
 
 def define(capture: Capture, overload: Any) -> Operator:
@@ -64,7 +69,7 @@ def define(capture: Capture, overload: Any) -> Operator:
         signature.returns_arguments and not is_bookkeeping,
         [(p.name, _access(signature, p, flags), p.default) for p in signature.parameters],
     )
-    return Operator(signature.function, spec)
+    return Operator(signature.function, spec, None, signature.name in _REARRANGEMENTS)
 
 
 def _is_silent(signature: Signature) -> bool:
@@ -85,7 +90,7 @@ def _flags(overload: Any, signature: Signature) -> int:
     return _native.ALTERED if name in ALTERED_BY_RECORDING else 0
 
 
-def _access(signature: Signature, parameter: Signature.Parameter, flags: int) -> Access:
+def _access(signature: Signature, parameter: Parameter, flags: int) -> Access:
     name = signature.name
     if flags & _native.VIEW or not parameter.is_tensor:
         return Access.READ

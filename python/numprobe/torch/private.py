@@ -1,5 +1,7 @@
-"""Every private PyTorch name that numprobe relies on. They are tested in test_private.py, or where they need ranks or
-the compiler, in test_ranks.py and test_compiled.py.
+"""Every private PyTorch name that numprobe relies on.
+
+test_private.py tests them, or where they need ranks or the compiler, test_ranks.py and
+test_compiled.py.
 """
 
 from __future__ import annotations
@@ -107,14 +109,15 @@ def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> 
     return Patch(CompiledFxGraph, "__call__", wrap)
 
 
-class Signature(NamedTuple):
-    class Parameter(NamedTuple):
-        name: str
-        default: object
-        is_tensor: bool
-        is_written: bool
-        is_keyword_only: bool
+class Parameter(NamedTuple):
+    name: str
+    default: object
+    is_tensor: bool
+    is_written: bool
+    is_keyword_only: bool
 
+
+class Signature(NamedTuple):
     namespace: str
     name: str
     #: Calls the operator with less overhead than the overload itself.
@@ -131,7 +134,7 @@ def signature_of(overload: Any) -> Signature | None:
     schema = overload._schema
     namespace, name = schema.name.split("::")
     parameters = [
-        Signature.Parameter(
+        Parameter(
             argument.name,
             # Dtypes, layouts and memory formats have their defaults as bare numbers.
             argument.default_value if str(argument.type) == str(argument.real_type) else None,
@@ -183,5 +186,7 @@ def local_part(dtensor: Any) -> torch.Tensor:
 def process_group(group: Any) -> Any:
     """The group that a collective operator was given, boxed or by name."""
     if isinstance(group, str):
-        return torch.distributed.distributed_c10d._resolve_process_group(group)  # type: ignore[arg-type]
-    return torch.distributed.ProcessGroup.unbox(group) if isinstance(group, _C.ScriptObject) else group
+        return torch.distributed.distributed_c10d._resolve_process_group(group)  # type: ignore[attr-defined, arg-type]
+    return (
+        torch.distributed.ProcessGroup.unbox(group) if isinstance(group, _C.ScriptObject) else group
+    )

@@ -76,7 +76,8 @@ class ScriptRecording:
         if self._adapter is not None:
             self._adapter.modules.on_outermost = None
             self._adapter.optimizers.on_step = None
-            recording.stop(self._adapter)
+            # Python sets this when an exception ends the script.
+            recording.stop(self._adapter, interrupted=hasattr(sys, "last_value"))
             self._adapter = None
 
     def _advance(self) -> None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <unordered_map>
 #include <vector>
@@ -45,6 +46,8 @@ struct Circumstances {
   bool both_whole = true;
   // How far each golden value is from its counterpart in a second golden run.
   std::vector<double> noise;
+  // Told, if set, what share of the step has been measured.
+  std::function<void(double)> progress;
 };
 
 }  // namespace numprobe

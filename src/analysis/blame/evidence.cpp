@@ -35,6 +35,8 @@ Evidence::Evidence(Sides steps, const ModuleNames& names, const Circumstances& k
 void Evidence::link_results(Workers& workers) {
   for (CallId id = 1; id < sides.target.call_end(); ++id) {
     const Call& call = sides.target.calls[id];
+    if (circumstances.progress && id % 64 == 0)
+      circumstances.progress(static_cast<double>(id) / sides.target.call_end());
     const CallId partner = pairing.golden_of[id];
     if (partner == 0 || !(call.is_operation() || call.is_state())) continue;
     for (const SlotPair slots : paired_outputs(sides, partner_of(id), call)) {

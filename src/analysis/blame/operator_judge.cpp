@@ -48,11 +48,12 @@ class OperatorJudge {
     const ScalarDifferences scalars = sort_scalars(golden, target);
     if (in_optimizer && !(scalars.decisive.empty() && scalars.other.empty())) return;
 
+    const double error_in = largest_relative(inputs);
     std::optional<Suspect> suspect;
     for (const SlotPair output : paired_outputs(sides_, golden, target)) {
       const Link* link = evidence_.link_of(output);
       if (link == nullptr || link->role != Link::Role::kResult || link->call != id) continue;
-      std::optional<Suspect> own = judge_output(*link, output, inputs, scalars);
+      std::optional<Suspect> own = judge_output(*link, output, inputs, scalars, error_in);
       if (own && !suspect && (!in_optimizer || own->error_in == 0)) suspect = std::move(own);
     }
     if (suspect) charges_.suspects.push_back(std::move(*suspect));
@@ -60,11 +61,11 @@ class OperatorJudge {
 
   std::optional<Suspect> judge_output(const Link& link, SlotPair output,
                                       const std::vector<SlotPair>& inputs,
-                                      const ScalarDifferences& scalars) {
+                                      const ScalarDifferences& scalars, double error_in) {
     Suspect suspect;
     suspect.call = link.call;
     suspect.link = &link;
-    suspect.error_in = largest_relative(inputs);
+    suspect.error_in = error_in;
     suspect.scalars = scalars.decisive.empty() ? scalars.other : scalars.decisive;
     if (!link.measure.is_known()) {
       if (!has_other_shape(link, inputs)) return std::nullopt;
