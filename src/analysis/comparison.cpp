@@ -44,6 +44,7 @@ class RunComparer {
         layouts_differ_(golden.first().process().world_size !=
                         target.first().process().world_size) {
     if (options.mapping) names_ = ModuleNames::read(*options.mapping);
+    unused_mappings_ = names_.declarations();
     if (options.noise) noise_.emplace(*options.noise);
     for (const auto& [rank, trace] : target.traces()) {
       const auto same = golden.traces().find(rank);
@@ -160,9 +161,22 @@ class RunComparer {
     circumstances.progress = [&](double share) {
       if (options_.progress) options_.progress((rounds_done_ + share) / rounds_);
     };
+    note_mapped(golden, target);
     use(Evidence({golden, target}, names_, circumstances, *workers_));
     circumstances.progress(1);
     ++rounds_done_;
+  }
+
+  void note_mapped(const Step& golden, const Step& target) {
+    const auto has = [](const Step& step, std::string_view path) {
+      return std::ranges::any_of(step.calls, [&](const Call& call) {
+        return call.module.starts_with(path) &&
+               std::ranges::count(paths_around(call.module), path) > 0;
+      });
+    };
+    std::erase_if(unused_mappings_, [&](const auto& paths) {
+      return has(target, paths.first) && has(golden, paths.second);
+    });
   }
 
   void judge(const Evidence& evidence) {
@@ -177,7 +191,14 @@ class RunComparer {
 
   std::vector<double> measure_noise(const Step& golden) {
     if (!noise_) return {};
-    const Step second = noise_->load(golden.rank, golden.number);
+    const auto trace = noise_->traces().find(golden.rank);
+    if (trace == noise_->traces().end() || !trace->second.has_step(golden.number)) {
+      throw Error(
+          fmt::format("The noise run {} lacks step {} of rank {}. Record it like the golden run, "
+                      "or compare fewer steps.",
+                      noise_->path().string(), golden.number, golden.rank));
+    }
+    const Step second = trace->second.load(golden.number);
     const CollectiveErrors none;
     Circumstances circumstances;
     circumstances.golden = circumstances.target = {nullptr, &none};
@@ -186,10 +207,24 @@ class RunComparer {
     for (ValueId id = 1; id < noise.size(); ++id) {
       if (const Link* link = evidence.golden_link(id)) noise[id] = link->measure.error();
     }
+    const auto measured = std::ranges::count_if(
+        evidence.links(), [](const Link& link) { return link.measure.is_known(); });
+    if (2 * measured <
+        std::ranges::count_if(
+            golden.values, [](const Value& value) { return value.summary != nullptr; })) {
+      throw Error(fmt::format("The noise run {} is not a second run of the golden model.",
+                              noise_->path().string()));
+    }
     return noise;
   }
 
   void add_notes() {
+    for (const auto& [target, golden] : unused_mappings_) {
+      result_.notes.push_back(
+          fmt::format("The mapping '{}: {}' was not used: the target needs a module at the first "
+                      "path, and the golden run at the second.",
+                      target, golden));
+    }
     for (const Run* run : {&golden_, &target_}) {
       if (run == &target_ && target_.path() == golden_.path()) break;
       const Run& other = run == &golden_ ? target_ : golden_;
@@ -277,6 +312,7 @@ class RunComparer {
   double rounds_ = 0;  // How often weigh() will be called.
   double rounds_done_ = 0;
   ModuleNames names_;
+  ModuleNames::Paths unused_mappings_;
   std::optional<Run> noise_;
   std::vector<RankPair> ranks_;
   std::unique_ptr<Workers> workers_ = make_thread_pool();

@@ -9,7 +9,8 @@ namespace numprobe {
 std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots) {
   std::vector<const Slot*> tensors;
   for (const Slot& slot : slots) {
-    if (slot.value != 0) tensors.push_back(&slot);
+    const bool is_scratch = slot.name == "workspace" || slot.name.starts_with("reserve");
+    if (slot.value != 0 && !is_scratch) tensors.push_back(&slot);
   }
   return tensors;
 }

@@ -37,6 +37,7 @@ std::vector<const Slot*> inputs_for(const Call& call, const Slot& output);
 // The slot in which its producer returned `value`, which must have one.
 const Slot& result_slot(const Step& step, ValueId value);
 
+// Leaves out a kernel's scratch memory, which is partly garbage.
 std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots);
 
 // The forward call that `call` is, or does the backward of; 0 if that is not known.

@@ -64,13 +64,13 @@ Measure compare_through_bases(Sides sides, ValueId golden_id, ValueId target_id)
   constexpr double kSameBase = 0.25;
   const Value& golden = sides.golden.values[golden_id];
   const Value& target = sides.target.values[target_id];
-  const auto base_of = [](const Step& step, const Value& value) -> const Value& {
-    return value.relation == Relation::kRearranged ? step.values[value.base] : value;
-  };
-  const Summary* golden_base = base_of(sides.golden, golden).summary.get();
-  if (golden_base == nullptr || golden_base->count == 0 || !base_of(sides.target, target).summary)
-    return {};
-  Measure measure = compare_summaries(base_of(sides.golden, golden), base_of(sides.target, target));
+  const Value& golden_root =
+      golden.relation == Relation::kRearranged ? sides.golden.values[golden.base] : golden;
+  const Value& target_root =
+      target.relation == Relation::kRearranged ? sides.target.values[target.base] : target;
+  const Summary* golden_base = golden_root.summary.get();
+  if (golden_base == nullptr || golden_base->count == 0 || !target_root.summary) return {};
+  Measure measure = compare_summaries(golden_root, target_root);
   if (!measure.is_known()) return {};
   if (arrangement(sides.golden, golden) != arrangement(sides.target, target) &&
       golden_base->min != golden_base->max) {

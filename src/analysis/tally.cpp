@@ -63,12 +63,20 @@ MeasuredCall measured_call(const Step& step, const Link& link, Charges::Judged j
 // call is past its limit.
 std::string doubt_outputs(const Evidence& evidence) {
   constexpr double kUnrelated = 0.5;
+  constexpr double kMostRoundings = 1e6;
+  double roundoff = std::max({info(DType::kFloat32).roundoff, evidence.circumstances.kernels.matmul,
+                              evidence.circumstances.kernels.convolution});
+  for (const Step* step : {&evidence.sides.golden, &evidence.sides.target}) {
+    for (const Value& value : step->values)
+      roundoff = std::max(roundoff, info(value.dtype).roundoff);
+  }
   for (const Call& call : evidence.sides.target.calls) {
     if (call.kind != CallKind::kModule || call.parent != 0 || evidence.circumstances.layouts_differ)
       continue;
     for (const Slot& output : call.outputs) {
-      const Link* link = evidence.target_link(output.value);
-      if (link == nullptr || link->measure.relative() < kUnrelated ||
+      const Link* link = evidence.nearest_link(output.value);
+      if (link == nullptr ||
+          link->measure.relative() < std::min(kUnrelated, kMostRoundings * roundoff) ||
           link->measure.distance <= evidence.noise_limit(*link))
         continue;
       return fmt::format(
@@ -102,6 +110,7 @@ void Tally::add(const Evidence& evidence, const Charges& charges, const Ruling& 
                                                     has_parameters(evidence.sides.target));
   add_coverage(evidence);
   add_links(evidence, charges);
+  add_largest(evidence);
   add_remarks(evidence, charges, ruling);
   if (evidence.pairing.resized_target != 0) add_resized(evidence);
 }
@@ -137,7 +146,6 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
     if (list_calls_) result_.calls.push_back(measured_call(step, link, judged));
     if (call.has(kView) || !is_inexact(step.values[link.target].dtype)) continue;
 
-    // The headline is the error of what the model returns, not of some sum that cancels inside it.
     const double error = link.measure.relative();
     if (judged.limit >= link.measure.distance && std::isfinite(judged.limit) && judged.limit > 0) {
       const MeasuredCall* closest = closest_call_ ? &*closest_call_ : nullptr;
@@ -150,14 +158,27 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
         link.slot == call.outputs.data() && !is_inside_optimizer(step, link.call)) {
       unjudged_.add(unjudged_.count == 0 ? describe(place_of(step, link.call)) : "");
     }
-    if (call.phase == Phase::kForward && !is_given &&
-        error > (result_.largest ? result_.largest->measure.relative() : 0)) {
-      result_.largest = measured_call(step, link, judged);
-    }
+
     if (kind_of(call.name) == OperatorKind::kPeriodic && link.role == Link::Role::kResult &&
         error > 0.05 && judged.error_in < 0.01) {
       coarse_angles_.add(
           fmt::format("{} is off by {:.0f}%", describe(place_of(step, link.call)), 100 * error));
+    }
+  }
+}
+
+// The headline is the error of what a module returns, not of some term that cancels inside it.
+void Tally::add_largest(const Evidence& evidence) {
+  const Step& step = evidence.sides.target;
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    if (call.kind != CallKind::kModule || call.phase != Phase::kForward) continue;
+    for (const Slot& output : call.outputs) {
+      const Link* link = evidence.nearest_link(output.value);
+      if (link == nullptr || !is_inexact(step.values[output.value].dtype)) continue;
+      if (link->measure.relative() > (result_.largest ? result_.largest->measure.relative() : 0)) {
+        result_.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};
+      }
     }
   }
 }

@@ -135,11 +135,12 @@ int run_command(const RunArguments& arguments) {
                counted(static_cast<int64_t>(ranks), "rank"), printable(arguments.output));
     return code;
   }
+  if (code != 0) return code;
   fmt::print(stderr,
              "numprobe: nothing was recorded. Recording begins when a Python process of a chosen "
              "rank calls a module; "
              "for a script that calls none, add --from-start.\n");
-  return code == 0 && !arguments.ranks ? kCannotTell : code;
+  return arguments.ranks ? kNothingFound : kCannotTell;
 }
 
 }  // namespace numprobe

@@ -1,6 +1,7 @@
 #include "record/call_tree.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace numprobe {
 
@@ -28,9 +29,9 @@ bool CallTree::is_nested() {
 }
 
 bool CallTree::is_in_node(uint64_t key) {
-  const std::vector<Scope>& scopes = thread().scopes;
-  for (size_t depth = scopes.size(); depth-- > 0 && scopes[depth].kind != CallKind::kBackward;) {
-    if (scopes[depth].kind == CallKind::kNode) return scopes[depth].node_key == key;
+  for (const Scope& scope : thread().scopes | std::views::reverse) {
+    if (scope.kind == CallKind::kBackward) break;
+    if (scope.kind == CallKind::kNode) return scope.node_key == key;
   }
   return false;
 }

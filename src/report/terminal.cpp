@@ -79,13 +79,13 @@ void write_others(Sheet& sheet, const Comparison& result) {
   for (size_t i = 1; i < shown; ++i) {
     const Finding& other = result.culprits[i];
     const bool is_of_parameter = other.cause == Cause::kWeight || other.cause == Cause::kReplicas;
-    sheet.unbroken_row(
-        i == 1 ? "Also" : "",
-        fmt::format("{}. {} ({}; {})", i + 1,
-                    is_of_parameter ? other.place.parameter : describe(other.place),
-                    to_string(other.cause),
-                    is_of_parameter ? when(other.place)
-                                    : other.place.source.brief() + ", " + when(other.place)));
+    sheet.unbroken_row(i == 1 ? "Also" : "",
+                       fmt::format("{}. {} ({}; {})", i + 1,
+                                   is_of_parameter ? other.place.parameter : describe(other.place),
+                                   to_string(other.cause),
+                                   is_of_parameter || other.place.source.file.empty()
+                                       ? when(other.place)
+                                       : other.place.source.brief() + ", " + when(other.place)));
   }
   const int64_t rest =
       std::ssize(result.culprits) - static_cast<int64_t>(shown) + result.more_culprits;
@@ -147,7 +147,7 @@ std::string to_text(const Comparison& result) {
     sheet.line();
     write_others(sheet, result);
   } else if (result.largest) {
-    sheet.row("Largest", fmt::format("forward error {} (relative) at {}, step {}",
+    sheet.row("Largest", fmt::format("error of a module's output: {} (relative), {}, step {}",
                                      error_text(result.largest->measure.relative()),
                                      describe(result.largest->place), result.largest->place.step));
   }

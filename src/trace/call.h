@@ -51,7 +51,7 @@ constexpr bool concerns_parameter(CallKind kind) {
          kind == CallKind::kUpdate;
 }
 
-enum CallFlag : uint16_t {
+enum CallFlag : uint8_t {
   kView = 1 << 0,        // Returns other views of its input's memory.
   kRandom = 1 << 1,      // May draw random numbers.
   kAllocates = 1 << 2,   // Returns uninitialised memory.

@@ -21,7 +21,8 @@ std::optional<int64_t> whole_number(std::string_view text) {
   text = trimmed(text);
   int64_t number = -1;
   const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number).ptr != end || number < 0) return std::nullopt;
+  if (std::from_chars(text.data(), text.data() + text.size(), number).ptr != end || number < 0)
+    return std::nullopt;
   return number;
 }
 

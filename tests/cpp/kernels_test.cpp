@@ -152,7 +152,7 @@ TEST_P(Kernels, DifferenceMatchesAPlainLoop) {
     expected.within_five_thousandths += relative < 5e-3 ? 1 : 0;
   }
   golden[0] = std::numeric_limits<float>::lowest();
-  target[0] = -kInf;
+  target[0] = -std::numeric_limits<double>::infinity();
   target[1] = NAN;
   const Difference actual = difference(view_of(golden), view_of(target, kFloat64), *workers);
   EXPECT_NEAR(actual.cosine, expected.cosine / std::sqrt(golden_squares * target_squares), 1e-12);

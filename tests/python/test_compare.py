@@ -76,7 +76,7 @@ FAULTS = {
     "extra scale": (
         lambda m: alter_output(m.blocks[1].up, lambda y: y * 1.1),
         ("forward", "blocks.1.up", "aten.mul"),
-        "Only the target does aten.mul by 1.1",
+        "Only the target does aten.mul with 1.1",
     ),
     "swapped heads": (
         swap_heads,
@@ -91,7 +91,7 @@ FAULTS = {
     "wrong backward": (
         lambda m: alter_output(m.blocks[1].act, Overdriven.apply),
         ("backward", "blocks.1.act", "OverdrivenBackward"),
-        "aten.mul by 1.16",
+        "aten.mul with 1.16",
     ),
     "frozen weight": (
         lambda m: m.blocks[0].up.bias.requires_grad_(False),
@@ -385,6 +385,67 @@ def test_reordered_operators_are_paired_by_their_data(runs):
             model(x).sum().backward()
     result = numprobe.compare(*runs)
     assert (result.verdict, result.coverage["at_boundary"]) == ("identical", 0)
+
+
+class Formula(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula = formula
+        self.weight = nn.Parameter(torch.randn(16, 16) / 4)
+
+    def forward(self, x):
+        return self.formula(x, self.weight)
+
+
+def compare_formulas(runs, formulas, dtype):
+    for path, formula, own_dtype in zip(runs, formulas, (torch.float32, dtype), strict=True):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(16, 16), Formula(formula), nn.Linear(16, 4)).to(own_dtype)
+        x = torch.randn(32, 16).to(own_dtype)
+        with numprobe.record(path, model):
+            model(x).float().square().mean().backward()
+    return numprobe.compare(*runs)
+
+
+REWRITES = {
+    "merged factors": (lambda x, w: x @ w / 4 * 3, lambda x, w: x @ w * 0.75),
+    "scale first": (lambda x, w: x @ w * 0.25, lambda x, w: (x * 0.25) @ w),
+    "scale in the weight": (lambda x, w: x @ w * 0.25, lambda x, w: x @ (w * 0.25)),
+    "sign inside": (
+        lambda x, w: -0.5 * (1 - (x @ w).exp()),
+        lambda x, w: 0.5 * ((x @ w).exp() - 1),
+    ),
+    "root": (lambda x, w: (0.5 * (x @ w)).exp(), lambda x, w: (x @ w).exp().sqrt()),
+    "variance": (
+        lambda x, w: x * (x @ w).var(-1, keepdim=True, correction=0),
+        lambda x, w: x * (((y := x @ w) ** 2).mean(-1, True) - y.mean(-1, True) ** 2),
+    ),
+    "transposed product": (lambda x, w: x @ w, lambda x, w: (w.t() @ x.t()).t()),
+}
+
+
+@both_precisions
+@pytest.mark.parametrize("rewrite", REWRITES)
+def test_the_same_mathematics_in_other_operators_is_not_blamed(runs, rewrite, dtype):
+    result = compare_formulas(runs, REWRITES[rewrite], dtype)
+    assert result.verdict in ("identical", "equivalent"), result
+
+
+@both_precisions
+def test_a_stray_transpose_is_blamed_in_forward(runs, dtype):
+    result = compare_formulas(runs, (lambda x, w: x @ w, lambda x, w: x @ w.t()), dtype)
+    assert blame(result) == ("forward", "1", "aten.t")
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_over_the_wrong_axis_is_named(tmp_path, layer):
+    for name, batch_first in (("golden", True), ("again", True), ("target", False)):
+        torch.manual_seed(0)
+        model, x = nn.Sequential(layer(8, 8, batch_first=batch_first)), torch.randn(3, 7, 8)
+        with numprobe.record(tmp_path / name, model):
+            model(x)[0].sum().backward()
+    assert numprobe.compare(tmp_path / "golden", tmp_path / "again").verdict == "identical"
+    assert blame(numprobe.compare(tmp_path / "golden", tmp_path / "target"))[:2] == ("forward", "0")
 
 
 def perceptron(path, names, gain=1.0):

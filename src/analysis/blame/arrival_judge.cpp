@@ -47,6 +47,9 @@ void blame_work(const Evidence& evidence, Region golden, Region target, Suspect&
   }
   suspect.cause = suspect.golden_work.empty() ? Cause::kExtraWork : Cause::kOtherWork;
   suspect.call = suspect.target_work.back();
+  // Among many operators, the arguments of the last say little.
+  constexpr size_t kFewOperators = 3;
+  if (suspect.target_work.size() > kFewOperators) return;
   for (const CallId id : suspect.golden_work) {
     const Call& twin = evidence.sides.golden.calls[id];
     const Call& call = evidence.sides.target.calls[suspect.call];

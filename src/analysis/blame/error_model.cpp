@@ -113,8 +113,10 @@ Allowance allowance_for(const OperatorResult& result) {
       result.call.has(kView)
           ? 2 * spread.worst
           : std::min(2 * spread.worst, 3 * std::sqrt(spread.typical * spread.worst));
+  // An error assumed for zeros would be infinitely large relative to them.
+  const bool is_exact = result.call.has(kView) || size.norm == 0;
   Allowance allowance{
-      std::hypot(spread.typical, result.call.has(kView) ? 0 : rounding / 2),
+      std::hypot(spread.typical, is_exact ? 0 : rounding / 2),
       (spread.typical > 0 ? carried : 0) + spread.jump + kRoundingMargin * rounding};
   const bool is_linear = moves_elements || kind == kSum;
   const bool has_input_error =

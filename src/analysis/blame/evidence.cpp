@@ -25,7 +25,8 @@ Evidence::Evidence(Sides steps, const ModuleNames& names, const Circumstances& k
       golden(steps.golden, known.golden, known.kernels),
       target(steps.target, known.target, known.kernels),
       golden_links_(steps.golden.values.size(), kNoLink),
-      target_links_(steps.target.values.size(), kNoLink) {
+      target_links_(steps.target.values.size(), kNoLink),
+      nearest_links_(target_links_) {
   link_results(workers);
   link_arrivals(workers);
   golden.settle(errors_of(golden_links_));
@@ -93,6 +94,9 @@ void Evidence::add(SlotPair slots, Link::Role role, CallId call, Workers& worker
   if (!links_.back().measure.is_known()) return;
   golden_links_[golden_value] = std::min(golden_links_[golden_value], index);
   target_links_[target_value] = std::min(target_links_[target_value], index);
+  const Link* nearest = nearest_link(target_value);
+  if (nearest == nullptr || links_.back().measure.error() < nearest->measure.error())
+    nearest_links_[target_value] = index;
 }
 
 std::vector<double> Evidence::errors_of(const std::vector<uint32_t>& links) const {

@@ -40,6 +40,9 @@ class Evidence {
   [[nodiscard]] const Link* golden_link(ValueId value) const { return at(golden_links_[value]); }
   [[nodiscard]] const Link* target_link(ValueId value) const { return at(target_links_[value]); }
 
+  // Where work is regrouped, a target value meets several golden ones. This is the nearest.
+  [[nodiscard]] const Link* nearest_link(ValueId value) const { return at(nearest_links_[value]); }
+
   // The error of a pair of arguments: measured, or else estimated.
   [[nodiscard]] double error_of(SlotPair slots) const;
 
@@ -51,7 +54,7 @@ class Evidence {
 
   // For each target value, whether it is far from what a run without any fault would show.
   [[nodiscard]] std::vector<bool> find_wrong() const {
-    return target.find_wrong(errors_of(target_links_));
+    return target.find_wrong(errors_of(nearest_links_));
   }
 
   [[nodiscard]] const Call& partner_of(CallId target_call) const {
@@ -79,6 +82,7 @@ class Evidence {
   std::unordered_map<uint64_t, uint32_t> link_indices_;
   std::vector<uint32_t> golden_links_;
   std::vector<uint32_t> target_links_;
+  std::vector<uint32_t> nearest_links_;
 };
 
 // Whether the call lies inside an optimizer's step, which is judged by its updates.

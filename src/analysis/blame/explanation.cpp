@@ -11,12 +11,13 @@ namespace {
 
 std::string names_of(const Step& step, const std::vector<CallId>& calls) {
   constexpr size_t kMostNames = 6;
-  std::string names = calls.size() > kMostNames ? "..." : "";
+  std::string names =
+      calls.size() > kMostNames ? fmt::format("{} other operators", calls.size() - kMostNames) : "";
   for (size_t i = calls.size() - std::min(calls.size(), kMostNames); i < calls.size(); ++i) {
     const Call& call = step.calls[calls[i]];
     names += fmt::format("{}{}", names.empty() ? "" : ", ", call.name);
     const Slot* operand = find_slot(call.inputs, "other");
-    if (operand != nullptr && operand->value == 0) names += " by " + to_string(operand->scalar);
+    if (operand != nullptr && operand->value == 0) names += " with " + to_string(operand->scalar);
   }
   return names;
 }
@@ -62,6 +63,12 @@ std::string describe_difference(Sides sides, const Link& link) {
   return "";
 }
 
+// Whether the step before had the value, with the same bits.
+bool is_carried_over(const Evidence& evidence, ValueId value) {
+  return evidence.sides.target.values[value].origin == Origin::kExternal &&
+         evidence.target.carried(value).has_value();
+}
+
 // Whether only data leads to a call: no module's work, no weight.
 bool prepares_input(const Evidence& evidence, const Link& link) {
   const Step& step = evidence.sides.target;
@@ -73,7 +80,8 @@ bool prepares_input(const Evidence& evidence, const Link& link) {
     const Call& producer = step.calls[step.values[id].producer];
     if (!seen.insert(id).second) continue;
     if (producer.parent != 0 || producer.kind == CallKind::kModule ||
-        producer.phase != Phase::kForward || evidence.target.flow.state_of(id) != 0) {
+        producer.phase != Phase::kForward || evidence.target.flow.state_of(id) != 0 ||
+        is_carried_over(evidence, id)) {
       return false;
     }
     for (const ValueId source : evidence.target.flow.sources(id)) pending.push_back(source);
@@ -119,7 +127,9 @@ class Explainer {
       if (link->measure.is_known() && link->measure.scale > 0) {
         finding.error_in = suspect_.error_in;
         finding.error_out = link->measure.relative();
-        if (!suspect_.is_off_in_size) finding.error_limit = suspect_.limit / link->measure.scale;
+        if (!suspect_.is_off_in_size && std::isfinite(suspect_.limit) &&
+            !link->measure.specials_differ)
+          finding.error_limit = suspect_.limit / link->measure.scale;
       }
     }
     if (finding.place.recomputed)
@@ -157,7 +167,8 @@ class Explainer {
     const bool is_at_top =
         call().parent == 0 && call().phase == Phase::kForward && call().kind != CallKind::kSaved;
     if (is_at_top && suspect_.link != nullptr && suspect_.cause != Cause::kInside &&
-        (suspect_.cause == Cause::kInput || prepares_input(evidence_, *suspect_.link))) {
+        ((suspect_.cause == Cause::kInput && !is_carried_over(evidence_, suspect_.link->target)) ||
+         prepares_input(evidence_, *suspect_.link))) {
       place.phase = Phase::kInput;
     }
     return with_parameter(place);
@@ -177,6 +188,9 @@ class Explainer {
 
   [[nodiscard]] std::string subject() const {
     const Call& met_at = sides_.target.calls[suspect_.link->call];
+    if (met_at.kind == CallKind::kUpdate)
+      return fmt::format("{} in the update of {}", suspect_.link->slot->name,
+                         qualified_name(met_at));
     if (met_at.kind == CallKind::kGradient) return "the gradient of " + qualified_name(met_at);
     if (met_at.kind == CallKind::kSaved) return fmt::format("the saved value '{}'", met_at.name);
     const bool is_output = std::ranges::any_of(
@@ -225,6 +239,12 @@ class Explainer {
   }
 
   [[nodiscard]] std::string reason() const {
+    const bool is_given = suspect_.cause == Cause::kInput || suspect_.cause == Cause::kWeight;
+    if (is_given && is_carried_over(evidence_, suspect_.link->target)) {
+      return fmt::format(
+          "The step before left {} different, through work that the runs do not share.",
+          suspect_.cause == Cause::kWeight ? qualified_name(call()) : subject());
+    }
     switch (suspect_.cause) {
       case Cause::kInput:
         return fmt::format(

@@ -83,7 +83,10 @@ class OperatorJudge {
     suspect.is_off_in_size =
         !evidence_.exceeds(link, suspect.limit) && is_off_in_size(link, inputs, allowance);
     const bool is_unexplained = evidence_.exceeds(link, suspect.limit) || suspect.is_off_in_size;
-    if (!is_unexplained && (scalars.decisive.empty() || link.measure.error() == 0)) {
+    // Where work is regrouped, another input may make up for another argument.
+    const bool is_made_up_for = error_in > 0.1 && evidence_.pairing.irregular.contains(link.call);
+    if (!is_unexplained &&
+        (scalars.decisive.empty() || link.measure.error() == 0 || is_made_up_for)) {
       return amplified_rounding(std::move(suspect));
     }
     if (!suspect.scalars.empty()) {

@@ -19,67 +19,77 @@ bool is_structural(Cause cause) {
 class Persistence {
  public:
   explicit Persistence(const Evidence& evidence)
-      : evidence_(evidence),
-        step_(evidence.sides.target),
-        wrong_(evidence.find_wrong()),
-        is_result_(wrong_.size()) {
+      : evidence_(evidence), step_(evidence.sides.target), wrong_(evidence.find_wrong()) {
     for (CallId id = 1; id < step_.call_end(); ++id) {
       const Call& call = step_.calls[id];
-      const bool is_boundary =
-          call.kind == CallKind::kModule && !evidence.circumstances.layouts_differ;
-      if (evidence.pairing.golden_of[id] == 0 || call.is_operation() ||
-          (call.kind == CallKind::kModule && !is_boundary))
+      const bool returns_parts =
+          call.kind == CallKind::kModule && evidence.circumstances.layouts_differ;
+      if (evidence.pairing.golden_of[id] == 0 || call.is_operation() || call.is_state() ||
+          returns_parts)
         continue;
       for (const SlotPair output : paired_outputs(evidence.sides, evidence.partner_of(id), call)) {
-        is_result_[output.target->value] = true;
+        results_.emplace(output.target->value, evidence.link_of(output));
       }
     }
   }
 
   [[nodiscard]] bool persists(const Link& link) const {
     constexpr size_t kMostValues = 1024;
-
+    // An error that was found with little margin counts as long as it keeps its size.
+    const bool is_gross = link.measure.specials_differ || !link.measure.is_known();
+    const double faded = is_gross ? 1 : link.measure.relative() / 3;
+    const auto is_sound = [&](ValueId id) {
+      const Link* nearest = evidence_.nearest_link(id);
+      return nearest != nullptr && nearest != &link && !wrong_[id] &&
+             nearest->measure.relative() < faded;
+    };
+    bool is_cancelled_somewhere = false;
     std::vector<ValueId> pending{link.target};
     std::unordered_set<ValueId> seen{link.target};
     while (!pending.empty()) {
       const ValueId id = pending.back();
       pending.pop_back();
-      const bool is_measured = evidence_.target_link(id) != nullptr;
-      // An error that was found with little margin counts as long as it keeps its size.
-      const double error =
-          link.measure.specials_differ || !link.measure.is_known() ? 3 : link.measure.relative();
-      const bool has_faded =
-          is_measured && evidence_.target_link(id)->measure.relative() < error / 3;
-      if (id != link.target && has_faded && !wrong_[id]) continue;
-      if (reaches_result(id, link, is_measured) || seen.size() > kMostValues) return true;
+      if (is_returned_as(id, link)) return true;
+      if (is_sound(id)) {
+        // A sound value on a wrong wire does its harm in what is made of it.
+        if (id != link.target || evidence_.target_link(id) == &link) {
+          is_cancelled_somewhere = true;
+          continue;
+        }
+      } else if (is_result(id, link) || seen.size() > kMostValues) {
+        return true;
+      }
       for (const ValueId product : evidence_.target.flow.products(id)) {
         if (seen.insert(product).second) pending.push_back(product);
       }
     }
-    return false;
+    return !is_cancelled_somewhere && link.measure.is_known() && !is_by_product(link.target);
   }
 
  private:
-  [[nodiscard]] bool reaches_result(ValueId id, const Link& link, bool is_measured) const {
-    // A value that only a wrong wire makes wrong is a sound result of the module that made it.
-    const bool is_own = id != link.target || evidence_.target_link(id) == &link || !is_measured;
-    const Call& met_at = step_.calls[link.call];
-    const bool is_returned_here = id == link.target && !met_at.is_operation() &&
-                                  link.slot >= met_at.outputs.data() &&
-                                  link.slot < met_at.outputs.data() + met_at.outputs.size();
-    if (is_result_[id] && (is_own || is_returned_here))
-      return is_measured || !link.measure.is_known();
-    if (!is_measured || !evidence_.target.flow.products(id).empty()) return false;
-    // Nothing uses it, so it is the user's result, unless it is a by-product kept for backward.
-    const CallId producer = step_.values[id].producer;
-    return producer == 0 || !step_.calls[producer].is_operation() ||
-           step_.calls[producer].outputs[0].value == id;
+  [[nodiscard]] bool is_returned_as(ValueId id, const Link& link) const {
+    const auto [first, last] = results_.equal_range(id);
+    return std::any_of(first, last, [&](const auto& result) { return result.second == &link; });
+  }
+
+  // Such as the row sums that attention keeps for its backward.
+  [[nodiscard]] bool is_by_product(ValueId id) const {
+    const Call& producer = step_.calls[step_.values[id].producer];
+    return step_.values[id].producer != 0 && producer.is_operation() &&
+           producer.outputs[0].value != id;
+  }
+
+  [[nodiscard]] bool is_result(ValueId id, const Link& link) const {
+    const bool is_measured = evidence_.target_link(id) != nullptr;
+    if (results_.contains(id)) return is_measured || !link.measure.is_known();
+    // What nothing uses is the user's result.
+    return is_measured && evidence_.target.flow.products(id).empty() && !is_by_product(id);
   }
 
   const Evidence& evidence_;
   const Step& step_;
   std::vector<bool> wrong_;
-  std::vector<bool> is_result_;
+  std::unordered_multimap<ValueId, const Link*> results_;
 };
 
 // Once a module has used indices that it chose differently in the two runs, the shapes, scalars and
@@ -191,7 +201,8 @@ class Court {
  private:
   [[nodiscard]] ValueId moment_of(const Suspect& suspect) const {
     if (suspect.link == nullptr) return static_cast<ValueId>(step_.values.size());
-    if (suspect.cause != Cause::kWeight) return suspect.link->target;
+    if (suspect.cause != Cause::kWeight)
+      return std::max(suspect.link->target, moments_[suspect.link->call]);
     const CallId use = first_use_of_state(evidence_, suspect.call);
     return use == suspect.call ? static_cast<ValueId>(step_.values.size()) : moments_[use];
   }

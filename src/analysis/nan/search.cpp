@@ -42,7 +42,7 @@ class Searcher {
       count_values(infection, skipped);
       std::optional<Infection::Harm> harm = infection.first_harm(skipped);
       if (harm && (!first || harm->value < first->first.value))
-        first = {{number, rank, harm->value}, std::move(*harm)};
+        first = {{number, rank, harm->value}, *harm};
     }
     ++result_.steps;
     if (first) trace_back(first->first, first->second);

@@ -64,7 +64,14 @@ std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call&
 }
 
 std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call& target) {
-  return pair_tensors(sides, golden.outputs, target.outputs, target.is_operation());
+  std::vector<SlotPair> pairs =
+      pair_tensors(sides, golden.outputs, target.outputs, target.is_operation());
+  // Recurrent and cuDNN kernels return their scratch memory last, as bytes.
+  const Value& last = sides.target.values[pairs.empty() ? 0 : pairs.back().target->value];
+  if (target.is_operation() && pairs.size() > 3 && last.dtype == DType::kUInt8 &&
+      last.shape().size() == 1)
+    pairs.pop_back();
+  return pairs;
 }
 
 std::optional<double> as_number(const Scalar& scalar) {

@@ -156,11 +156,17 @@ class Pairer {
       const CallId scope = side.pair_of(side.step.calls[id].parent);
       return in_backward(side, id) && scope != 0 ? Scope(scope) : std::nullopt;
     });
+    const std::vector<CallId> paired_in_nodes = pairing_.golden_of;
     // What is left may have moved to another node of the same module, as sums of gradients do.
     pair_scopes([&](const Side& side, CallId id) -> Scope {
       if (!in_backward(side, id)) return std::nullopt;
       return side.paired_module(side.originals[forward_of(side.step, id)]);
     });
+    for (CallId id = 1; id < sides_.target.call_end(); ++id) {
+      if (in_backward(target_, id) &&
+          (paired_in_nodes[id] == 0 || pairing_.irregular.contains(forward_of(sides_.target, id))))
+        pairing_.irregular.insert(id);
+    }
   }
 
   void pair_state() {
