@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numprobe
 from bench.speed import recording
 from bench.speed.workloads import build, seconds
 
@@ -141,8 +142,28 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     )
 
 
+def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
+    def compare_time(turns: int) -> float:
+        runs = [
+            recording.record_loop(scratch / f"loop{turns}{side}", turns, side)
+            for side in (False, True)
+        ]
+        return min(seconds(lambda: numprobe.assert_equivalent(*runs)) for _ in range(3))
+
+    short, long = compare_time(2_000), compare_time(20_000)
+    yield Row(
+        "Compare 100,000 calls of other structure, against a tenth of them",
+        f"{long / short:.1f}x ({long:.1f} s)",
+    )
+
+
 def main() -> int:
-    parts = {"recording": recording_rows, "summary": summary_rows, "disk": disk_rows}
+    parts = {
+        "recording": recording_rows,
+        "summary": summary_rows,
+        "disk": disk_rows,
+        "scaling": scaling_rows,
+    }
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument(
         "--msprobe", type=Path, metavar="PYTHON", help="an interpreter that has msprobe"

@@ -92,3 +92,18 @@ def record_one_step(workload: Workload, folder: Path, tensors: bool) -> Path:
     with numprobe.record(folder, workload.model, tensors=tensors, overwrite=True):
         workload.step()
     return folder
+
+
+def record_loop(folder: Path, turns: int, rewritten: bool) -> Path:
+    """Like operators with no module around them, which is the hardest case for pairing."""
+    x = torch.linspace(-1, 1, 64)
+    with numprobe.record(folder, overwrite=True):
+        for turn in range(turns):
+            x = (
+                (x / 2 if rewritten and turn % 7 == 0 else x * 0.5)
+                .sin()
+                .add(turn % 5)
+                .roll(1)
+                .cos()
+            )
+    return folder

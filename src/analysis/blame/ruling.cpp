@@ -229,13 +229,15 @@ class Court {
   // not spread as rounding is, so the error model needs a wide margin here.
   [[nodiscard]] bool is_independent(const Suspect& suspect, CallId place) const {
     constexpr double kMargin = 10;
+    constexpr double kUnrelated = 0.3;
     if (evidence_.circumstances.exact) return false;
     const Call& call = step_.calls[place];
     const bool repeats_forward = call.phase == Phase::kBackward || call.has(kRecomputed);
     const bool shares_module = convicted_modules_.contains(module_of(suspect));
     if (repeats_forward && shares_module) return false;
     if (is_plain_fact(suspect)) return true;
-    if (is_structural(suspect.cause) && shares_module) return false;
+    if (is_structural(suspect.cause) && (shares_module || suspect.error_in > kUnrelated))
+      return false;
     return suspect.link->measure.error() > kMargin * suspect.limit &&
            suspect.cause != Cause::kShape;
   }
@@ -249,6 +251,10 @@ class Court {
     std::unordered_set<CallId> victims;
     std::vector<ValueId> pending{suspect.link->target};
     tainted_[suspect.link->target] = true;
+    // A view that is reshaped back is its base again, so the flow may go on from there.
+    if (const Value& value = step_.values[suspect.link->target];
+        value.relation == Relation::kReshaped)
+      pending.push_back(value.base);
     while (!pending.empty()) {
       const ValueId id = pending.back();
       pending.pop_back();
