@@ -60,13 +60,39 @@ DataFlow::DataFlow(const Step& step)
       }
     }
   }
+  link_backend_buffers();
   for (ValueId id = 1; id < step.values.size(); ++id) {
     const Value& value = step.values[id];
-    if (value.producer == 0) {
+    if (value.producer == 0 && sources_[id].empty()) {
       sources_[id] = value.base != 0 ? std::vector{value.base} : value.parents;
     }
     for (const ValueId source : sources_[id]) products_[source].push_back(id);
   }
+}
+
+void DataFlow::link_backend_buffers() {
+  for (CallId id = 1; id + 1 < step_.call_end(); ++id) {
+    const Call& collective = step_.calls[id];
+    const Call& next = step_.calls[id + 1];
+    if (collective.kind != CallKind::kCollective || collective.outputs.empty() ||
+        !next.has(kView) || next.inputs.empty())
+      continue;
+    const ValueId buffer = next.inputs[0].value;
+    if (buffer <= collective.outputs.back().value ||
+        step_.values[buffer].origin != Origin::kExternal)
+      continue;
+    backend_buffers_.emplace(buffer, id);
+    for (const Slot* input : tensors_in(collective.inputs)) {
+      if (input->value < buffer) sources_[buffer].push_back(input->value);
+    }
+  }
+}
+
+CallId DataFlow::collective_of(ValueId value) const {
+  const CallId producer = step_.values[value].producer;
+  if (step_.calls[producer].kind == CallKind::kCollective) return producer;
+  const auto found = backend_buffers_.find(value);
+  return found == backend_buffers_.end() ? 0 : found->second;
 }
 
 CallId DataFlow::first_use(ValueId value) const { return value == 0 ? 0 : first_use_[value]; }

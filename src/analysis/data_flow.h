@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "trace/step.h"
@@ -23,8 +24,15 @@ class DataFlow {
   // The parameter or buffer call that names `value` or what it is a view of; 0 if there is none.
   [[nodiscard]] CallId state_of(ValueId value) const;
 
+  // The collective that made `value`; 0 if none did. A backend may finish a collective with
+  // operators of its own, on a buffer that no call returned; that counts as the collective's too.
+  [[nodiscard]] CallId collective_of(ValueId value) const;
+
  private:
+  void link_backend_buffers();
+
   const Step& step_;
+  std::unordered_map<ValueId, CallId> backend_buffers_;
   std::vector<std::vector<ValueId>> sources_;
   std::vector<std::vector<ValueId>> products_;
   std::vector<CallId> first_use_;

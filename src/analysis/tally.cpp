@@ -187,8 +187,7 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
   const Step& step = evidence.sides.target;
   for (const CallId tie : ruling.ties)
     ties_.add(fmt::format("{}, step {}", describe(place_of(step, tie)), step.number));
-  if (result_.coverage.steps == 0 && ties_.count == 0 && doubt_.empty())
-    doubt_ = doubt_outputs(evidence);
+
   trains_other_parameters_ = trains_other_parameters_ || charges.trains_other_parameters;
   if (charges.unexplained_drift > 0 && doubt_.empty()) {
     doubt_ = fmt::format(
@@ -196,6 +195,7 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
         "compared.",
         charges.unexplained_drift, step.number);
   }
+  if (step.number == 0 && ties_.count == 0 && doubt_.empty()) doubt_ = doubt_outputs(evidence);
   for (const auto& [side, partners] :
        {std::pair(&evidence.sides.golden, &evidence.pairing.target_of),
         std::pair(&evidence.sides.target, &evidence.pairing.golden_of)}) {
@@ -280,7 +280,7 @@ void Tally::finish() {
        "operators and modules inside were not seen.");
   note(unpaired_state_,
        "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
-  note(altered_, "Recording is known to change the last bits of the gradient of {1}.");
+  note(altered_, "Recording may change the last bits of the gradient of {1}.");
   if (trains_other_parameters_)
     result_.notes.emplace_back(
         "The runs train different parameters; gradients that only one has were not compared.");

@@ -136,9 +136,8 @@ std::string describe_run(const Run& run, const Step* step) {
     const auto altered =
         std::ranges::find_if(step->calls, [](const Call& call) { return call.has(kAltered); });
     if (altered != step->calls.end())
-      sheet.row("Note",
-                fmt::format("Recording is known to change the last bits of the gradient of {}.",
-                            altered->name));
+      sheet.row("Note", fmt::format("Recording may change the last bits of the gradient of {}.",
+                                    altered->name));
   }
   for (const std::string& caveat : run.caveats()) sheet.row("Note", caveat);
   return sheet.text();

@@ -68,6 +68,7 @@ def data_parallel(folder, rank):
         lambda model: alter_output(model.blocks[1].up, lambda y: y + (y * 0).sqrt()),
     )
     variant("fsdp", wrap=shard)
+    variant("fsdp bf16", lambda model: model.bfloat16(), shard, everywhere=True)
     variant("fsdp fault", tanh_form, wrap=shard)
 
 

@@ -51,6 +51,8 @@ def test_an_asynchronous_result_is_read_after_it_arrives(folder):
         ("ddp", "ddp bucket views"),
         ("ddp", "by hand"),
         ("ddp", "fsdp"),
+        ("fsdp", "fsdp bf16"),
+        ("ddp", "fsdp bf16"),
         ("single", "dtensor"),
         ("single", "declared"),
         ("dtensor", "single"),

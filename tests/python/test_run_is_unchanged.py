@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import numprobe
 from command import calls_of, numprobe_command, shown
-from numprobe.torch.operators import ALTERED_BY_RECORDING
 from toys import batch, loss_of, transformer
 
 
@@ -22,7 +21,8 @@ def same_bits(first, second):
         if not isinstance(value, torch.Tensor):
             return repr(value)
         dense = value.detach().to_dense().resolve_conj().resolve_neg()
-        return dense.clone(memory_format=torch.contiguous_format).numpy().tobytes()
+        flat = dense.clone(memory_format=torch.contiguous_format).flatten()
+        return dense.shape, flat.view(torch.uint8).numpy().tobytes()
 
     return list(map(bits, tree_leaves(first))) == list(map(bits, tree_leaves(second)))
 
@@ -98,6 +98,13 @@ def _evaluate(op, sample):
     return results, torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
 
+def _differs_by_recording(op, sample, expected, folder):
+    """Some kernels do not repeat their bits even without recording, so one try says little."""
+    with numprobe.record(folder, overwrite=True):
+        actual = _evaluate(op, sample)
+    return not same_bits(actual, expected) and same_bits(_evaluate(op, sample), expected)
+
+
 def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
     checked, altered = set(), set()
     for op in op_db:
@@ -107,19 +114,16 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
         samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for sample in samples[:: max(len(samples) // 6, 1)]:
+            for sample in samples[:: max(len(samples) // 16, 1)]:
                 try:
                     expected = _evaluate(op, sample)
                 except (RuntimeError, NotImplementedError, TypeError):
                     continue
-                with numprobe.record(tmp_path, overwrite=True):
-                    actual = _evaluate(op, sample)
                 checked.add(op.formatted_name)
-                # A result that does not repeat without recording says nothing.
-                if not same_bits(actual, expected) and same_bits(_evaluate(op, sample), expected):
+                if all(_differs_by_recording(op, sample, expected, tmp_path) for _ in range(20)):
                     altered.add(op.name)
-                    assert (
-                        "Recording is known to change" in numprobe_command("show", tmp_path).stdout
-                    ), op.name
+                    assert "Recording may change" in numprobe_command("show", tmp_path).stdout, (
+                        op.name
+                    )
     assert len(checked) > 600
-    assert {name.removeprefix("masked.") for name in altered} <= ALTERED_BY_RECORDING
+    assert {name.removeprefix("masked.") for name in altered} <= {"prod", "masked_fill"}

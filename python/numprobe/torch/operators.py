@@ -34,7 +34,9 @@ _RUNNING_STATISTICS = frozenset(
     | {"batch_norm_gather_stats_with_counts", "batch_norm_update_stats"}
 )
 #: Under any dispatch mode PyTorch differentiates these by another, equally exact formula.
-ALTERED_BY_RECORDING = frozenset({"prod"})
+_ALTERED_BY_RECORDING = frozenset(
+    {"prod.default", "prod.dim_int", "masked_fill.Tensor", "masked_fill_.Tensor"}
+)
 
 
 class Operator(NamedTuple):
@@ -87,7 +89,7 @@ def _flags(overload: Any, signature: Signature) -> int:
         return _native.VIEW
     if torch.Tag.nondeterministic_seeded in overload.tags:
         return _native.RANDOM
-    return _native.ALTERED if name in ALTERED_BY_RECORDING else 0
+    return _native.ALTERED if overload.__name__ in _ALTERED_BY_RECORDING else 0
 
 
 def _access(signature: Signature, parameter: Parameter, flags: int) -> Access:

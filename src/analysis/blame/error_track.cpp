@@ -72,10 +72,9 @@ void ErrorTrack::sweep(std::vector<double>& errors, bool with_peers, const Choos
   double ambient = 0;
   errors.assign(step.values.size(), 0);
   for (ValueId id = 1; id < step.values.size(); ++id) {
-    const CallId producer = step.values[id].producer;
-    const bool comes_from_peers = with_peers && step.calls[producer].kind == CallKind::kCollective;
+    const CallId collective = with_peers ? flow.collective_of(id) : 0;
     errors[id] = choose(
-        id, comes_from_peers ? collective_error(producer, id) : predict(id, errors, ambient));
+        id, collective != 0 ? collective_error(collective, id) : predict(id, errors, ambient));
     const bool is_activation = is_inexact(step.values[id].dtype) && flow.state_of(id) == 0;
     if (is_activation && sizes_[id].norm > 0) {
       ambient = std::max(ambient * kFading, std::min(relative(errors[id], sizes_[id]), 1.0));

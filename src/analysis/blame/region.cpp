@@ -65,7 +65,9 @@ Region region_before(const ErrorTrack& track, std::vector<ValueId> pending, cons
     if (value.producer != 0 && !is_neutral(track, id)) {
       (producer.has(kView) ? region.rearrangements : region.work).push_back(value.producer);
     }
-    if (value.origin == Origin::kExternal) {
+    if (value.origin == Origin::kExternal && track.flow.collective_of(id) != 0) {
+      region.work.push_back(track.flow.collective_of(id));
+    } else if (value.origin == Origin::kExternal) {
       region.state = std::max(region.state, track.flow.state_of(id));
       region.has_input = region.has_input || track.flow.state_of(id) == 0;
     }

@@ -219,7 +219,12 @@ class Court {
     const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
     if (convicted_.contains(place)) return false;
     if (rerouting_.excuses(suspect, evidence_.sides.golden)) return false;
-    if (tainted_[suspect.link->target] && !is_independent(suspect, place)) return false;
+    const bool is_reached =
+        tainted_[suspect.link->target] ||
+        std::ranges::any_of(step_.calls[suspect.link->call].inputs, [&](const Slot& input) {
+          return suspect.cause == Cause::kWiring && tainted_[input.value];
+        });
+    if (is_reached && !is_independent(suspect, place)) return false;
     if (!suspect.must_persist) return true;
     if (!persistence_) persistence_.emplace(evidence_);
     return persistence_->persists(*suspect.link);

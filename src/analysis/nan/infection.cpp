@@ -22,7 +22,7 @@ Infection::Infection(Step own)
 Infection::State Infection::diagnose(ValueId id) const {
   const Summary* summary = step.statistics_of(id);
   if (summary == nullptr) {
-    if (step.calls[step.values[id].producer].kind == CallKind::kCollective) return kUnknown;
+    if (flow.collective_of(id) != 0) return kUnknown;
     State inherited = kClean;
     for (const ValueId source : flow.sources(id)) inherited = std::max(inherited, states_[source]);
     return is_inexact(step.values[id].dtype) ? inherited : kClean;

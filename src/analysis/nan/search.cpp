@@ -132,8 +132,8 @@ class Searcher {
     const Value& value = infection.step.values[spot.value];
     const ValueId carrier = infection.carrier_of(spot.value);
     if (carrier != 0 && infection.is_infected(carrier)) return Spot{spot.step, spot.rank, carrier};
-    if (infection.step.calls[value.producer].kind == CallKind::kCollective) {
-      return sender_of(spot.step, collective_keys(infection.step).at(value.producer), visited);
+    if (const CallId collective = infection.flow.collective_of(spot.value)) {
+      return sender_of(spot.step, collective_keys(infection.step).at(collective), visited);
     }
     if (carrier != 0) return Spot{spot.step, spot.rank, carrier};
     if (value.origin == Origin::kExternal && value.summary)
