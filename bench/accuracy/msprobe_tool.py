@@ -12,6 +12,7 @@ import json
 import re
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import asdict
@@ -54,7 +55,9 @@ def record(path: Path, model: nn.Module) -> Iterator[Run]:
     from msprobe.pytorch import PrecisionDebugger
 
     settings = {"task": "statistics", "level": "mix", "risk_level": "ALL", "dump_path": str(path)}
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # PyTorch warns of msprobe's module hooks in every step.
+        warnings.filterwarnings("ignore", "Full backward hook is firing")
         config = Path(scratch) / "config.json"
         config.write_text(json.dumps(settings))
         debugger = PrecisionDebugger(config_path=str(config))
