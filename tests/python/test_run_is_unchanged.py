@@ -117,7 +117,7 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
             for sample in samples[:: max(len(samples) // 16, 1)]:
                 try:
                     expected = _evaluate(op, sample)
-                except (RuntimeError, NotImplementedError, TypeError):
+                except Exception:  # The sample does not run on the CPU, with or without recording.
                     continue
                 checked.add(op.formatted_name)
                 if all(_differs_by_recording(op, sample, expected, tmp_path) for _ in range(20)):
