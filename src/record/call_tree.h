@@ -53,7 +53,6 @@ class CallTree {
 
   // The first call after a thread made node `sequence` is the one that the node differentiates.
   void claim(int64_t sequence, const ForwardCall& call, bool recomputed);
-  [[nodiscard]] bool is_unclaimed(int64_t sequence) { return thread().sequence != sequence; }
   ForwardCall forward_of(int64_t sequence);
 
   void clear();

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <unordered_map>
 
 #include "analysis/blame/gain_test.h"
@@ -10,8 +9,6 @@
 
 namespace numprobe {
 namespace {
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 // Removes the operators that both runs do alike, unless nothing would be left.
 void cancel_common_work(Sides sides, std::vector<CallId>& golden, std::vector<CallId>& target) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "analysis/blame/propagation.h"
 #include "analysis/operator_kind.h"
@@ -11,8 +10,6 @@ namespace numprobe {
 namespace {
 
 using enum OperatorKind;
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 // Correct kernels for float32 and float64 differ by a few units in the last place. Those for
 // narrower types compute in float32 and round once.

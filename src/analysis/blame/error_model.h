@@ -1,6 +1,7 @@
 // How large an error a correct operator may show, given the errors of its inputs.
 #pragma once
 
+#include <limits>
 #include <string_view>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "trace/step.h"
 
 namespace numprobe {
+
+// An error or a limit about which nothing can be said.
+inline constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 // What float32 inputs are rounded to inside matrix and convolution kernels, as with TF32.
 struct KernelPrecision {

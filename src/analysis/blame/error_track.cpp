@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace numprobe {
 namespace {
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 double relative(double error, const Magnitude& size) {
   if (error == 0) return 0;

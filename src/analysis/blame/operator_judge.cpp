@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "analysis/blame/gain_test.h"
 #include "analysis/blame/suspect.h"
@@ -8,8 +7,6 @@
 
 namespace numprobe {
 namespace {
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 // A number that stands for "as low as this dtype goes" or "as small", and so differs by dtype.
 bool is_type_limit(double number, DType dtype) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
-#include <limits>
 
 #include "analysis/pairing/arguments.h"
 
@@ -12,8 +11,6 @@ namespace {
 
 using enum OperatorKind;
 using Input = OperatorInput;
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 // x / y, where no error stays no error.
 double ratio(double x, double y) {

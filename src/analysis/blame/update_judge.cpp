@@ -1,14 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <unordered_set>
 
 #include "analysis/blame/suspect.h"
 
 namespace numprobe {
 namespace {
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 std::optional<double> hyperparameter(const Call& update, std::string_view name) {
   const Slot* slot = find_slot(update.inputs, name);
