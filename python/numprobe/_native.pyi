@@ -1,9 +1,10 @@
 import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
-from numprobe.adapter import TensorBridge
+from numprobe.adapter import TensorBridge, TensorDescription
 
 VERSION: str
 VIEW: int
@@ -37,6 +38,7 @@ class Access(enum.Enum):
 
 class Ticket: ...
 class OperatorSpec: ...
+class FrozenTensor: ...
 
 class Capture:
     def __init__(
@@ -48,6 +50,8 @@ class Capture:
     def step(self) -> int: ...
     @property
     def wants_operators(self) -> bool: ...
+    @property
+    def is_open(self) -> bool: ...
     def define_operator(
         self,
         name: str,
@@ -56,6 +60,7 @@ class Capture:
         awaits: bool,
         returns_arguments: bool,
         parameters: Sequence[tuple[str, Access, object]],
+        only_first_result: bool = False,
     ) -> OperatorSpec: ...
     def run_operator(
         self,
@@ -67,6 +72,13 @@ class Capture:
         in_node: bool,
         sequence: int,
     ) -> Any: ...
+    def run_differentiable(
+        self, spec: OperatorSpec, function: Callable[..., Any], args: tuple[Any, ...], in_node: bool
+    ) -> tuple[Any, Ticket]: ...
+    def add_derivative(
+        self, kind: Kind, name: str, forward: Ticket | None, gradients: object, results: object
+    ) -> None: ...
+    def freeze(self, description: TensorDescription, whole: bool) -> FrozenTensor: ...
     def begin(
         self,
         kind: Kind,
@@ -77,6 +89,8 @@ class Capture:
         in_node: bool = False,
         sequence: int = -1,
         forward: Ticket | None = None,
+        opaque: bool = False,
+        source: tuple[CodeType, int] | None = None,
     ) -> Ticket: ...
     def end(
         self,
@@ -95,10 +109,11 @@ class Capture:
         phase: Phase | None = None,
         awaits: bool = False,
         forward: Ticket | None = None,
+        opaque: bool = False,
     ) -> Ticket: ...
     def is_in_node(self, key: int) -> bool: ...
     def enter_node(
-        self, key: int, sequence: int, name: str, module: str | None, custom: bool
+        self, key: int, sequence: int, name: str, module: str | None, custom: bool, forward: Ticket | None = None
     ) -> None: ...
     def next_step(self) -> None: ...
     def add_fact(self, key: str, value: str) -> None: ...

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import enum
+import os
 from collections.abc import Callable, Sequence
-from types import CodeType, TracebackType
+from pathlib import Path
+from types import CodeType, ModuleType, TracebackType
 from typing import Any, NamedTuple, Protocol
 
 from numprobe._native import Capture
+
+_OWN_FOLDER = f"{Path(__file__).parent}{os.sep}"
 
 
 class Shard(NamedTuple):
@@ -24,12 +28,15 @@ class TensorDescription(NamedTuple):
     strides: Sequence[int] = ()
     address: int = 0
     #: A weakly referenceable object that lives as long as the memory; None if there is none.
+    #: If the framework has no such object: the address at which the allocation begins.
     storage: object = None
     #: Whether the address can be read as it is. If not, the engine calls ``to_host``.
     in_place: bool = True
     shard: Shard | None = None
     #: Why data that exists cannot be read; it is counted as a gap.
     problem: str | None = None
+    #: Where ``storage`` is an address: whether an operator is known to have made the tensor.
+    is_computed: bool = False
 
 
 class FrameRole(enum.IntEnum):
@@ -40,18 +47,24 @@ class FrameRole(enum.IntEnum):
     BOUNDARY = 3
 
 
-class TensorBridge(Protocol):
-    """How the engine looks at a framework's objects."""
+class PlainTensors(NamedTuple):
+    """Lets the engine read host tensors of these types without running Python code."""
 
-    tensor_type: type
-    #: Types whose host tensors the engine reads by itself, through ``exchange`` and the callables.
-    plain_types: tuple[type, ...]
+    types: tuple[type, ...]
+    #: The capsule of DLPack's C exchange interface.
     exchange: object
     storage_of: Callable[[Any], object]
     storage_address: Callable[[Any], int]
     storage_bytes: Callable[[Any], int]
     #: Whether the tensor's memory differs from its elements.
     is_lazy: Callable[[Any], bool]
+
+
+class TensorBridge(Protocol):
+    """How the engine looks at a framework's objects."""
+
+    tensor_type: type
+    plain: PlainTensors | None
     is_grad_enabled: Callable[[], bool]
     #: Types such as dtype and device, recorded by their text.
     setting_types: tuple[type, ...]
@@ -72,7 +85,28 @@ class Adapter(Protocol):
     def follow_capture(self) -> None:
         """Hook into the framework if the capture wants calls now, and out of it if not."""
 
+    def report_to(
+        self, on_model: Callable[[object], None] | None, on_step: Callable[[], None] | None
+    ) -> None:
+        """Tell of each call of a module from outside any other, and of each optimizer step."""
+
     def save(self, name: str, value: object) -> None: ...
+
+
+def frame_role(code: CodeType, framework_folders: tuple[str, ...]) -> FrameRole:
+    if code.co_filename.startswith(_OWN_FOLDER):
+        return FrameRole.BOUNDARY if code.co_name == "run_backward" else FrameRole.HIDDEN
+    return FrameRole.FRAMEWORK if code.co_filename.startswith(framework_folders) else FrameRole.USER
+
+
+def folder_of(package: ModuleType) -> str:
+    return f"{Path(package.__file__ or '').parent}{os.sep}"
+
+
+def rank_from_environment(rank_name: str, size_name: str) -> tuple[int, int]:
+    """The rank and the world size that a launcher has announced, or those of a single process."""
+    rank, size = os.environ.get(rank_name, ""), os.environ.get(size_name, "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
 
 
 class Guard:

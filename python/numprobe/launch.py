@@ -15,6 +15,9 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from numprobe.frameworks import has_real_torch
+from numprobe.script import ScriptRecording
+
 
 class _AfterImport(importlib.abc.MetaPathFinder):
     """Calls ``action`` once the module ``name`` has been imported."""
@@ -59,16 +62,20 @@ def after_import(name: str, action: Callable[[], None]) -> Callable[[], None]:
 
 
 def arm() -> None:
-    path = Path(os.environ["NUMPROBE_RUN"])
-    options = os.environ["NUMPROBE_OPTIONS"]
-    from_start = "NUMPROBE_FROM_START" in os.environ
+    script = ScriptRecording(
+        Path(os.environ["NUMPROBE_RUN"]),
+        os.environ["NUMPROBE_OPTIONS"],
+        "NUMPROBE_FROM_START" in os.environ,
+    )
 
-    def watch_torch() -> None:
+    def watch(package: str, framework: str) -> None:
+        # An imitation of PyTorch on top of MindSpore is recorded as MindSpore.
+        if package == "torch" and not has_real_torch():
+            return
         try:
-            from numprobe.torch.script import ScriptRecording
+            importlib.import_module(f"numprobe.{package}.launch").watch(script)
+        except Exception as error:  # The script's import must not fail.
+            print(f"numprobe: warning: cannot record this {framework}: {error!r}", file=sys.stderr)
 
-            ScriptRecording(path, options).watch(from_start)
-        except Exception as error:  # The script's `import torch` must not fail.
-            print(f"numprobe: warning: cannot record this PyTorch: {error!r}", file=sys.stderr)
-
-    after_import("torch", watch_torch)
+    after_import("torch", lambda: watch("torch", "PyTorch"))
+    after_import("mindspore", lambda: watch("mindspore", "MindSpore"))

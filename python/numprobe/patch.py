@@ -2,8 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+
+class Switch(Protocol):
+    """A way into a framework. Either method may be called again without effect."""
+
+    def install(self) -> None: ...
+    def remove(self) -> None: ...
+
+
+def turn(switches: Iterable[Switch], on: bool) -> None:
+    for switch in switches:
+        switch.install() if on else switch.remove()
 
 
 class Patch:
@@ -19,14 +31,19 @@ class Patch:
         self._wrap = wrap
         self._original: Any = None
         self._wrapper: Any = None
+        self._is_inherited = False
 
     def install(self) -> None:
         if self._wrapper is None:
             self._original = getattr(self._owner, self._name)
+            self._is_inherited = self._name not in vars(self._owner)
             self._wrapper = self._wrap(self._original)
             setattr(self._owner, self._name, self._wrapper)
 
     def remove(self) -> None:
         if self._wrapper is not None and getattr(self._owner, self._name) is self._wrapper:
-            setattr(self._owner, self._name, self._original)
+            if self._is_inherited:
+                delattr(self._owner, self._name)
+            else:
+                setattr(self._owner, self._name, self._original)
             self._wrapper = None

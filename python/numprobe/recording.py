@@ -11,14 +11,18 @@ from typing import Literal
 
 from numprobe import _native
 from numprobe.adapter import Adapter
+from numprobe.frameworks import FRAMEWORKS, make_adapter
 from numprobe.options import Names, Numbers, StrPath, encode
 
 
 class Recording:
     """A run being recorded; ``record`` makes one."""
 
-    def __init__(self, path: StrPath, model: object, options: str) -> None:
+    def __init__(self, path: StrPath, model: object, options: str, framework: str | None = None) -> None:
         _native.check_options(options)
+        self._framework = framework and framework.lower()
+        if self._framework not in (None, *FRAMEWORKS):
+            raise ValueError(f"framework takes 'pytorch' or 'mindspore', not {framework!r}.")
         #: The run's folder.
         self.path = Path(path)
         self._model = model
@@ -26,11 +30,9 @@ class Recording:
         self._adapter: Adapter | None = None
 
     def __enter__(self) -> Recording:
-        from numprobe.torch.adapter import TorchAdapter
-
         if self._adapter is not None:
             raise RuntimeError("This recording is running already.")
-        self._adapter = TorchAdapter(self.path, self._options, self._model)
+        self._adapter = make_adapter(self.path, self._options, self._model, self._framework)
         start(self._adapter)
         return self
 
@@ -88,7 +90,7 @@ def record(
     model: object = None,
     *,
     tensors: bool | Names = False,
-    level: Literal["operator", "module", "structure"] = "operator",
+    level: Literal["operator", "module", "structure", "kernel"] = "operator",
     steps: Numbers | None = None,
     ranks: Numbers | None = None,
     include: Names | None = None,
@@ -102,6 +104,8 @@ def record(
     sharding: Mapping[str, int] | None = None,
     reread: bool = False,
     overwrite: bool = False,
+    framework: Literal["pytorch", "mindspore"] | None = None,
+    kernel: Mapping[str, object] | None = None,
 ) -> Recording:
     """Record everything inside a ``with`` block into the folder ``path``.
 
@@ -110,6 +114,7 @@ def record(
             module that is called gives the names.
         tensors: Keep whole tensors: of all calls, or of those that match these patterns.
         level: Record modules and operators, modules only, or both without reading tensors.
+            "kernel" has MindSpore dump the kernels of its compiled graphs.
         steps, ranks: Which to record, such as ``3``, ``range(5)`` or ``"0,10-12"``.
         include, exclude: Shell patterns for module paths and operator names.
         between: The names of the first and the last call to record.
@@ -121,10 +126,13 @@ def record(
             parameter (``"*.fc.weight"``) or module side (``"*.fc:output"``) is split.
         reread: Read every input again, to notice writes that bypass the framework.
         overwrite: Replace a run that is in ``path`` already.
+        framework: Needed only if both are imported and no model is given.
+        kernel: Settings for level "kernel"; docs/mindspore.md lists them.
 
     Raises:
         ValueError: An option is wrong.
         FileExistsError: On entering, if ``path`` holds a run and ``overwrite`` is false.
     """
-    options = {name: value for name, value in locals().items() if name not in ("path", "model")}
-    return Recording(path, model, encode(options))
+    given = locals().items()
+    options = {name: value for name, value in given if name not in ("path", "model", "framework")}
+    return Recording(path, model, encode(options), framework)

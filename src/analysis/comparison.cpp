@@ -8,6 +8,7 @@
 
 #include "analysis/advice.h"
 #include "analysis/loss_scale.h"
+#include "analysis/mindspore_arguments.h"
 #include "analysis/tally.h"
 #include "analysis/whole_tensors.h"
 #include "trace/run.h"
@@ -141,6 +142,8 @@ class RunComparer {
     Step target = pair.target->load(number);
     golden_shared.wholes.complete(golden);
     target_shared.wholes.complete(target);
+    restate_mindspore_arguments(golden);
+ restate_mindspore_arguments(target);
     Circumstances circumstances;
     circumstances.noise = measure_noise(golden);
     if (loss_scale_of(golden) != loss_scale_of(target)) {
@@ -170,8 +173,8 @@ class RunComparer {
   void note_mapped(const Step& golden, const Step& target) {
     const auto has = [](const Step& step, std::string_view path) {
       return std::ranges::any_of(step.calls, [&](const Call& call) {
-        return call.module.starts_with(path) &&
-               std::ranges::count(paths_around(call.module), path) > 0;
+        return call.name == path || (call.is_state() && qualified_name(call) == path) || (call.module.starts_with(path) &&
+               std::ranges::count(paths_around(call.module), path) > 0);
       });
     };
     std::erase_if(unused_mappings_, [&](const auto& paths) {
@@ -198,7 +201,8 @@ class RunComparer {
                       "or compare fewer steps.",
                       noise_->path().string(), golden.number, golden.rank));
     }
-    const Step second = trace->second.load(golden.number);
+    Step second = trace->second.load(golden.number);
+ restate_mindspore_arguments(second);
     const CollectiveErrors none;
     Circumstances circumstances;
     circumstances.golden = circumstances.target = {nullptr, &none};
@@ -221,8 +225,8 @@ class RunComparer {
   void add_notes() {
     for (const auto& [target, golden] : unused_mappings_) {
       result_.notes.push_back(
-          fmt::format("The mapping '{}: {}' was not used: the target needs a module at the first "
-                      "path, and the golden run at the second.",
+          fmt::format("The mapping '{}: {}' was not used: the target needs a module, class, weight or "
+                      "operator of the first name, and the golden run one of the second.",
                       target, golden));
     }
     for (const Run* run : {&golden_, &target_}) {

@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "analysis/vocabulary.h"
+
 namespace numprobe {
 namespace {
 
@@ -91,16 +93,25 @@ std::string_view without_namespace(std::string_view name) {
 }  // namespace
 
 std::string_view base_name(std::string_view name) {
+  if (is_mindspore(name)) return common_operator(without_namespace(name));
   name = without_namespace(name);
   if (name.starts_with(kListPrefix)) name.remove_prefix(kListPrefix.size());
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
   return name;
 }
 
-OperatorKind kind_of(std::string_view name) {
+std::string_view differentiated(std::string_view name) {
+  return common_operator(name.substr(kDerivativePrefix.size()));
+}
+
+OperatorKind kind_of_base(std::string_view base) {
   static const auto kKinds = index_names();
-  const auto found = kKinds.find(base_name(name));
+  const auto found = kKinds.find(base);
   return found == kKinds.end() ? kGeneric : found->second;
+}
+
+OperatorKind kind_of(std::string_view name) {
+  return name.starts_with(kDerivativePrefix) ? kDerivative : kind_of_base(base_name(name));
 }
 
 bool is_listwise(std::string_view name) {

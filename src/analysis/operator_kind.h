@@ -35,6 +35,7 @@ enum class OperatorKind : uint8_t {
   kAttentionBackward,
   kDiscrete,  // Rounds to steps.
   kIllConditioned,
+  kDerivative,  // All the backward of one operator. It takes that operator's arguments and output.
 };
 
 // The name without its namespace and its marks for in-place and list variants: "mul" for
@@ -42,6 +43,10 @@ enum class OperatorKind : uint8_t {
 std::string_view base_name(std::string_view name);
 
 OperatorKind kind_of(std::string_view name);
+OperatorKind kind_of_base(std::string_view base);
+
+// For an operator of kind kDerivative, the base name of the one whose backward it is.
+std::string_view differentiated(std::string_view name);
 
 // Whether the operator applies to each position of its lists separately.
 bool is_listwise(std::string_view name);

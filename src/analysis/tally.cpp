@@ -7,6 +7,7 @@
 
 #include "analysis/blame/explanation.h"
 #include "analysis/operator_kind.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
@@ -202,7 +203,9 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
     const bool is_target = side == &step;
     for (CallId id = 1; id < side->call_end(); ++id) {
       const Call& call = side->calls[id];
-      if (call.kind == CallKind::kRegion) regions_.add(place_of(*side, id).source.brief());
+      if (call.kind == CallKind::kRegion && !is_mindspore(call.name)) {
+        (call.name.starts_with(kJitPrefix) ? graphs_ : regions_).add(place_of(*side, id).source.brief());
+      }
       if (call.has(kAltered)) altered_.add(std::string(call.name));
       if (call.kind != CallKind::kParameter || result_.coverage.steps > 0) continue;
       const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
@@ -278,6 +281,7 @@ void Tally::finish() {
   note(regions_,
        "Compiled regions, recorded at their boundary only: {0} (first called at {1}). The "
        "operators and modules inside were not seen.");
+  note(graphs_, "Runs of compiled graphs: {0} (first called at {1}). Their cells are seen, not their operators; level 'kernel' shows those.");
   note(unpaired_state_,
        "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
   note(altered_, "Recording may change the last bits of the gradient of {1}.");

@@ -66,6 +66,7 @@ class Tally {
   Counted ties_;
   Counted unjudged_;
   Counted regions_;
+ Counted graphs_;
   Counted altered_;
   Counted unpaired_state_;
   Counted resized_;

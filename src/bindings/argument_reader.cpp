@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "bindings/frozen_tensor.h"
+
 namespace numprobe {
 
 namespace nb = nanobind;
@@ -92,6 +94,10 @@ void ArgumentReader::add(std::vector<Argument>& to, std::string_view name, uint3
   }
   if (std::optional<Scalar> scalar = scalar_of(object)) {
     to.push_back({name, index, std::nullopt, std::move(*scalar)});
+    return;
+  }
+  if (nb::isinstance<FrozenTensor>(object)) {
+    to.push_back({name, index, nb::cast<const FrozenTensor&>(object).operand(), {}});
     return;
   }
   if (index > 0) name = join(name, std::to_string(index - 1));

@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -58,25 +59,43 @@ CallStart start_of(const Capture& capture, CallKind kind, std::string_view name,
 
 Ticket begin(Capture& capture, CallKind kind, std::string_view name,
              std::optional<std::string_view> module, nb::handle inputs, std::optional<Phase> phase,
-             bool in_node, int64_t sequence, const Ticket* forward) {
+             bool in_node, int64_t sequence, const Ticket* forward, bool opaque, nb::handle source) {
   CallStart start = start_of(capture, kind, name, module, phase, forward);
   start.autograd = {in_node, false, sequence};
-  return capture.begin(start, inputs);
+  start.is_opaque = opaque;
+  start.is_differentiated_whole = kind == CallKind::kRegion && sequence < 0;
+  return capture.begin(start, inputs, source);
 }
 
 Ticket snapshot(Capture& capture, CallKind kind, std::string_view name,
                 std::optional<std::string_view> module, nb::handle values,
-                std::optional<Phase> phase, bool awaits, const Ticket* forward) {
+                std::optional<Phase> phase, bool awaits, const Ticket* forward, bool opaque) {
   CallStart start = start_of(capture, kind, name, module, phase, forward);
   start.awaits = awaits;
+ start.is_opaque = opaque;
   return capture.snapshot(start, values);
 }
 
 void enter_node(Capture& capture, uint64_t key, int64_t sequence, std::string_view name,
-                std::optional<std::string_view> module, bool custom) {
+                std::optional<std::string_view> module, bool custom, const Ticket* forward) {
   CallStart start = start_of(capture, CallKind::kNode, name, module, Phase::kBackward, nullptr);
   start.flags = custom ? kCustom : 0;
-  capture.enter_node(key, sequence, start);
+  capture.enter_node(key, sequence, forward, start);
+}
+
+void add_derivative(Capture& capture, CallKind kind, std::string_view name, const Ticket* forward,
+                    nb::handle gradients, nb::handle results) {
+  CallStart start = start_of(capture, kind, name, std::nullopt, Phase::kBackward, forward);
+  start.autograd.in_node = true;
+  capture.add_derivative(start, gradients, results);
+}
+
+std::pair<nb::object, Ticket> run_differentiable(Capture& capture, const OperatorSpec& spec,
+                                                 nb::handle function, const nb::tuple& args,
+                                                 bool in_node) {
+  Ticket ticket;
+  nb::object result = capture.run_operator(spec, function, args, nb::none(), args, {in_node}, &ticket);
+  return {std::move(result), ticket};
 }
 
 nb::object run_operator(Capture& capture, const OperatorSpec& spec, nb::handle function,
@@ -91,6 +110,7 @@ void bind_recording(nb::module_& m) {
   bind_vocabulary(m);
   const nb::class_<Ticket> ticket(m, "Ticket");
   const nb::class_<OperatorSpec> operator_spec(m, "OperatorSpec");
+  const nb::class_<FrozenTensor> frozen_tensor(m, "FrozenTensor");
   m.def("check_options", [](std::string_view json) { RecordOptions::from_json(json); });
 
   nb::class_<Capture>(m, "Capture", nb::is_weak_referenceable())
@@ -101,19 +121,23 @@ void bind_recording(nb::module_& m) {
       .def_prop_ro(
           "wants_operators",
           [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
+      .def_prop_ro("is_open", [](const Capture& self) { return self.recorder().is_open(); })
       .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
-           "returns_arguments"_a, "parameters"_a, nb::keep_alive<0, 1>())
+           "returns_arguments"_a, "parameters"_a, "only_first_result"_a = false, nb::keep_alive<0, 1>())
       .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(),
            "shown"_a, "in_node"_a, "sequence"_a)
+      .def("run_differentiable", &run_differentiable, "spec"_a, "function"_a, "args"_a, "in_node"_a)
+      .def("add_derivative", &add_derivative, "kind"_a, "name"_a, "forward"_a.none(), "gradients"_a, "results"_a)
+      .def("freeze", &Capture::freeze, "description"_a, "whole"_a)
       .def("begin", &begin, "kind"_a, "name"_a, "module"_a.none(), "inputs"_a,
-           "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none())
+           "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none(), "opaque"_a = false, "source"_a = nb::none())
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
            "failed"_a = false, "written"_a = false)
       .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,
-           "phase"_a = nb::none(), "awaits"_a = false, "forward"_a = nb::none())
+           "phase"_a = nb::none(), "awaits"_a = false, "forward"_a = nb::none(), "opaque"_a = false)
       .def("is_in_node", &Capture::is_in_node, "key"_a)
       .def("enter_node", &enter_node, "key"_a, "sequence"_a, "name"_a, "module"_a.none(),
-           "custom"_a)
+           "custom"_a, "forward"_a = nb::none())
       .def("next_step", &Capture::next_step)
       .def("add_fact", &Capture::add_fact, "key"_a, "value"_a)
       .def("add_gap", &Capture::add_gap, "what"_a, "example"_a)

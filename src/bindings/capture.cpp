@@ -59,8 +59,8 @@ void Capture::exclusively(const Work& work) {
 
 OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, uint16_t flags,
                                       bool awaits, bool returns_arguments,
-                                      const std::vector<ParameterTuple>& parameters) {
-  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments, {}};
+                                      const std::vector<ParameterTuple>& parameters, bool only_first_result) {
+  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments, only_first_result, {}};
   for (const auto& [keyword, access, fallback] : parameters) {
     spec.parameters.push_back(
         {texts_.keep(keyword), nb::str(keyword.c_str()), access, arguments_.scalar_of(fallback)});
@@ -96,6 +96,7 @@ std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::ha
   } else if (!spec.returns_arguments) {
     arguments_.add(outputs, "out", result);
   }
+  if (spec.only_first_result && !outputs.empty()) outputs.resize(1);
   const size_t returned = outputs.size();
   for (size_t position = 0; position < spec.parameters.size(); ++position) {
     const OperatorSpec::Parameter& parameter = spec.parameters[position];
@@ -109,8 +110,9 @@ std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::ha
 }
 
 nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, nb::handle args,
-                                 nb::handle kwargs, nb::handle shown, AutogradState autograd) {
-  Ticket ticket;
+                                 nb::handle kwargs, nb::handle shown, AutogradState autograd, Ticket* given) {
+  Ticket own;
+  Ticket& ticket = given != nullptr ? *given : own;
   std::vector<Argument> inputs;
   if (recorder_.is_active()) {
     exclusively([&] {
@@ -120,6 +122,7 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
       start.flags = spec.flags;
       start.awaits = spec.awaits;
       start.autograd = autograd;
+ start.is_differentiated_whole = given != nullptr;
       start.stack = stacks_.read();
       // The engine's own operators have no stack, and need not ask.
       start.autograd.grad_enabled = start.stack != 0 && is_grad_enabled_().ptr() == Py_True;
@@ -148,14 +151,32 @@ void Capture::keep_texts(CallStart& start) {
   if (start.module) start.module = texts_.keep(*start.module);
 }
 
-Ticket Capture::begin(CallStart start, nb::handle inputs) {
+void Capture::add_derivative(CallStart start, nb::handle gradients, nb::handle results) {
+  exclusively([&] {
+    keep_texts(start);
+    std::vector<Argument> inputs;
+    std::vector<Argument> outputs;
+    arguments_.add(inputs, "grad_output", gradients);
+    arguments_.add(outputs, "out", results);
+ for (Argument& input : inputs) {
+ if (input.tensor) input.tensor->is_computed = true;
+}
+    recorder_.end(recorder_.begin(start, inputs), outputs, inputs);
+  });
+}
+
+Ticket Capture::begin(CallStart start, nb::handle inputs, nb::handle source) {
   Ticket ticket;
   exclusively([&] {
     keep_texts(start);
     std::vector<Argument> arguments;
     arguments_.add_all(arguments, inputs);
-    const bool anchors = start.kind == CallKind::kModule && !start.phase;
-    if (start.forward == 0) start.stack = anchors ? stacks_.read_and_anchor() : stacks_.read();
+    const bool anchors = start.kind == CallKind::kModule && !start.phase && source.is_none();
+    if (!source.is_none()) {
+      start.stack = stacks_.frame_at(source[0], nb::cast<int>(source[1]));
+    } else if (start.forward == 0) {
+      start.stack = anchors ? stacks_.read_and_anchor() : stacks_.read();
+    }
     ticket = recorder_.begin(start, arguments);
     ticket.is_anchor = anchors;
   });
@@ -191,16 +212,36 @@ Ticket Capture::snapshot(CallStart start, nb::handle values) {
   return ticket;
 }
 
+FrozenTensor Capture::freeze(nb::handle description, bool whole) {
+  FrozenTensor frozen;
+  exclusively([&] {
+    const TensorView view = view_of_description(description);
+    const RecordOptions& options = recorder_.options();
+    frozen.dtype = view.dtype;
+    frozen.shape = view.layout.shape;
+    if (view.dtype == DType::kOpaque || options.level == Level::kStructure) return;
+    frozen.summary = std::make_shared<Summary>(recorder_.summarize(view));
+    if (!whole && !options.may_keep_tensors()) return;
+    const auto* bytes = static_cast<const std::byte*>(view.data);
+    frozen.elements.assign(bytes, bytes + element_count(frozen.shape) * static_cast<int64_t>(info(view.dtype).bytes));
+  });
+  return frozen;
+}
+
 bool Capture::is_in_node(uint64_t key) {
   bool is_in = true;
   exclusively([&] { is_in = recorder_.is_in_node(key); });
   return is_in;
 }
 
-void Capture::enter_node(uint64_t key, int64_t sequence, CallStart start) {
+void Capture::enter_node(uint64_t key, int64_t sequence, const Ticket* forward, CallStart start) {
   exclusively([&] {
     keep_texts(start);
-    recorder_.enter_node(key, sequence, start);
+    if (forward != nullptr) {
+      recorder_.enter_node(key, *forward, start);
+    } else {
+      recorder_.enter_node(key, sequence, start);
+    }
   });
 }
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "bindings/argument_reader.h"
+#include "bindings/frozen_tensor.h"
 #include "bindings/operator_spec.h"
 #include "bindings/stack_reader.h"
 #include "bindings/tensor_reader.h"
@@ -32,22 +33,30 @@ class Capture {
 
   OperatorSpec define_operator(const std::string& name, CallKind kind, uint16_t flags, bool awaits,
                                bool returns_arguments,
-                               const std::vector<ParameterTuple>& parameters);
+                               const std::vector<ParameterTuple>& parameters, bool only_first_result);
 
-  // Calls `function(*args, **kwargs)` and records it, with `shown` in place of `args`.
+  // Calls `function(*args, **kwargs)` and records it, with `shown` in place of `args`. If `ticket`
+  // is given it receives the call's, and the call's backward is to be recorded as one call.
   nanobind::object run_operator(const OperatorSpec& spec, nanobind::handle function,
                                 nanobind::handle args, nanobind::handle kwargs,
-                                nanobind::handle shown, AutogradState autograd);
+                                nanobind::handle shown, AutogradState autograd,
+                                Ticket* ticket = nullptr);
 
-  // `inputs` and `outputs` are dicts.
-  Ticket begin(CallStart start, nanobind::handle inputs);
+  // Records the whole backward of `start.forward`: it made `results` from `gradients`.
+  void add_derivative(CallStart start, nanobind::handle gradients, nanobind::handle results);
+
+  // `inputs` and `outputs` are dicts. `source` is None, or a code object and a line.
+  Ticket begin(CallStart start, nanobind::handle inputs, nanobind::handle source);
   void end(const Ticket& ticket, nanobind::handle outputs, nanobind::handle inputs, bool failed,
            bool written);
 
   Ticket snapshot(CallStart start, nanobind::handle values);
 
+  // `description` is the TensorDescription of a contiguous host tensor.
+  FrozenTensor freeze(nanobind::handle description, bool whole);
+
   bool is_in_node(uint64_t key);
-  void enter_node(uint64_t key, int64_t sequence, CallStart start);
+  void enter_node(uint64_t key, int64_t sequence, const Ticket* forward, CallStart start);
 
   void next_step();
   void add_fact(nanobind::handle key, nanobind::handle value);

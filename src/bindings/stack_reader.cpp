@@ -84,11 +84,20 @@ void StackReader::release() {
   if (own.base() != anchors_.begin()) anchors_.erase(std::prev(own.base()));
 }
 
+StackId StackReader::frame_at(nb::handle code, int line) {
+  const Walked frame{{0, -line - 1, code.ptr()}, role_of(code) != Role::kUser};
+  const auto known = stacks_.find(frame.site);
+  return known != stacks_.end() ? known->second : add(frame, line);
+}
+
 StackId StackReader::intern(const Walked& frame) {
   if (const auto known = stacks_.find(frame.site); known != stacks_.end()) return known->second;
+  auto* code = reinterpret_cast<PyCodeObject*>(frame.site.code);
+  return add(frame, std::max(PyCode_Addr2Line(code, frame.site.instruction), 0));
+}
+
+StackId StackReader::add(const Walked& frame, int line) {
   const nb::handle code = frame.site.code;
-  const int line = std::max(
-      PyCode_Addr2Line(reinterpret_cast<PyCodeObject*>(code.ptr()), frame.site.instruction), 0);
   const nb::object file = code.attr("co_filename");
   const std::string text =
       frame.in_framework ? "" : text_of(source_line_(file, line).attr("strip")());

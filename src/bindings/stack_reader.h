@@ -24,6 +24,9 @@ class StackReader {
   StackId read_and_anchor();
   void release();
 
+ // A stack of one frame, for work that ran outside the interpreter.
+  StackId frame_at(nanobind::handle code, int line);
+
  private:
   enum class Role : uint8_t { kUser, kFramework, kHidden, kBoundary };
 
@@ -57,6 +60,7 @@ class StackReader {
 
   Role role_of(nanobind::handle code);
   StackId intern(const Walked& frame);
+  StackId add(const Walked& frame, int line);
 
   Recorder& recorder_;
   nanobind::object frame_role_;

@@ -34,14 +34,17 @@ TensorView view_of_description(nb::handle description) {
 TensorReader::TensorReader(nb::handle bridge, Recorder& recorder)
     : recorder_(recorder),
       tensor_type_(bridge.attr("tensor_type")),
-      plain_types_(bridge.attr("plain_types")),
-      storage_of_(bridge.attr("storage_of")),
-      storage_address_(bridge.attr("storage_address")),
-      storage_bytes_(bridge.attr("storage_bytes")),
-      is_lazy_(bridge.attr("is_lazy")),
       describe_(bridge.attr("describe")),
-      to_host_(bridge.attr("to_host")),
-      exchange_(DlpackExchange::from_capsule(bridge.attr("exchange"))) {}
+      to_host_(bridge.attr("to_host")) {
+  const nb::object plain = bridge.attr("plain");
+  if (plain.is_none()) return;
+  plain_types_ = nb::tuple(plain.attr("types"));
+  storage_of_ = plain.attr("storage_of");
+  storage_address_ = plain.attr("storage_address");
+  storage_bytes_ = plain.attr("storage_bytes");
+  is_lazy_ = plain.attr("is_lazy");
+  exchange_ = DlpackExchange::from_capsule(plain.attr("exchange"));
+}
 
 bool TensorReader::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
@@ -92,7 +95,13 @@ Operand TensorReader::read_described(nb::handle tensor) {
   Operand operand;
   operand.view = view_of_description(description);
   const nb::object storage = description.attr("storage");
-  if (!storage.is_none()) operand.storage = know(storage).serial;
+  if (PyLong_Check(storage.ptr())) {
+    operand.storage = nb::cast<uint64_t>(storage);
+    operand.is_anonymous = true;
+    operand.is_computed = nb::cast<bool>(description.attr("is_computed"));
+  } else if (!storage.is_none()) {
+    operand.storage = know(storage).serial;
+  }
   if (const nb::object problem = description.attr("problem"); !problem.is_none()) {
     recorder_.add_gap("tensors not read", nb::cast<std::string>(problem));
   } else if (operand.view.dtype == DType::kOpaque) {

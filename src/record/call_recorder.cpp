@@ -36,6 +36,7 @@ void CallRecorder::begin_step(int64_t number) {
   step_ = number;
   has_finished_module_ = false;
   last_gradients_.clear();
+  kept_for_backward_.clear();
   values_.clear();
   tree_.clear();
   selection_.window().next_step();
@@ -103,6 +104,9 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
   ticket.name = call.name;
   ticket.module = call.module;
   ticket.awaits = start.awaits;
+  ticket.is_opaque = start.is_opaque || options_.level == Level::kModule;
+  ticket.is_differentiated_whole = start.is_differentiated_whole;
+  ticket.stack = call.stack;
   return ticket;
 }
 
@@ -111,7 +115,8 @@ Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values
   Call call = place(start, scope, {});
   Ticket ticket = admit(start, call, scope);
   if (ticket.chosen) declare_shards(ticket, values, "output");
-  for (const Argument& value : values) {
+  for (Argument& value : values) {
+    if (ticket.chosen) recognise(value, !call.is_state());
     if (value.tensor && call.kind == kGradient)
       values_.role(value.tensor->storage) = {call.module, true};
     if (!ticket.chosen) continue;
@@ -139,10 +144,14 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   if (ticket.chosen) {
     declare_shards(ticket, inputs, "input");
     call.inputs = read_inputs(ticket, inputs, input_request(ticket, scope));
+    if (const auto kept = kept_for_backward_.find(call.forward); kept != kept_for_backward_.end()) {
+      call.inputs.insert(call.inputs.end(), kept->second.begin(), kept->second.end());
+    }
   } else {
     call.flags |= kOutline;
   }
   if (ticket.chosen || encloses_calls(start)) ticket.id = writer_.begin_call(call);
+  if (ticket.chosen && ticket.is_differentiated_whole) kept_for_backward_[ticket.id] = call.inputs;
 
   if (start.autograd.sequence >= 0 && (call.phase != Phase::kBackward || scope.builds_graph)) {
     tree_.claim(start.autograd.sequence,
@@ -161,12 +170,19 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   return ticket;
 }
 
-void CallRecorder::enter_node(uint64_t key, int64_t sequence, CallStart start) {
+void CallRecorder::enter_node(uint64_t key, int64_t sequence, const CallStart& start) {
   if (tree_.is_in_node(key)) return;
   tree_.leave_node();
+  open_node(key, start.module ? CallTree::ForwardCall{} : tree_.forward_of(sequence), start);
+}
+
+void CallRecorder::enter_node(uint64_t key, const Ticket& forward, const CallStart& start) {
+  tree_.leave_node();
+  open_node(key, {forward.id, forward.stack, forward.module, forward.name, forward.in_window}, start);
+}
+
+void CallRecorder::open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start) {
   CallTree::Scope scope = tree_.enclosing(true);
-  const CallTree::ForwardCall forward =
-      start.module ? CallTree::ForwardCall{} : tree_.forward_of(sequence);
   start.phase = Phase::kBackward;
   start.forward = forward.id;
   start.stack = forward.stack;
@@ -216,7 +232,7 @@ ValueRequest CallRecorder::input_request(const Ticket& ticket, const CallTree::S
   if (is_operation(ticket.kind) || ticket.kind == kRegion) {
     request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
   }
-  if (options_.level == Level::kModule) {
+  if (ticket.is_opaque) {
     request.verify = true;
     const bool follows_work = outer.id != 0 || has_finished_module_;
     if (follows_work && ticket.kind != kUpdate) request.origin = Origin::kUnseen;
@@ -232,7 +248,7 @@ ValueRequest CallRecorder::output_request(const Ticket& ticket) const {
     request.reading = ticket.awaits ? Reading::kConsumed : Reading::kResult;
     request.origin = (ticket.flags & kAllocates) != 0 ? Origin::kUninitialized : Origin::kResult;
     request.verify = false;
-  } else if (options_.level == Level::kModule) {
+  } else if (ticket.is_opaque) {
     request.verify = true;
     if (ticket.kind == kGradient || ticket.kind == kSaved) request.origin = Origin::kUnseen;
     if (ticket.kind == kModule || ticket.kind == kUpdate) request.origin = Origin::kResult;
@@ -244,11 +260,34 @@ ValueRequest CallRecorder::output_request(const Ticket& ticket) const {
   return request;
 }
 
-std::vector<Slot> CallRecorder::read_inputs(Ticket& ticket, std::span<const Argument> inputs,
+void CallRecorder::recognise(Argument& argument, bool anywhere) {
+  if (argument.tensor && argument.tensor->is_anonymous && options_.level != Level::kStructure) {
+    values_.recognise(*argument.tensor, anywhere);
+  }
+}
+
+// What an operator returns in memory that it was not given is new, whatever was there before.
+void CallRecorder::recognise_results(const Ticket& ticket, std::span<Argument> outputs,
+                                     std::span<const Argument> inputs) {
+  for (Argument& output : outputs) {
+    if (!output.tensor || !output.tensor->is_anonymous || output.written) continue;
+    const bool was_given = std::ranges::any_of(inputs, [&](const Argument& input) {
+      return input.tensor && input.tensor->storage == output.tensor->storage;
+    });
+    if (!is_operation(ticket.kind)) {
+      if (ticket.chosen) recognise(output, true);
+    } else if (!was_given) {
+      values_.forget(output.tensor->storage);
+    }
+  }
+}
+
+std::vector<Slot> CallRecorder::read_inputs(Ticket& ticket, std::span<Argument> inputs,
                                             ValueRequest request) {
   std::vector<Slot> slots;
   slots.reserve(inputs.size());
-  for (const Argument& input : inputs) {
+  for (Argument& input : inputs) {
+    recognise(input, true);
     Slot& slot = slots.emplace_back(Slot{input.name, input.index, 0, input.scalar});
     if (const auto* number = std::get_if<double>(&input.scalar)) ticket.non_finite.add(*number);
     if (!input.tensor) continue;
@@ -275,6 +314,7 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
   if (ticket.closes_window) selection_.window().close();
   has_finished_module_ = has_finished_module_ || ticket.kind == kModule;
   if (ticket.chosen) declare_shards(ticket, outputs, "output");
+  recognise_results(ticket, outputs, inputs);
 
   std::vector<Slot> slots;
   NonFinite results;
@@ -298,10 +338,13 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
       differs = differs || watch_.is_new(ticket.name, *summary);
     }
   }
-  const bool computes = ticket.kind == (options_.level == Level::kModule ? kModule : kOperator) &&
+  const bool computes = ticket.kind == (ticket.is_opaque ? kModule : kOperator) &&
                         (ticket.flags & kView) == 0;
   if (computes && watch_.take(ticket.non_finite, results, differs)) keep_offender(inputs, outputs);
   if (ticket.id != 0) writer_.end_call(ticket.id, failed ? kFailed : 0, slots);
+  if (ticket.chosen && ticket.is_differentiated_whole && !slots.empty() && slots[0].value != 0) {
+    kept_for_backward_[ticket.id].push_back({"output", 0, slots[0].value, {}});
+  }
 }
 
 // An input that the call overwrote is gone by now; its name leads to the output.

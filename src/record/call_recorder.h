@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "record/call_tree.h"
@@ -28,6 +29,10 @@ struct CallStart {
   CallId forward = 0;
   AutogradState autograd;
   bool awaits = false;  // Asynchronous writes to its results have finished when it ends.
+  // The operators inside and around it are not seen, whatever the level.
+  bool is_opaque = false;
+  // Its backward will be one call, which takes this call's arguments and results too.
+  bool is_differentiated_whole = false;
 };
 
 // Carries a call from its beginning to its end.
@@ -45,6 +50,9 @@ struct Ticket {
   bool closes_window = false;
   bool is_anchor = false;  // For the adapter: stacks inside the call build on its stack.
   bool awaits = false;
+  bool is_opaque = false;
+  bool is_differentiated_whole = false;
+  StackId stack = 0;
   ValueTable::Role role;
   NonFinite non_finite;  // Among the inputs.
 };
@@ -69,13 +77,18 @@ class CallRecorder {
 
   // Backward work on this thread now belongs to another node. `key` tells nodes apart; `sequence`
   // leads to the forward call, unless `start` names a module itself.
-  void enter_node(uint64_t key, int64_t sequence, CallStart start);
+  void enter_node(uint64_t key, int64_t sequence, const CallStart& start);
+  // The same where the adapter knows the forward call.
+  void enter_node(uint64_t key, const Ticket& forward, const CallStart& start);
   bool is_in_node(uint64_t key) { return tree_.is_in_node(key); }
 
   void forget(uint64_t storage) { values_.forget(storage); }
   [[nodiscard]] std::vector<std::string> unused_patterns() const { return selection_.unused(); }
 
  private:
+  void open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start);
+  void recognise(Argument& argument, bool anywhere);
+  void recognise_results(const Ticket& ticket, std::span<Argument> outputs, std::span<const Argument> inputs);
   Ticket admit(const CallStart& start, const Call& call, const CallTree::Scope& outer);
   Call place(const CallStart& start, const CallTree::Scope& outer, const ValueTable::Role& role);
   ValueTable::Role role_of(const CallStart& start, std::span<const Argument> inputs);
@@ -83,8 +96,7 @@ class CallRecorder {
   [[nodiscard]] ValueRequest input_request(const Ticket& ticket,
                                            const CallTree::Scope& outer) const;
   [[nodiscard]] ValueRequest output_request(const Ticket& ticket) const;
-  std::vector<Slot> read_inputs(Ticket& ticket, std::span<const Argument> inputs,
-                                ValueRequest request);
+  std::vector<Slot> read_inputs(Ticket& ticket, std::span<Argument> inputs, ValueRequest request);
   ValueId read_output(const Ticket& ticket, const Argument& output);
   void keep_offender(std::span<const Argument> inputs, std::span<const Argument> outputs);
 
@@ -96,6 +108,7 @@ class CallRecorder {
   ValueTable values_;
   CallTree tree_;
   std::map<std::pair<std::string_view, std::string_view>, ValueId> last_gradients_;
+  std::unordered_map<CallId, std::vector<Slot>> kept_for_backward_;
   int64_t step_ = -1;
   bool has_finished_module_ = false;
 };

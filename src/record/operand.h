@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "tensor/layout.h"
+#include "tensor/summary.h"
 #include "trace/call.h"
 
 namespace numprobe {
@@ -18,6 +20,12 @@ struct Operand {
   std::optional<Shard> shard;
   // Set where `view.data` cannot be read in place. Gives a host copy, valid until the next fetch.
   std::function<TensorView()> fetch;
+  // `storage` is only an address, which a later allocation may get too, and the tensor may move.
+  // Such a value is known again by its content.
+  bool is_anonymous = false;
+  bool is_computed = false;  // The framework says that an operator made it.
+  // Set if it has been read already. `view.data` is then null unless the elements are at hand.
+  std::shared_ptr<const Summary> summary;
 };
 
 struct Argument {

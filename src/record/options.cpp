@@ -173,9 +173,7 @@ RecordOptions RecordOptions::from_json(std::string_view json) {
   if ((options.keep_differing > 0) == options.baseline.empty()) {
     throw Error("keep_differing and baseline go together: how many calls, and the earlier run.");
   }
-  const bool keeps =
-      !options.tensors.empty() || options.keep_nonfinite + options.keep_differing > 0;
-  if (options.level == Level::kStructure && keeps) {
+  if (options.level == Level::kStructure && options.may_keep_tensors()) {
     throw Error("level 'structure' reads no tensors, so it cannot keep any.");
   }
   return options;

@@ -39,6 +39,10 @@ struct RecordOptions {
   bool reread = false;
   bool overwrite = false;
 
+  [[nodiscard]] bool may_keep_tensors() const {
+    return !tensors.empty() || keep_nonfinite + keep_differing > 0;
+  }
+
   // Options reach the engine as one JSON object, from Python and from the command line alike.
   // Throws Error, which names the option and what it takes.
   static RecordOptions from_json(std::string_view json);

@@ -6,6 +6,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "kernels/summarize.h"
 #include "trace/run.h"
 
 namespace numprobe {
@@ -102,6 +103,16 @@ Ticket Recorder::snapshot(const CallStart& start, std::span<Argument> values) {
 
 void Recorder::enter_node(uint64_t key, int64_t sequence, const CallStart& start) {
   in_step([&] { calls_->enter_node(key, sequence, start); });
+}
+
+void Recorder::enter_node(uint64_t key, const Ticket& forward, const CallStart& start) {
+  in_step([&] { calls_->enter_node(key, forward.step == step_ ? forward : Ticket{}, start); });
+}
+
+Summary Recorder::summarize(const TensorView& tensor) {
+  Summary summary;
+  guarded([&] { summary = numprobe::summarize(tensor, *workers_); });
+  return summary;
 }
 
 void Recorder::forget(uint64_t storage) {

@@ -32,6 +32,8 @@ class Recorder {
   [[nodiscard]] const RecordOptions& options() const { return options_; }
   // Whether calls are wanted now. If not, adapters should get out of the way.
   [[nodiscard]] bool is_active() const { return calls_ && step_chosen_; }
+  // Whether this or a later step may be wanted.
+  [[nodiscard]] bool is_open() const { return calls_ != nullptr; }
   [[nodiscard]] int64_t step() const { return step_; }
   void next_step();
 
@@ -40,8 +42,12 @@ class Recorder {
            bool failed = false);
   Ticket snapshot(const CallStart& start, std::span<Argument> values);
   void enter_node(uint64_t key, int64_t sequence, const CallStart& start);
+  void enter_node(uint64_t key, const Ticket& forward, const CallStart& start);
   bool is_in_node(uint64_t key) { return !is_active() || (step_begun_ && calls_->is_in_node(key)); }
   void forget(uint64_t storage);
+
+  // Reads a tensor now, for a call that will be recorded when the tensor is gone.
+  [[nodiscard]] Summary summarize(const TensorView& tensor);
 
   StackId add_frame(const Frame& frame);
   void add_fact(std::string_view key, std::string_view value);

@@ -1,6 +1,7 @@
 #include "record/value_table.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "kernels/summarize.h"
@@ -23,6 +24,13 @@ bool has_memory(const Operand& operand) {
   return operand.storage != 0 && operand.view.dtype != DType::kOpaque;
 }
 
+// Zeros, ones and round numbers are equal by chance, not because one is a copy of the other.
+bool is_distinctive(const Summary& summary) {
+  constexpr double kRound = 1024;
+  if (summary.min != summary.max || summary.ordinary() < summary.count) return true;
+  return summary.count == 1 && summary.mean * kRound != std::round(summary.mean * kRound);
+}
+
 }  // namespace
 
 ValueTable::Span ValueTable::Span::of(const TensorView& view, const Axes& footprint) {
@@ -42,15 +50,56 @@ ValueTable::Entry ValueTable::describe(const Operand& operand) {
   return entry;
 }
 
-ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
-  if (!has_memory(operand)) return add_without_memory(operand, request.origin);
-  Storage& storage = storages_[operand.storage];
+ValueTable::Entry* ValueTable::entry_at(Storage& storage, const Operand& operand) {
   const auto same = std::ranges::find_if(storage.entries | std::views::reverse, [&](auto& known) {
     return !known.stale && known.span.begin == reinterpret_cast<uintptr_t>(operand.view.data) &&
            known.dtype == operand.view.dtype && known.layout == operand.view.layout &&
            known.shard == operand.shard;
   });
-  Entry* entry = same.base() == storage.entries.begin() ? nullptr : &*same;
+  return same.base() == storage.entries.begin() ? nullptr : &*same;
+}
+
+void ValueTable::recognise(Operand& operand, bool anywhere) {
+  if (!has_memory(operand)) return;
+  Storage& storage = storages_[operand.storage];
+  const Entry* entry = entry_at(storage, operand);
+  if (entry != nullptr && !entry->data->summary) return;
+  if (!operand.summary) operand.summary = read(host_view(operand), operand);
+  if (entry != nullptr && entry->data->summary->digest == operand.summary->digest) return;
+  storage.entries.clear();
+  if (anywhere) adopt(storage, operand);
+}
+
+void ValueTable::adopt(Storage& storage, const Operand& operand) {
+  const auto found = contents_.find(operand.summary->digest);
+  if (found == contents_.end()) return;
+  const Content& known = found->second;
+  if (known.dtype != operand.view.dtype || known.data->summary->count != operand.summary->count) {
+    return;
+  }
+  Entry entry = describe(operand);
+  if (known.is_base && known.layout == entry.layout) {
+    entry.id = entry.base = known.id;
+    entry.data = entry.base_data = known.data;
+    storage.entries.push_back(std::move(entry));
+    return;
+  }
+  Value value;
+  value.origin = Origin::kAssembled;
+  value.parents = {known.id};
+  complete(add(storage, std::move(entry), std::move(value)), operand, {Reading::kBoundary});
+}
+
+ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
+  if (!has_memory(operand)) return add_without_memory(operand, request.origin);
+  if (operand.is_anonymous) {
+    // Its own summary is what it will be known by.
+    if (request.reading == Reading::kResult) request.reading = Reading::kBoundary;
+    if (operand.is_computed && request.origin == Origin::kExternal) request.origin = Origin::kUnseen;
+    request.verify = false;
+  }
+  Storage& storage = storages_[operand.storage];
+  Entry* entry = entry_at(storage, operand);
   if (entry == nullptr) {
     Entry wanted = describe(operand);
     entry = match(storage, wanted);
@@ -205,12 +254,15 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
     const bool own = request.reading == Reading::kBoundary || request.reading == Reading::kFinal;
     const bool keep = request.keep && !data.kept && !entry.base_data->kept;
     if (keep || (!data.summary && (own || !entry.base_data->summary))) {
-      const TensorView host = host_view(operand);
+      const TensorView host = keep || !operand.summary ? host_view(operand) : TensorView{};
       if (!data.summary) {
-        data.summary = read(host, operand);
+        data.summary = operand.summary ? operand.summary : read(host, operand);
         writer_.add_summary(entry.id, entry.dtype, *data.summary);
+        if (operand.is_anonymous && is_distinctive(*data.summary)) {
+          contents_.insert_or_assign(data.summary->digest, Content{entry.id, entry.base == entry.id, entry.dtype, entry.layout, entry.data});
+        }
       }
-      if (keep) writer_.add_content(entry.id, host, *data.summary);
+      if (keep && host.data != nullptr) writer_.add_content(entry.id, host, *data.summary);
       data.kept = data.kept || keep;
     }
   }

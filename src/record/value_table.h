@@ -45,6 +45,10 @@ class ValueTable {
   // The value that `operand` holds now.
   ValueId find(const Operand& operand, ValueRequest request);
 
+  // Before find() for an anonymous operand: reads it, and drops what is known of its memory unless
+  // that is still true. With `anywhere`, a known value of the same content is taken to have moved.
+  void recognise(Operand& operand, bool anywhere);
+
   // Records that `operand` was just written. `pending` memory is still being filled by another
   // thread, and is read only when an operator consumes it.
   ValueId write(const Operand& operand, ValueRequest request, bool pending = false);
@@ -57,7 +61,10 @@ class ValueTable {
 
   Role& role(uint64_t storage) { return storages_[storage].role; }
   void forget(uint64_t storage) { storages_.erase(storage); }
-  void clear() { storages_.clear(); }
+  void clear() {
+ storages_.clear();
+ contents_.clear();
+}
 
  private:
   struct Span {
@@ -101,7 +108,17 @@ class ValueTable {
     Role role;
   };
 
+  struct Content {
+ ValueId id;
+ bool is_base;
+    DType dtype;
+    Layout layout;
+    std::shared_ptr<Data> data;
+  };
+
   static Entry describe(const Operand& operand);
+  static Entry* entry_at(Storage& storage, const Operand& operand);
+  void adopt(Storage& storage, const Operand& operand);
   static void overwrite(Storage& storage, const Entry& written);
   static std::vector<ValueId> parents_of(const Storage& storage, Entry& entry);
   Entry* match(Storage& storage, Entry& wanted);
@@ -115,6 +132,7 @@ class ValueTable {
   TraceWriter& writer_;
   Workers& workers_;
   std::unordered_map<uint64_t, Storage> storages_;
+  std::unordered_map<uint64_t, Content> contents_;  // Of anonymous operands, by digest.
   std::shared_ptr<const Summary> last_summary_;
 };
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from numprobe._native import Capture, Kind
-from numprobe.adapter import Guard
-from numprobe.torch.backward import BackwardPasses
+from numprobe._native import Capture
+from numprobe.adapter import Guard, rank_from_environment
+from numprobe.torch.backward import BackwardPasses, edge_of
 from numprobe.torch.compiled import CompiledRegions
 from numprobe.torch.dispatch import OperatorMode
-from numprobe.torch.gradients import GradientTaps
-from numprobe.torch.models import Models, prefixes_of
+from numprobe.gradients import GradientTaps
+from numprobe.models import Models, checked_roots
+from numprobe.patch import turn
+from numprobe.torch.anatomy import TorchAnatomy
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.tensors import TorchBridge
@@ -21,20 +23,27 @@ from numprobe.torch.tensors import TorchBridge
 
 class TorchAdapter:
     def __init__(self, path: Path, options: str, model: object) -> None:
-        roots = prefixes_of(model)
+        anatomy = TorchAnatomy()
+        roots = checked_roots(model, anatomy)
         self.capture = capture = Capture(path, options, *_rank_and_world_size(), TorchBridge())
-        models = Models(capture, roots)
+        models = Models(capture, anatomy, roots)
         backward = BackwardPasses(capture, models)
         self._mode = OperatorMode(capture, backward.enter_node)
         backward.on_this_thread = self._mode.on_this_thread
-        self._taps = GradientTaps(capture)
-        self.modules = ModuleCalls(capture, models, self._mode, backward, self._taps)
-        self.optimizers = OptimizerSteps(capture, models)
+        self._taps = GradientTaps(capture, edge_of)
+        self._modules = ModuleCalls(capture, models, self._mode, backward, self._taps)
+        self._optimizers = OptimizerSteps(capture, models)
         self._models = models
         self._engine = backward.patch
         self._regions = CompiledRegions(capture, self._mode, backward)
         self._facts: dict[str, str] = {}
         self._add_facts()
+
+    def report_to(
+        self, on_model: Callable[[object], None] | None, on_step: Callable[[], None] | None
+    ) -> None:
+        self._modules.on_outermost = on_model
+        self._optimizers.on_step = on_step
 
     def finish_step(self) -> None:
         self._taps.clear()
@@ -44,16 +53,9 @@ class TorchAdapter:
 
     def follow_capture(self) -> None:
         active = self.capture.is_active
-        for hook, is_needed in (
-            (self.modules.patch, active or self.modules.on_outermost is not None),
-            (self.optimizers, active or self.optimizers.on_step is not None),
-            (self._engine, active),
-            (self._regions, active),
-        ):
-            if is_needed:
-                hook.install()
-            else:
-                hook.remove()
+        turn([self._modules.patch], active or self._modules.on_outermost is not None)
+        turn([self._optimizers], active or self._optimizers.on_step is not None)
+        turn([self._engine, self._regions], active)
         if active:
             self._add_facts()
             self._mode.join_thread()
@@ -63,8 +65,7 @@ class TorchAdapter:
     def save(self, name: str, value: object) -> None:
         if self.capture.is_active:
             with Guard(self.capture):
-                ticket = self.capture.snapshot(Kind.SAVED, name, None, {"out": value})
-                self._taps.tap_saved(ticket, name, value)
+                self._taps.save(name, value)
 
     def _add_facts(self) -> None:
         with Guard(self.capture):
@@ -77,8 +78,7 @@ class TorchAdapter:
 def _rank_and_world_size() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
+    return rank_from_environment("RANK", "WORLD_SIZE")
 
 
 def _facts() -> dict[str, str]:

@@ -14,7 +14,8 @@ import torch
 from numprobe._native import Capture, Kind, Phase
 from numprobe.adapter import Guard
 from numprobe.torch import private
-from numprobe.torch.models import Models
+from numprobe.gradients import Edge, Handle, Listener
+from numprobe.models import Models
 
 
 class BackwardPasses:
@@ -66,6 +67,20 @@ class BackwardPasses:
             return gradients
 
         return private.uncompiled(record_backward)
+
+
+def edge_of(tensor: object) -> Edge | None:
+    if not (isinstance(tensor, torch.Tensor) and tensor.requires_grad and torch.is_grad_enabled()):
+        return None
+    node, position = tensor.grad_fn, tensor.output_nr
+
+    def register(listener: Listener) -> Handle:
+        if node is None:
+            hook = private.uncompiled(lambda gradient: listener(gradient))
+            return tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))  # type: ignore[no-any-return]
+        return node.register_prehook(private.uncompiled(lambda all_: listener(all_[position])))
+
+    return register
 
 
 _ENGINE_ARGUMENTS = (

@@ -19,8 +19,8 @@ from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
 from numprobe.torch.dispatch import OperatorMode
-from numprobe.torch.gradients import GradientTaps
-from numprobe.torch.models import Models
+from numprobe.gradients import GradientTaps
+from numprobe.models import Models
 
 
 class _Thread(threading.local):

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
 import torch
 
-from numprobe.adapter import FrameRole, Shard, TensorDescription
+from numprobe.adapter import FrameRole, PlainTensors, Shard, TensorDescription, folder_of, frame_role
 from numprobe.torch import private
 
-_OWN_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
-_FRAMEWORK_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
+_FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
 
 
 class TorchBridge:
     def __init__(self) -> None:
         self.tensor_type: type = torch.Tensor
-        self.plain_types: tuple[type, ...] = (torch.Tensor, torch.nn.Parameter)
-        self.exchange: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-        self.storage_of: Callable[[Any], object] = torch.Tensor.untyped_storage
-        self.storage_address: Callable[[Any], int] = torch.UntypedStorage.data_ptr
-        self.storage_bytes: Callable[[Any], int] = torch.UntypedStorage.nbytes
-        self.is_lazy: Callable[[Any], bool] = torch.Tensor.is_neg
+        self.plain: PlainTensors | None = PlainTensors(
+            (torch.Tensor, torch.nn.Parameter),
+            getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+            torch.Tensor.untyped_storage,
+            torch.UntypedStorage.data_ptr,
+            torch.UntypedStorage.nbytes,
+            torch.Tensor.is_neg,
+        )
         self.is_grad_enabled: Callable[[], bool] = torch.is_grad_enabled
         self.setting_types: tuple[type, ...] = (
             torch.dtype,
@@ -47,12 +46,7 @@ class TorchBridge:
             return _unwrapped(tensor).cpu().resolve_conj().resolve_neg()
 
     def frame_role(self, code: CodeType) -> FrameRole:
-        if code.co_filename.startswith(_OWN_FOLDER):
-            return FrameRole.BOUNDARY if code.co_name == "run_backward" else FrameRole.HIDDEN
-        generated = code.co_filename.startswith("<eval_with_key>")
-        if generated or code.co_filename.startswith(_FRAMEWORK_FOLDER):
-            return FrameRole.FRAMEWORK
-        return FrameRole.USER
+        return frame_role(code, _FRAMEWORK_CODE)
 
 
 def _dtype_name(tensor: torch.Tensor) -> str:

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <unordered_map>
 
 #include "analysis/blame/gain_test.h"
@@ -31,6 +32,16 @@ void cancel_common_work(Sides sides, std::vector<CallId>& golden, std::vector<Ca
   target = std::move(target_only);
 }
 
+// How a target operator's scalars differ from those of the last of its name in the golden work.
+std::vector<SlotPair> scalars_against(Sides sides, const std::vector<CallId>& golden, CallId target) {
+  const Call& call = sides.target.calls[target];
+  for (const CallId id : golden | std::views::reverse) {
+    const Call& twin = sides.golden.calls[id];
+    if (base_name(twin.name) == base_name(call.name)) return differing_scalars(twin, call);
+  }
+  return {};
+}
+
 void blame_work(const Evidence& evidence, Region golden, Region target, Suspect& suspect) {
   const bool only_rearranges = golden.work.empty() && target.work.empty();
   suspect.golden_work = std::move(only_rearranges ? golden.rearrangements : golden.work);
@@ -47,11 +58,11 @@ void blame_work(const Evidence& evidence, Region golden, Region target, Suspect&
   // Among many operators, the arguments of the last say little.
   constexpr size_t kFewOperators = 3;
   if (suspect.target_work.size() > kFewOperators) return;
-  for (const CallId id : suspect.golden_work) {
-    const Call& twin = evidence.sides.golden.calls[id];
-    const Call& call = evidence.sides.target.calls[suspect.call];
-    if (base_name(twin.name) == base_name(call.name))
-      suspect.scalars = differing_scalars(twin, call);
+  for (const CallId id : suspect.target_work | std::views::reverse) {
+    suspect.scalars = scalars_against(evidence.sides, suspect.golden_work, id);
+    if (suspect.scalars.empty()) continue;
+    suspect.call = id;
+    return;
   }
 }
 
@@ -126,6 +137,34 @@ class ArrivalJudge {
     blame_what_precedes(evidence_, {{&golden_slot, link.slot}}, suspect);
     if (evidence_.pairing.resized_target != 0) blame_loss(suspect);
     charges_.suspects.push_back(std::move(suspect));
+  }
+
+ // For a module that is given the same in both runs, and returns more or fewer elements.
+  void judge_shape(const Link& link) {
+    const Sides sides = evidence_.sides;
+    const Call& call = sides.target.calls[link.call];
+    const int64_t count = element_count(sides.target.values[link.target].shape());
+    if (call.kind != CallKind::kModule || call.phase != Phase::kForward || link.slot != call.outputs.data() ||
+        evidence_.circumstances.layouts_differ || count == element_count(sides.golden.values[link.golden].shape())) {
+      return;
+    }
+    const std::vector<SlotPair> inputs = paired_inputs(sides, evidence_.partner_of(link.call), call);
+    const auto is_measured = [&](SlotPair input) {
+      return estimate(sides, input.golden->value, input.target->value).is_known();
+    };
+    if (inputs.empty() || !std::ranges::all_of(inputs, is_measured)) return;
+    Suspect& suspect = charges_.suspects.emplace_back();
+    suspect.cause = Cause::kShape;
+    suspect.call = link.call;
+    suspect.link = &link;
+    suspect.must_persist = true;
+    for (const CallId id : target_region(evidence_, {link.target}, &link).work) {
+      const Call& operation = sides.target.calls[id];
+      if (id < link.call || element_count(sides.target.values[operation.outputs[0].value].shape()) != count) continue;
+      suspect.call = id;
+      suspect.scalars = scalars_against(sides, golden_region(evidence_, {link.golden}, &link).work, id);
+      return;
+    }
   }
 
  private:
@@ -233,8 +272,9 @@ bool blame_what_precedes(const Evidence& evidence, const std::vector<SlotPair>& 
 void judge_arrivals(const Evidence& evidence, Charges& charges) {
   ArrivalJudge judge(evidence, charges);
   for (const Link& link : evidence.links()) {
-    if (link.role == Link::Role::kArrival && link.measure.state == Measure::State::kDifferent)
-      judge.judge(link);
+    if (link.role != Link::Role::kArrival) continue;
+    if (link.measure.state == Measure::State::kDifferent) judge.judge(link);
+    if (!link.measure.is_known()) judge.judge_shape(link);
   }
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operator_kind.h"
+#include "analysis/vocabulary.h"
+
 namespace numprobe {
 namespace {
 
@@ -12,8 +15,8 @@ double relative(double error, const Magnitude& size) {
 }
 
 bool is_point_to_point(const Call& call) {
-  return call.name.find("send") != std::string_view::npos ||
-         call.name.find("recv") != std::string_view::npos;
+  const std::string_view name = base_name(call.name);
+  return name.find("send") != std::string_view::npos || name.find("recv") != std::string_view::npos;
 }
 
 }  // namespace
@@ -111,7 +114,7 @@ OperatorResult ErrorTrack::describe(CallId id, const Slot& output) const {
                         kernels_};
   for (const Slot* input : inputs_for(call, output)) {
     const Value& value = step.values[input->value];
-    result.inputs.push_back({input->name, &value, sizes_[input->value], 0});
+    result.inputs.push_back({common_argument(input->name), &value, sizes_[input->value], 0});
     result.coarsest = coarser(result.coarsest, value.dtype);
   }
   return result;
@@ -178,7 +181,7 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
       // Weights count together: a bias near zero is relatively far off, and matters little.
       input_error = std::hypot(input_error, errors[source]);
       inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
-      if (step.calls[flow.state_of(source)].name == "bias" && producer.phase == Phase::kForward) {
+      if (common_argument(step.calls[flow.state_of(source)].name) == "bias" && producer.phase == Phase::kForward) {
         added =
             std::max(added, errors[source] * std::sqrt(sizes_[id].count / sizes_[source].count));
       }

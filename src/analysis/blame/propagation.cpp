@@ -1,10 +1,12 @@
 #include "analysis/blame/propagation.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 
 #include "analysis/pairing/arguments.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
@@ -34,6 +36,13 @@ Spread& operator+=(Spread& sum, Spread part) {
   sum.worst += std::max(part.worst, part.typical);
   sum.jump += part.jump;
   return sum;
+}
+
+// Whether the operator's slope jumps, at a bound or where another element becomes the largest.
+bool has_kink(std::string_view name) {
+  constexpr std::array<std::string_view, 16> kKinked{"relu", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid", "abs", "clamp",
+      "maximum", "minimum", "max", "min", "amax", "amin", "topk", "sort", "max_pool2d_with_indices"};
+  return std::ranges::find(kKinked, name) != kKinked.end();
 }
 
 class Propagator {
@@ -77,6 +86,7 @@ class Propagator {
       case kAttention:
       case kAttentionBackward:     return attention(kind == kAttentionBackward);
       case kIllConditioned:        return generic(1e6);
+      case kDerivative:            return derivative(x);
       default:                     return generic();
     }
     // clang-format on
@@ -271,6 +281,8 @@ class Propagator {
     if (&result_.output != outputs.data()) return {generic().typical, kUnbounded};
     const Slot* deviation = find_slot(outputs, "out", 3);
     if (deviation == nullptr) deviation = find_slot(outputs, "out", 2);
+    // What MindSpore's kernels keep there differs by device.
+    if (is_mindspore(result_.call.name)) deviation = nullptr;
     const Magnitude inverse =
         deviation != nullptr ? Magnitude::of(result_.step, deviation->value) : Magnitude{};
     const Gain gain = gain_of(inverse, named({"weight"}));
@@ -340,6 +352,70 @@ class Propagator {
     }
     const double typical = std::hypot(error, relative(*value)) * size;
     return {typical, kAlignment * typical};
+  }
+
+  [[nodiscard]] Spread derivative(const Input& gradient) const {
+    const std::string_view name = differentiated(result_.call.name);
+    const OperatorKind forward = kind_of_base(name);
+    // The forward's arguments follow the gradients, in the order of this call's results.
+    const std::vector<Slot>& slots = result_.call.inputs;
+    const auto first = std::ranges::find_if(slots, [](auto& slot) { return slot.name != "grad_output"; });
+    const auto position = static_cast<ptrdiff_t>(result_.output.index) - 1;
+    const Input* x = position >= 0 && position < slots.end() - first ? named({common_argument(first[position].name)}) : nullptr;
+    const Input* y = named({"output"});
+    if (y == nullptr || (x != nullptr && x->name == "bias")) return linear_derivative();
+    if (has_kink(name)) return activation_backward(gradient, true);
+    switch (forward) {
+      case kCopy:
+      case kSum:
+      case kSelect:
+      case kScatter:
+      case kTotal:
+      case kAverage:
+        return linear_derivative();
+      case kSmooth:
+      case kPeriodic:
+        return activation_backward(gradient, false);
+      case kLogSoftmax:
+        return log_softmax_backward(gradient);
+      case kSoftmax:
+      case kExponential:
+        return scaled_derivative(gradient.size.norm * y->size.rms(), 8);
+      case kProduct:
+      case kContraction:
+      case kQuotient:
+      case kPower:
+      case kNormalization: {
+        // The slope of these is about the size of the output over the spread of the input.
+        const double rms = x != nullptr ? x->size.rms() : 0;
+        const double mean = forward == kNormalization && x == data_[1] ? x->size.mean : 0;
+        const double spread = std::sqrt(std::max(rms * rms - mean * mean, 0.0));
+        const bool is_bilinear = forward == kProduct || forward == kContraction;
+        return scaled_derivative(spread > 0 ? gradient.size.norm * y->size.rms() / spread : 0, is_bilinear ? 4 : 30);
+      }
+      default:
+        return generic(forward == kIllConditioned ? 1e6 : 100);
+    }
+  }
+
+  // Gradients that are moved, repeated, scaled or added up.
+  [[nodiscard]] Spread linear_derivative() const {
+    return each([&](const Input& in) -> Spread {
+      if (in.name != "grad_output") return {};
+      if (out_.count < in.size.count) return total(in, 1);
+      return {proportional(in), std::max(4 * proportional(in), std::min(broadcast(in), 16 * in.error))};
+    });
+  }
+
+  // Where the terms cancel, the error stays that of a result of the size `natural`.
+  [[nodiscard]] Spread scaled_derivative(double natural, double amplification) const {
+    double error = 0;
+    for (const Input* input : data_) {
+      if (input->name != "bias") error = std::hypot(error, relative(*input));
+    }
+    const double terms = std::max(1.0, ratio(data_[0]->size.count, out_.count));
+    const double typical = (error + accumulator_ * std::sqrt(terms) / 8) * std::max(out_.norm, natural);
+    return {typical, amplification * typical};
   }
 
   const OperatorResult& result_;

@@ -49,7 +49,7 @@ class Persistence {
     while (!pending.empty()) {
       const ValueId id = pending.back();
       pending.pop_back();
-      if (is_returned_as(id, link)) return true;
+      if (is_returned_as(id, link) && link.measure.is_known()) return true;
       if (is_sound(id)) {
         // A sound value on a wrong wire does its harm in what is made of it.
         if (id != link.target || evidence_.target_link(id) == &link) {
@@ -63,7 +63,7 @@ class Persistence {
         if (seen.insert(product).second) pending.push_back(product);
       }
     }
-    return !is_cancelled_somewhere && link.measure.is_known() && !is_by_product(link.target);
+    return !is_cancelled_somewhere && (link.measure.is_known() || link.role == Link::Role::kArrival) && !is_by_product(link.target);
   }
 
  private:
@@ -81,7 +81,9 @@ class Persistence {
 
   [[nodiscard]] bool is_result(ValueId id, const Link& link) const {
     const bool is_measured = evidence_.target_link(id) != nullptr;
-    if (results_.contains(id)) return is_measured || !link.measure.is_known();
+    // A module may return another shape than its counterpart, if the modules after it expect that.
+    const bool is_handed_on = link.role == Link::Role::kArrival && !evidence_.target.flow.products(id).empty();
+    if (results_.contains(id)) return is_measured || (!link.measure.is_known() && !is_handed_on);
     // What nothing uses is the user's result.
     return is_measured && evidence_.target.flow.products(id).empty() && !is_by_product(id);
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "analysis/operator_kind.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 
@@ -115,6 +116,8 @@ std::optional<Infection::Harm> Infection::harm_at(CallId id, bool skips_update) 
       return call.parent == 0 && call.phase == Phase::kForward
                  ? first_of(call.outputs, fmt::format("the output of {}", call.name))
                  : std::nullopt;
+    case CallKind::kRegion:
+      return call.parent == 0 && call.name.starts_with(kJitPrefix) ? first_of(call.outputs, fmt::format("the result of {}", call.name)) : std::nullopt;
     default:
       break;
   }

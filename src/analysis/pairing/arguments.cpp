@@ -5,18 +5,21 @@
 
 #include "analysis/data_flow.h"
 #include "analysis/operator_kind.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
+
+bool same_label(const Slot* a, const Slot* b) {
+  return a->index == b->index && (a->name == b->name || common_argument(a->name) == common_argument(b->name));
+}
 
 std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_slots,
                                    const std::vector<Slot>& target_slots, bool by_position) {
   std::vector<const Slot*> goldens = tensors_in(golden_slots);
   std::vector<const Slot*> targets = tensors_in(target_slots);
   std::vector<SlotPair> pairs;
-  const auto same_label = [](const Slot* a, const Slot* b) {
-    return a->index == b->index && a->name == b->name;
-  };
+  
   by_position = (by_position && goldens.size() == targets.size()) ||
                 std::ranges::equal(goldens, targets, same_label);
   if (!by_position) {
@@ -49,10 +52,16 @@ double mismatch(Sides sides, const Slot* golden, const Slot* target) {
 
 }  // namespace
 
+bool are_foreign(const Call& golden, const Call& target) {
+  return target.is_operation() && is_mindspore(golden.name) != is_mindspore(target.name);
+}
+
 std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call& target) {
   std::vector<SlotPair> pairs =
       pair_tensors(sides, golden.inputs, target.inputs, target.is_operation());
-  if (pairs.size() == 2 && target.is_operation() && is_commutative(target.name)) {
+  // The frameworks disagree on whether a table comes before its indices.
+  const bool may_swap = is_commutative(target.name) || are_foreign(golden, target);
+  if (pairs.size() == 2 && target.is_operation() && may_swap) {
     const auto cost = [&](size_t first, size_t second) {
       return mismatch(sides, pairs[first].golden, pairs[0].target) +
              mismatch(sides, pairs[second].golden, pairs[1].target);
@@ -64,6 +73,11 @@ std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call&
 }
 
 std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call& target) {
+  if (are_foreign(golden, target)) {
+    // What else an operator returns serves its own framework's backward.
+    if (golden.outputs.empty() || target.outputs.empty() || golden.outputs[0].value == 0 || target.outputs[0].value == 0) return {};
+    return {{golden.outputs.data(), target.outputs.data()}};
+  }
   std::vector<SlotPair> pairs =
       pair_tensors(sides, golden.outputs, target.outputs, target.is_operation());
   // Recurrent and cuDNN kernels return their scratch memory last, as bytes.
@@ -89,6 +103,10 @@ std::vector<SlotPair> differing_scalars(const Call& golden, const Call& target) 
                             golden.inputs[i].name == slot.name;
     const Slot* other =
         is_aligned ? &golden.inputs[i] : find_slot(golden.inputs, slot.name, slot.index);
+    if (other == nullptr && are_foreign(golden, target)) {
+      const auto synonym = std::ranges::find_if(golden.inputs, [&](const Slot& own) { return same_label(&own, &slot); });
+      if (synonym != golden.inputs.end()) other = &*synonym;
+    }
     if (other == nullptr || other->value != 0 || other->scalar == slot.scalar) continue;
     const auto a = as_number(other->scalar);
     const auto b = as_number(slot.scalar);

@@ -13,6 +13,9 @@ struct SlotPair {
   const Slot* target;
 };
 
+// Whether they are operators of different frameworks.
+bool are_foreign(const Call& golden, const Call& target);
+
 // Operators' tensors pair by position, with the operands of a sum or product in either order.
 // Other calls' pair by name, and what is left over by position if the shapes agree.
 std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call& target);

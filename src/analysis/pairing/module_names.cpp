@@ -65,6 +65,11 @@ std::optional<std::string> ModuleNames::declared(std::string_view target) const 
   return translate(declared_, target);
 }
 
+std::string_view ModuleNames::as_declared(std::string_view target) const {
+  const auto found = declared_.find(target);
+  return found == declared_.end() ? target : found->second;
+}
+
 std::string ModuleNames::to_golden(std::string_view target) const {
   return translate(to_golden_, target).value_or(std::string(target));
 }

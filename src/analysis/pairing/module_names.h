@@ -19,6 +19,8 @@ class ModuleNames {
 
   // The golden path according to the user's mapping alone.
   [[nodiscard]] std::optional<std::string> declared(std::string_view target) const;
+  // For a whole name, such as an operator's or a class's: the user's mapping of it, or itself.
+  [[nodiscard]] std::string_view as_declared(std::string_view target) const;
   [[nodiscard]] std::string to_golden(std::string_view target) const;
   [[nodiscard]] std::string to_target(std::string_view golden) const;
 

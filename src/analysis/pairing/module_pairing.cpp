@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "analysis/data_flow.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
@@ -29,7 +30,7 @@ struct Weights {
 
 class ModuleTree {
  public:
-  explicit ModuleTree(const Step& step) : step_(step), children_(step.calls.size()) {
+  ModuleTree(const Step& step, const ModuleNames& names) : step_(step), names_(names), children_(step.calls.size()) {
     for (CallId id = 1; id < step.call_end(); ++id) {
       const Call& call = step.calls[id];
       if (call.kind == CallKind::kParameter && !call.outputs.empty()) add_parameter(call);
@@ -42,6 +43,7 @@ class ModuleTree {
   }
 
   [[nodiscard]] const Call& call(CallId id) const { return step_.calls[id]; }
+  [[nodiscard]] std::string_view class_of(CallId id) const { return common_class(names_.as_declared(call(id).name)); }
   [[nodiscard]] const Calls& children(CallId id) const { return children_[id]; }
 
   [[nodiscard]] const Weights& weights(CallId id) const {
@@ -63,7 +65,7 @@ class ModuleTree {
     while (!pending.empty()) {
       const CallId id = pending.back();
       pending.pop_back();
-      classes.insert(call(id).name);
+      classes.insert(class_of(id));
       pending.insert(pending.end(), children_[id].begin(), children_[id].end());
     }
     return classes;
@@ -81,6 +83,7 @@ class ModuleTree {
   }
 
   const Step& step_;
+ const ModuleNames& names_;
   std::vector<Calls> children_;
   std::unordered_map<std::string_view, Weights> weights_;
 };
@@ -122,11 +125,11 @@ class SiblingMatcher {
     const Key last = [](auto& tree, CallId id) {
       return std::string(last_name(tree.call(id).module));
     };
-    const Key type = [](auto& tree, CallId id) { return std::string(tree.call(id).name); };
+    const Key type = [](auto& tree, CallId id) { return std::string(tree.class_of(id)); };
     const Key size = [](auto& tree, CallId id) { return std::to_string(tree.weights(id).count); };
     const Test always = [](CallId, CallId) { return true; };
     const Test same_type = [&](CallId g, CallId t) {
-      return golden_.call(g).name == target_.call(t).name;
+      return golden_.class_of(g) == target_.class_of(t);
     };
 
     match_by(path, [&](CallId, CallId t) {
@@ -196,7 +199,7 @@ class SiblingMatcher {
       bool changed = false;
       for (const CallId id : calls) {
         const Calls& children = tree.children(id);
-        if (children.empty() || keeps(tree.call(id).name)) {
+        if (children.empty() || keeps(tree.class_of(id))) {
           opened.push_back(id);
         } else {
           opened.insert(opened.end(), children.begin(), children.end());
@@ -241,8 +244,9 @@ bool is_resized(Sides sides, CallId golden, CallId target) {
 }  // namespace
 
 void pair_modules(Sides sides, Pairing& pairing) {
-  const ModuleTree golden(sides.golden);
-  const ModuleTree target(sides.target);
+  const ModuleNames none;
+  const ModuleTree golden(sides.golden, none);
+  const ModuleTree target(sides.target, pairing.names);
   SiblingMatcher matcher(golden, target, pairing.names);
   std::deque<std::pair<CallId, CallId>> scopes{{0, 0}};
   for (; !scopes.empty(); scopes.pop_front()) {

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <ranges>
 #include <unordered_map>
 
 #include "analysis/operator_kind.h"
 #include "analysis/pairing/arguments.h"
 #include "analysis/pairing/fingerprint.h"
+#include "trace/format.h"
 
 namespace numprobe {
 namespace {
@@ -31,15 +33,16 @@ constexpr std::array<Round, 7> kRounds{{
     {kFar, false, false},
 }};
 
-uint64_t signature(const Step& step, const Call& call, bool with_results) {
+// `results` is how many of the results' shapes count.
+uint64_t signature(const Step& step, const Call& call, std::string_view name, size_t results) {
   uint64_t inputs = 0;  // In any order.
   for (const Slot& slot : call.inputs) {
     if (slot.value != 0) inputs += Fingerprint().add(step.values[slot.value].shape()).value();
   }
   Fingerprint key;
-  key.add(base_name(call.name)).add(inputs).add(is_listwise(call.name) ? 1 : 0);
-  for (const Slot& slot : call.outputs) {
-    if (with_results) key.add(step.values[slot.value].shape());
+  key.add(base_name(name)).add(inputs).add(is_listwise(name) ? 1 : 0);
+  for (const Slot& slot : call.outputs | std::views::take(results)) {
+    key.add(step.values[slot.value].shape());
   }
   return key.value();
 }
@@ -66,14 +69,19 @@ class OperatorMatcher {
   void group(bool with_results) {
     groups_.clear();
     order_.clear();
+    const bool is_foreign = !lists_.golden.empty() && !lists_.target.empty() &&
+        are_foreign(sides_.golden.calls[lists_.golden[0]], sides_.target.calls[lists_.target[0]]);
+    const size_t results = !with_results ? 0 : is_foreign ? 1 : kMaxSlots;
     std::vector<uint64_t> golden_keys;
     std::vector<uint64_t> target_keys;
     for (const CallId id : lists_.golden) {
-      golden_keys.push_back(signature(sides_.golden, sides_.golden.calls[id], with_results));
+      const Call& call = sides_.golden.calls[id];
+ golden_keys.push_back(signature(sides_.golden, call, call.name, results));
       groups_[golden_keys.back()].golden.push_back(id);
     }
     for (const CallId id : lists_.target) {
-      target_keys.push_back(signature(sides_.target, sides_.target.calls[id], with_results));
+      const Call& call = sides_.target.calls[id];
+ target_keys.push_back(signature(sides_.target, call, pairing_.names.as_declared(call.name), results));
       std::vector<CallId>& targets = groups_[target_keys.back()].target;
       if (targets.empty()) order_.push_back(target_keys.back());
       targets.push_back(id);

@@ -9,6 +9,7 @@
 #include "analysis/pairing/module_pairing.h"
 #include "analysis/pairing/operator_pairing.h"
 #include "analysis/pairing/recomputation.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
@@ -29,6 +30,13 @@ class Side {
 
   [[nodiscard]] std::string module_of(const Call& call) const {
     return is_target_ ? pairing_.names.to_golden(call.module) : std::string(call.module);
+  }
+
+  [[nodiscard]] std::string state_name(const Call& call) const {
+    const std::string own = qualified_name(call);
+    const std::string path = is_target_ ? pairing_.names.to_golden(own) : own;
+    const size_t name = path.rfind('.') + 1;
+    return path.substr(0, name).append(common_argument(std::string_view(path).substr(name)));
   }
 
   // The innermost paired module around a call; 0 for the top.
@@ -79,6 +87,12 @@ class Pairer {
       const Call& call = side.step.calls[id];
       if (call.phase != Phase::kForward || call.has(kRecomputed)) return std::nullopt;
       return side.paired_module(id);
+    });
+    pair_in_order([](const Side& side, CallId id) -> Key {
+      const Call& call = side.step.calls[id];
+      const bool is_named = call.name.starts_with(kJitPrefix) || is_mindspore(call.name);
+      if (call.kind != kRegion || !is_named || call.forward != 0) return std::nullopt;
+      return side.module_of(call) + '\n' + std::string(call.name);
     });
     pair_recomputed();
     pair_backward();
@@ -172,8 +186,7 @@ class Pairer {
   void pair_state() {
     pair_in_order([](const Side& side, CallId id) -> Key {
       const Call& call = side.step.calls[id];
-      return call.is_state() ? Key(side.module_of(call) + '\n' + std::string(call.name))
-                             : std::nullopt;
+      return call.is_state() ? Key(side.state_name(call)) : std::nullopt;
     });
     pair_state_by_use();
 

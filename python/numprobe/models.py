@@ -4,25 +4,41 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
-from typing import NamedTuple
-
-import torch
-from torch import nn
+from typing import Any, NamedTuple, Protocol
 
 from numprobe._native import Capture, Kind, Phase
-from numprobe.torch import private
+
+Module = Any
+Tensor = Any
+
+
+class Anatomy(Protocol):
+    """How a framework builds models of modules."""
+
+    #: For messages, such as "torch.nn.Module".
+    module_name: str
+
+    def is_module(self, value: object) -> bool: ...
+    def children(self, module: Module) -> Iterable[tuple[str, Module]]: ...
+    def gradient_of(self, parameter: Tensor) -> Tensor | None: ...
+
+    def own_state(self, module: Module) -> Iterable[tuple[bool, str, Tensor]]:
+        """(is a parameter, name, tensor) for what belongs to the module and not to its children."""
+
+    def wrapped_name(self, module: Module) -> str | None:
+        """If the module only wraps a model, the name of the child that is the model."""
 
 
 class Place(NamedTuple):
-    module: weakref.ref[nn.Module]
+    module: weakref.ref[Module]
     #: None for a wrapper, such as DistributedDataParallel, which is no call of its own.
     path: str | None
 
 
 class _Root:
-    def __init__(self, module: nn.Module, prefix: str) -> None:
+    def __init__(self, module: Module, prefix: str) -> None:
         self.module = weakref.ref(module)
         self.prefix = prefix
         self.recorded_in_step = -1
@@ -31,8 +47,9 @@ class _Root:
 class Models:
     """The models of a recording. It keeps none of them alive, and does not change them."""
 
-    def __init__(self, capture: Capture, given: Mapping[str, nn.Module]) -> None:
+    def __init__(self, capture: Capture, anatomy: Anatomy, given: Mapping[str, Module]) -> None:
         self._capture = capture
+        self._anatomy = anatomy
         self._roots: list[_Root] = []
         self._places: dict[int, tuple[Place, _Root]] = {}
         self._owners: dict[int, tuple[str, str]] = {}
@@ -41,21 +58,21 @@ class Models:
         for prefix, module in given.items():
             self._add_root(module, prefix)
 
-    def place_of(self, module: nn.Module) -> Place | None:
+    def place_of(self, module: Module) -> Place | None:
         known = self._places.get(id(module))
         return known[0] if known is not None and known[0].module() is module else None
 
-    def owner_of(self, parameter: torch.Tensor) -> tuple[str, str] | None:
+    def owner_of(self, parameter: Tensor) -> tuple[str, str] | None:
         """The module path and the name of a parameter that was recorded in this step."""
         return self._owners.get(id(parameter))
 
-    def meet(self, module: nn.Module) -> None:
+    def meet(self, module: Module) -> None:
         """Prepare for a call of ``module`` from outside any other."""
         if self.place_of(module) is None:
             for root in self._roots:
                 self._index(root)
         if self.place_of(module) is None:
-            root_module = _outermost_owner(module)
+            root_module = self._outermost_owner(module)
             self._add_root(root_module, self._free_prefix(root_module))
         self._record_state(self._places[id(module)][1])
 
@@ -65,7 +82,7 @@ class Models:
         for root in self._roots:
             self._record_state(root)
             for path, is_parameter, name, tensor in self._state(root):
-                if is_parameter and (gradient := gradient_of(tensor)) is not None:
+                if is_parameter and (gradient := self._anatomy.gradient_of(tensor)) is not None:
                     values = {"out": gradient}
                     self._capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final)
 
@@ -85,18 +102,18 @@ class Models:
             kind = Kind.PARAMETER if is_parameter else Kind.BUFFER
             self._capture.snapshot(kind, name, path, {"out": tensor}, Phase.FORWARD)
 
-    def _state(self, root: _Root) -> Iterator[tuple[str, bool, str, torch.Tensor]]:
+    def _state(self, root: _Root) -> Iterator[tuple[str, bool, str, Tensor]]:
         seen = set()
         for place, owner in list(self._places.values()):
             module = place.module()
             if owner is not root or module is None:
                 continue
-            for is_parameter, name, tensor in private.own_state(module):
+            for is_parameter, name, tensor in self._anatomy.own_state(module):
                 if id(tensor) not in seen:
                     seen.add(id(tensor))
                     yield place.path or "", is_parameter, name, tensor
 
-    def _add_root(self, module: nn.Module, prefix: str) -> None:
+    def _add_root(self, module: Module, prefix: str) -> None:
         self._roots = [root for root in self._roots if root.module() is not None]
         self._places = {key: item for key, item in self._places.items() if item[0].module()}
         self._roots.append(_Root(module, prefix))
@@ -113,65 +130,71 @@ class Models:
             ):
                 continue
             seen.add(id(module))
-            inner = _wrapped_name(module)
+            inner = self._anatomy.wrapped_name(module)
             self._places[id(module)] = Place(weakref.ref(module), None if inner else path), root
-            for name, child in reversed(list(module.named_children())):
+            for name, child in reversed(list(self._anatomy.children(module))):
                 pending.append((child, path if name == inner else f"{path}.{name}".lstrip(".")))
 
-    def _free_prefix(self, module: nn.Module) -> str:
+    def _free_prefix(self, module: Module) -> str:
         """The first model with weights is the root; others go by their class."""
         taken = {root.prefix for root in self._roots if root.module() is not None}
-        has_model = any(_has_weights(root.module()) for root in self._roots)
-        if not has_model and "" not in taken and _has_weights(module):
+        has_model = any(self._has_weights(root.module()) for root in self._roots)
+        if not has_model and "" not in taken and self._has_weights(module):
             return ""
-        while inner := _wrapped_name(module):
-            module = module.get_submodule(inner)
+        while inner := self._anatomy.wrapped_name(module):
+            module = dict(self._anatomy.children(module))[inner]
         name = type(module).__name__
         candidates = [name, *(f"{name}_{number}" for number in range(1, len(taken) + 1))]
         return next(prefix for prefix in candidates if prefix not in taken)
 
+    def _has_weights(self, module: Module | None) -> bool:
+        return module is not None and has_weights(module, self._anatomy)
 
-def prefixes_of(model: object) -> dict[str, nn.Module]:
+    def _outermost_owner(self, module: Module) -> Module:
+        """The model whose method, such as ``forward`` or ``generate``, calls ``module`` directly."""
+        frame: FrameType | None = sys._getframe() if self._has_weights(module) else None
+        while frame is not None:
+            if frame.f_code.co_varnames[:1] == ("self",):
+                caller = frame.f_locals.get("self")
+                if self._anatomy.is_module(caller) and any(
+                    part is module for part in modules_within(caller, self._anatomy)
+                ):
+                    module = caller
+            frame = frame.f_back
+        return module
+
+
+def modules_within(module: Module, anatomy: Anatomy) -> Iterator[Module]:
+    pending, seen = [module], {id(module)}
+    while pending:
+        module = pending.pop()
+        yield module
+        for _, child in anatomy.children(module):
+            if id(child) not in seen:
+                seen.add(id(child))
+                pending.append(child)
+
+
+def has_weights(module: Module, anatomy: Anatomy) -> bool:
+    parts = modules_within(module, anatomy)
+    return any(is_parameter for part in parts for is_parameter, _, _ in anatomy.own_state(part))
+
+
+def roots_of(model: object) -> dict[str, Module]:
     """The argument ``model`` of ``record`` as the path of each root."""
-    roots: dict[str, nn.Module]
     if isinstance(model, Mapping):
-        roots = {str(name): module for name, module in model.items()}
-    elif isinstance(model, list | tuple):
-        roots = {str(position): module for position, module in enumerate(model)}
-    else:
-        roots = {} if model is None else {"": model}  # type: ignore[dict-item]
+        return {str(name): module for name, module in model.items()}
+    if isinstance(model, list | tuple):
+        return {str(position): module for position, module in enumerate(model)}
+    return {} if model is None else {"": model}
+
+
+def checked_roots(model: object, anatomy: Anatomy) -> dict[str, Module]:
+    roots = roots_of(model)
     for module in roots.values():
-        if not isinstance(module, nn.Module):
+        if not anatomy.is_module(module):
             raise TypeError(
-                f"model takes a torch.nn.Module, or a list or dict of them, not {type(module)}."
+                f"model takes a {anatomy.module_name}, or a list or dict of them, "
+                f"not {type(module)}."
             )
     return roots
-
-
-def gradient_of(parameter: torch.Tensor) -> torch.Tensor | None:
-    """Megatron accumulates into ``main_grad``."""
-    main: torch.Tensor | None = getattr(parameter, "main_grad", None)
-    return parameter.grad if main is None and parameter.is_leaf else main
-
-
-def _has_weights(module: nn.Module | None) -> bool:
-    return module is not None and next(module.parameters(), None) is not None
-
-
-def _wrapped_name(module: nn.Module) -> str | None:
-    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        return "module"
-    names = (name for name, _ in module.named_children())
-    return next((name for name in names if name in private.WRAPPED_MODULE_NAMES), None)
-
-
-def _outermost_owner(module: nn.Module) -> nn.Module:
-    """The model whose method, such as ``forward`` or ``generate``, calls ``module`` directly."""
-    frame: FrameType | None = sys._getframe() if _has_weights(module) else None
-    while frame is not None:
-        if frame.f_code.co_varnames[:1] == ("self",):
-            caller = frame.f_locals.get("self")
-            if isinstance(caller, nn.Module) and any(part is module for part in caller.modules()):
-                module = caller
-        frame = frame.f_back
-    return module

@@ -1,0 +1,48 @@
+"""Chooses the adapter for a model, without importing a framework that the program has not."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from numprobe.adapter import Adapter
+from numprobe.models import roots_of
+
+FRAMEWORKS = ("pytorch", "mindspore")
+#: Packages that offer PyTorch's interface on MindSpore's tensors.
+IMITATIONS = ("mindtorch", "msadapter")
+
+
+def has_real_torch() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and not _is_of_mindspore(getattr(torch, "Tensor", object))
+
+
+def make_adapter(path: Path, options: str, model: object, framework: str | None) -> Adapter:
+    if (framework or _framework_of(model)) == "mindspore":
+        from numprobe.mindspore.adapter import make_adapter
+
+        return make_adapter(path, options, model)
+    from numprobe.torch.adapter import TorchAdapter
+
+    return TorchAdapter(path, options, model)
+
+
+def _is_of_mindspore(kind: type) -> bool:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    return not packages.isdisjoint({"mindspore", *IMITATIONS})
+
+
+def _framework_of(model: object) -> str:
+    if "mindspore" not in sys.modules:
+        return "pytorch"
+    roots = roots_of(model).values()
+    if not has_real_torch() or any(_is_of_mindspore(type(root)) for root in roots):
+        return "mindspore"
+    if not roots:
+        print(
+            "numprobe: warning: both frameworks are imported, and PyTorch is recorded. To choose, "
+            "give record() the model or a framework.",
+            file=sys.stderr,
+        )
+    return "pytorch"

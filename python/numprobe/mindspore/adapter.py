@@ -1,0 +1,87 @@
+"""Joins the parts of the MindSpore adapter."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mindspore
+
+from numprobe._native import Capture, Kind
+from numprobe.adapter import Adapter, Guard
+from numprobe.gradients import GradientTaps
+from numprobe.mindspore import private, saving
+from numprobe.mindspore.anatomy import MindSporeAnatomy
+from numprobe.mindspore.backward import BackwardPasses
+from numprobe.mindspore.cells import CellCalls
+from numprobe.mindspore.collectives import rank_and_world_size
+from numprobe.mindspore.dispatch import OperatorMode
+from numprobe.mindspore.graph.calls import GraphCalls
+from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
+from numprobe.mindspore.silence import Silence
+from numprobe.mindspore.tensors import MindSporeBridge
+from numprobe.models import Models, checked_roots
+from numprobe.patch import Patch, Switch, turn
+
+
+def make_adapter(path: Path, options: str, model: object) -> Adapter:
+    return MindSporeAdapter(path, options, model)
+
+
+class MindSporeAdapter:
+    def __init__(self, path: Path, options: str, model: object) -> None:
+        anatomy = MindSporeAnatomy()
+        roots = checked_roots(model, anatomy)
+        self.capture = capture = Capture(path, options, *rank_and_world_size(), MindSporeBridge())
+        models = Models(capture, anatomy, roots)
+        silence = Silence()
+        nodes = BackwardNodes(capture, silence)
+        self._taps = GradientTaps(capture, edge_of)
+        self._cell_taps = GradientTaps(capture, inner_edge_of)
+        self._cells = CellCalls(capture, anatomy, models, nodes, self._cell_taps, silence)
+        self._backward = BackwardPasses(capture, models, nodes, silence)
+        self._graphs = GraphCalls(capture, models, self._cells, nodes, silence)
+        nodes.after_graph = self._graphs.record_gradients
+        self._cells.sees_operators = self._backward.sees_operators = capture.wants_operators
+        self._while_active: list[Switch] = [private.InOrder(), *self._backward.patches]
+        if capture.wants_operators:
+            self._while_active.append(OperatorMode(capture, nodes, silence))
+        self._while_open: list[Switch] = [
+            *self._graphs.patches,
+            Patch(saving, "on_save", lambda _: self._save_value),
+            Patch(saving, "on_save_grad", lambda _: self._save_with_gradient),
+        ]
+        capture.add_fact("framework", f"MindSpore {mindspore.__version__}")
+
+    def report_to(
+        self, on_model: Callable[[object], None] | None, on_step: Callable[[], None] | None
+    ) -> None:
+        self._cells.on_outermost = on_model
+        self._cells.on_step = on_step
+
+    def finish_step(self) -> None:
+        self._taps.clear()
+        self._cell_taps.clear()
+        self._backward.clear()
+        self._graphs.clear()
+
+    def follow_capture(self) -> None:
+        is_open, is_active = self.capture.is_open, self.capture.is_active
+        turn(self._while_open, is_open)
+        turn(self._cells.patches, is_active or (is_open and self._cells.on_step is not None))
+        turn(self._while_active, is_active)
+
+    def save(self, name: str, value: object) -> None:
+        if self.capture.is_active:
+            with Guard(self.capture):
+                self._taps.save(name, value)
+
+    def _save_value(self, name: str, value: object) -> None:
+        if self.capture.is_active:
+            self.capture.snapshot(Kind.SAVED, name, None, {"out": value})
+
+    def _save_with_gradient(self, name: str, value: Any) -> Any:
+        self.save(name, value)
+        return value

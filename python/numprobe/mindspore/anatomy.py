@@ -1,0 +1,71 @@
+"""How MindSpore builds models of cells, and its imitations of PyTorch build them of modules."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mindspore import nn
+from mindspore.experimental import optim
+
+from numprobe.frameworks import IMITATIONS
+from numprobe.mindspore import private
+
+OPTIMIZERS = (nn.Optimizer, optim.Optimizer)
+_WRAPPERS = ((nn.TrainOneStepCell, "network"), (nn.WithLossCell, "_backbone"))
+_WRAPPERS_BY_NAME = {
+    "WithEvalCell": "_network",
+    "_OutputTo32": "_backbone",
+    "AmpDecorator": "_backbone",
+}
+_STATISTICS = ("moving_", "running_", "num_batches_tracked")
+
+
+def imitated(kind: str) -> list[type]:
+    """The classes that imitate ``torch.<kind>``, such as "nn.Module", in the imported packages."""
+    part, _, name = kind.rpartition(".")
+    modules = (
+        sys.modules.get(f"{package}{inner}.{part}")
+        for package in IMITATIONS
+        for inner in ("", ".torch", ".pytorch")
+    )
+    return list({getattr(module, name) for module in modules if hasattr(module, name)})
+
+
+class MindSporeAnatomy:
+    module_name = "mindspore.nn.Cell"
+
+    def __init__(self) -> None:
+        #: Those that are no cells. Older imitations derive theirs from ``Cell``.
+        self.other_modules = tuple(
+            kind for kind in imitated("nn.Module") if not issubclass(kind, nn.Cell)
+        )
+
+    def is_module(self, value: object) -> bool:
+        return isinstance(value, (nn.Cell, *self.other_modules))
+
+    def children(self, module: Any) -> Iterable[tuple[str, Any]]:
+        named = private.sub_cells(module) if isinstance(module, nn.Cell) else module.named_children()
+        return [item for item in named if item[1] is not None and not isinstance(item[1], OPTIMIZERS)]
+
+    def own_state(self, module: Any) -> Iterator[tuple[bool, str, Any]]:
+        if not isinstance(module, nn.Cell):
+            yield from ((True, *item) for item in module.named_parameters(recurse=False))
+            yield from ((False, *item) for item in module.named_buffers(recurse=False))
+        elif self.wrapped_name(module) is None:
+            # A cell that keeps a ParameterTuple lists those parameters under their full names.
+            for name, parameter in private.own_parameters(module):
+                if parameter is not None and "." not in name:
+                    yield not name.startswith(_STATISTICS), name, parameter
+            yield from ((False, *item) for item in module.named_buffers(recurse=False))
+
+    def wrapped_name(self, module: Any) -> str | None:
+        for kind, name in _WRAPPERS:
+            if isinstance(module, kind):
+                return name
+        return _WRAPPERS_BY_NAME.get(type(module).__name__)
+
+    def gradient_of(self, parameter: Any) -> Any:
+        """Only the imitations keep a gradient with its parameter."""
+        return getattr(parameter, "grad", None)

@@ -1,0 +1,143 @@
+"""Sees every call of a cell from Python, an optimizer's too."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import mindspore
+from mindspore import nn
+
+from numprobe._native import Capture, Kind, Ticket
+from numprobe.adapter import Guard
+from numprobe.gradients import GradientTaps
+from numprobe.mindspore import private
+from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
+from numprobe.mindspore.nodes import BackwardNodes
+from numprobe.mindspore.optimizers import OptimizerStep, updates_of
+from numprobe.mindspore.silence import Silence
+from numprobe.models import Models
+from numprobe.patch import Patch
+
+
+class _Thread(threading.local):
+    depth = 0
+    has_stepped = False
+
+
+class CellCalls:
+    def __init__(
+        self,
+        capture: Capture,
+        anatomy: MindSporeAnatomy,
+        models: Models,
+        nodes: BackwardNodes,
+        taps: GradientTaps,
+        silence: Silence,
+    ) -> None:
+        self._capture = capture
+        self._guard = Guard(capture)
+        self._models = models
+        self._nodes = nodes
+        self._taps = taps
+        self._silence = silence
+        self._thread = _Thread()
+        self.sees_operators = False
+        #: Called before each call of a cell from outside any other, selected or not.
+        self.on_outermost: Callable[[object], None] | None = None
+        #: Called after each optimizer step, once the cells around it have returned.
+        self.on_step: Callable[[], None] | None = None
+        self.patches = [
+            Patch(kind, "__call__", self._wrap) for kind in (nn.Cell, *anatomy.other_modules)
+        ]
+
+    @property
+    def is_outside(self) -> bool:
+        return self._thread.depth == 0
+
+    def note_step(self) -> None:
+        self._thread.has_stepped = not self.is_outside
+        if self.is_outside and self.on_step is not None:
+            self.on_step()
+
+    def step_optimizer(
+        self, optimizer: Any, gradients: Callable[[], Any], step: Callable[[], Any]
+    ) -> Any:
+        recorded = None
+        if self._capture.is_active:
+            with self._guard:
+                updates = updates_of(optimizer)
+                recorded = OptimizerStep(self._capture, self._models, optimizer, updates, gradients())
+        failed = True
+        try:
+            with self._silence:
+                result = step()
+            failed = False
+        finally:
+            if recorded is not None:
+                recorded.end(failed)
+        self.note_step()
+        return result
+
+    def _wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def __call__(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if self._silence.depth:
+                return original(cell, *args, **kwargs)
+            if isinstance(cell, OPTIMIZERS):
+                given = (*args, *kwargs.values())
+                return self.step_optimizer(
+                    cell, lambda: given[0], lambda: original(cell, *args, **kwargs)
+                )
+            thread = self._thread
+            if thread.depth == 0 and self.on_outermost is not None and not self._nodes.in_pass:
+                self.on_outermost(cell)
+            thread.depth += 1
+            try:
+                if not self._capture.is_active:
+                    return original(cell, *args, **kwargs)
+                return self._record(original, cell, args, kwargs)
+            finally:
+                thread.depth -= 1
+                if thread.has_stepped:
+                    self.note_step()
+
+        return __call__
+
+    def _record(
+        self, original: Callable[..., Any], cell: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        ticket: Ticket | None = None
+        name, inputs, edges, path = type(cell).__name__, {"args": args, **kwargs}, None, None
+        with self._guard:
+            if self._thread.depth == 1 and not self._nodes.in_pass:
+                self._models.meet(cell)
+                self._models.record_state()  # It may only wrap the model.
+            place = self._models.place_of(cell)
+            path = place and place.path
+            if place is None or path is not None:
+                is_compiled = self._thread.depth == 1 and _is_graph_mode()
+                ticket = self._capture.begin(
+                    Kind.MODULE, name, path, inputs, None, self._nodes.in_pass, opaque=is_compiled
+                )
+                if not self.sees_operators:
+                    edges = self._taps.edges_of(inputs)
+        if ticket is None:
+            return original(cell, *args, **kwargs)
+        try:
+            result = original(cell, *args, **kwargs)
+        except BaseException:
+            self._capture.end(ticket, {}, failed=True)
+            raise
+        self._capture.end(ticket, {"out": result}, None if self.sees_operators else inputs)
+        if private.builds_graph():
+            with self._guard:
+                if edges is None:
+                    self._nodes.watch(result, ticket)
+                else:
+                    self._taps.tap_module(ticket, name, path, edges, result)
+        return result
+
+
+def _is_graph_mode() -> bool:
+    return bool(mindspore.get_context("mode") == mindspore.GRAPH_MODE)

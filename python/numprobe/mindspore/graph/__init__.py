@@ -1,0 +1,1 @@
+"""Records compiled graphs, and the cells inside them."""

@@ -1,0 +1,114 @@
+"""A PyTorch golden run against its MindSpore port."""
+
+import mindspore as ms
+import pytest
+from mindspore import nn
+from ports import WIDTH, Cnn, Transformer, record, seeded, step_function
+
+import numprobe
+
+
+def compare_port(originals, path, model, mapping=None, **options):
+    record(path, model, **options)
+    return numprobe.compare(originals / type(model).__name__, path, mapping=mapping)
+
+
+@pytest.mark.parametrize("level", ["operator", "module"])
+@pytest.mark.parametrize("kind", [Transformer, Cnn])
+def test_a_faithful_port_is_equivalent(originals, tmp_path, kind, level):
+    result = compare_port(originals, tmp_path, seeded(kind()), level=level)
+    assert result.verdict == "equivalent", result
+    assert not any("counterpart" in note for note in result.notes), result
+    assert result.coverage["compared"] > 4 * result.coverage["not_compared"] or level == "module"
+
+
+def test_a_compiled_port_is_equivalent(originals, tmp_path):
+    model = seeded(Transformer())
+    result = compare_port(originals, tmp_path, model, step=ms.jit(step_function(model)))
+    assert result.verdict == "equivalent", result
+
+
+def test_adam_is_equivalent(originals, tmp_path):
+    model = seeded(Transformer())
+    record(tmp_path, model, step=step_function(model, nn.Adam(model.trainable_params(), 1e-3)))
+    numprobe.assert_equivalent(originals / "Transformer with Adam", tmp_path)
+
+
+def test_the_default_epsilon_is_named(originals, tmp_path):
+    model = Transformer()
+    model.blocks[1].norm2 = nn.LayerNorm((WIDTH,))
+    culprit = compare_port(originals, tmp_path, seeded(model)).culprit
+    assert (culprit.module, culprit.op) == ("blocks.1.norm2", "ms.LayerNorm")
+    assert "epsilon is 1e-07 in the target and 1e-05 in the golden run" in culprit.reason
+    assert "self.norm2(x)" in culprit.code
+
+
+@pytest.mark.parametrize("level", ["operator", "module"])
+def test_the_default_padding_is_named(originals, tmp_path, level):
+    model = Cnn()
+    model.conv2 = nn.Conv2d(8, 8, 3, has_bias=True)
+    culprit = compare_port(originals, tmp_path, seeded(model), level=level).culprit
+    assert (culprit.module, culprit.cause) == ("conv2", "shape")
+    if level == "operator":
+        assert culprit.op == "ms.Conv2D"
+        assert "pad_mode is 'same' in the target and [0, 0] in the golden run" in culprit.reason
+
+
+def test_padding_that_comes_to_the_same_is_equivalent(originals, tmp_path):
+    model = Cnn()
+    model.conv1 = nn.Conv2d(3, 8, 3)
+    assert compare_port(originals, tmp_path, seeded(model)).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "convert"),
+    [
+        (Transformer, "blocks.0.attention.out.weight", lambda weight: weight.T),
+        (Transformer, "blocks.1.norm1.gamma", lambda weight: weight * 0 + 1),
+        (Cnn, "mix.weight", lambda weight: weight.T),
+        (Cnn, "conv2.weight", lambda weight: weight[:, :, ::-1]),
+    ],
+)
+def test_a_misconverted_weight_is_named(originals, tmp_path, kind, name, convert):
+    model = seeded(kind())
+    weight = dict(model.parameters_and_names())[name]
+    weight.set_data(ms.Tensor(convert(weight.asnumpy()).copy()))
+    culprit = compare_port(originals, tmp_path, model).culprit
+    assert (culprit.cause, culprit.parameter) == ("weight", name)
+    assert culprit.module == name.rpartition(".")[0]
+
+
+def test_the_default_gelu_is_named(originals, tmp_path):
+    model = Transformer()
+    model.blocks[0].mlp[1] = nn.GELU()
+    culprit = compare_port(originals, tmp_path, seeded(model)).culprit
+    assert culprit.module == "blocks.0.mlp.1"
+    assert "approximate is 'tanh'" in culprit.reason
+
+
+def test_another_learning_rate_is_named(originals, tmp_path):
+    model = seeded(Cnn())
+    step = step_function(model, nn.SGD(model.trainable_params(), 0.11, momentum=0.9))
+    culprit = compare_port(originals, tmp_path, model, step=step).culprit
+    assert (culprit.phase, culprit.op) == ("optimizer", "SGD.step")
+    assert "lr is 0.11 in the target and 0.1 in" in culprit.reason
+
+
+class Projection(nn.Cell):
+    def __init__(self, dense):
+        super().__init__()
+        self.kernel, self.shift = dense.weight, dense.bias
+
+    def construct(self, x):
+        return x @ self.kernel.T + self.shift
+
+
+def test_a_mapping_pairs_what_has_other_names(originals, tmp_path):
+    model = seeded(Cnn())
+    model.mix = Projection(model.mix)
+    model.mix.kernel.set_data(model.mix.kernel * 1.5)
+    mapping = tmp_path / "names.yaml"
+    mapping.write_text("Projection: Linear\nmix.kernel: mix.weight\nmix.shift: mix.bias\n")
+    result = compare_port(originals, tmp_path / "run", model, mapping)
+    assert (result.culprit.cause, result.culprit.parameter) == ("weight", "mix.kernel")
+    assert not result.notes
