@@ -152,7 +152,7 @@ class Models:
 
     def _outermost_owner(self, module: Module) -> Module:
         """The model whose method, such as ``forward`` or ``generate``, calls ``module`` directly."""
-        frame: FrameType | None = sys._getframe() if self._has_weights(module) else None
+        frame: FrameType | None = sys._getframe(1) if self._has_weights(module) else None
         while frame is not None:
             if frame.f_code.co_varnames[:1] == ("self",):
                 caller = frame.f_locals.get("self")

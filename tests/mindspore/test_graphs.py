@@ -37,7 +37,7 @@ def test_cells_in_a_graph_match_those_in_pynative_mode(runs, request, kind):
     assert cells(runs[1], "forward") == cells(runs[0], "forward")
     assert cells(runs[1], "backward") == cells(runs[0], "backward")
     result = numprobe.compare(*runs, calls=True)
-    assert result.verdict == "equivalent", result
+    assert result.verdict in ("identical", "equivalent"), result
     assert {call["phase"] for call in result.calls} == {"forward", "backward", "optimizer"}
 
 

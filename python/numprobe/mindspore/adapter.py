@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,23 @@ def make_adapter(path: Path, options: str, model: object) -> Adapter:
     return MindSporeAdapter(path, options, model)
 
 
+def _within_reach(options: str) -> str:
+    chosen = json.loads(options)
+    if private.HAS_OPERATORS or chosen.get("level", "operator").lower() == "module":
+        return options
+    print(
+        f"numprobe: warning: MindSpore {mindspore.__version__} does not show its operators, so only "
+        "cells, gradients and updates are recorded.",
+        file=sys.stderr,
+    )
+    return json.dumps(chosen | {"level": "module"})
+
+
 class MindSporeAdapter:
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = MindSporeAnatomy()
         roots = checked_roots(model, anatomy)
-        self.capture = capture = Capture(path, options, *rank_and_world_size(), MindSporeBridge())
+        self.capture = capture = Capture(path, _within_reach(options), *rank_and_world_size(), MindSporeBridge())
         models = Models(capture, anatomy, roots)
         silence = Silence()
         nodes = BackwardNodes(capture, silence)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mindspore import nn
 from mindspore.experimental import optim
 
-from numprobe.frameworks import IMITATIONS
-from numprobe.mindspore import private
+from numprobe.mindspore import imitations, private
 
 OPTIMIZERS = (nn.Optimizer, optim.Optimizer)
 _WRAPPERS = ((nn.TrainOneStepCell, "network"), (nn.WithLossCell, "_backbone"))
@@ -22,25 +20,11 @@ _WRAPPERS_BY_NAME = {
 _STATISTICS = ("moving_", "running_", "num_batches_tracked")
 
 
-def imitated(kind: str) -> list[type]:
-    """The classes that imitate ``torch.<kind>``, such as "nn.Module", in the imported packages."""
-    part, _, name = kind.rpartition(".")
-    modules = (
-        sys.modules.get(f"{package}{inner}.{part}")
-        for package in IMITATIONS
-        for inner in ("", ".torch", ".pytorch")
-    )
-    return list({getattr(module, name) for module in modules if hasattr(module, name)})
-
-
 class MindSporeAnatomy:
     module_name = "mindspore.nn.Cell"
 
     def __init__(self) -> None:
-        #: Those that are no cells. Older imitations derive theirs from ``Cell``.
-        self.other_modules = tuple(
-            kind for kind in imitated("nn.Module") if not issubclass(kind, nn.Cell)
-        )
+        self.other_modules = imitations.module_classes()
 
     def is_module(self, value: object) -> bool:
         return isinstance(value, (nn.Cell, *self.other_modules))

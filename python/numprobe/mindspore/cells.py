@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from mindspore import nn
 from numprobe._native import Capture, Kind, Ticket
 from numprobe.adapter import Guard
 from numprobe.gradients import GradientTaps
-from numprobe.mindspore import private
+from numprobe.mindspore import imitations, private
 from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, updates_of
@@ -51,6 +52,9 @@ class CellCalls:
         self.patches = [
             Patch(kind, "__call__", self._wrap) for kind in (nn.Cell, *anatomy.other_modules)
         ]
+        self.patches += [
+            Patch(kind, "step", self._wrap_step) for kind in imitations.optimizer_classes()
+        ]
 
     @property
     def is_outside(self) -> bool:
@@ -61,7 +65,7 @@ class CellCalls:
         if self.is_outside and self.on_step is not None:
             self.on_step()
 
-    def step_optimizer(
+    def _step_optimizer(
         self, optimizer: Any, gradients: Callable[[], Any], step: Callable[[], Any]
     ) -> Any:
         recorded = None
@@ -80,13 +84,22 @@ class CellCalls:
         self.note_step()
         return result
 
+    def _wrap_step(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            run = functools.partial(original, optimizer, *args, **kwargs)
+            if self._silence.depth:
+                return run()
+            return self._step_optimizer(optimizer, lambda: imitations.gradients_held_by(optimizer), run)
+
+        return step
+
     def _wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def __call__(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
             if self._silence.depth:
                 return original(cell, *args, **kwargs)
             if isinstance(cell, OPTIMIZERS):
                 given = (*args, *kwargs.values())
-                return self.step_optimizer(
+                return self._step_optimizer(
                     cell, lambda: given[0], lambda: original(cell, *args, **kwargs)
                 )
             thread = self._thread

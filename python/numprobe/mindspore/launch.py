@@ -8,7 +8,9 @@ from typing import Any
 
 from mindspore import nn
 
-from numprobe.mindspore import private
+from numprobe.frameworks import IMITATIONS
+from numprobe.launch import after_import
+from numprobe.mindspore import imitations, private
 from numprobe.mindspore.adapter import make_adapter
 from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
 from numprobe.patch import Patch
@@ -33,6 +35,15 @@ def watch(script: ScriptRecording) -> None:
 
         return __call__
 
+    def watch_imitation() -> None:
+        for kind in imitations.optimizer_bases():
+            Patch(kind, "add_param_group", script.note_optimizer_before).install()
+        for kind in imitations.module_classes():
+            script.start_with(Patch(kind, "__call__", start_before))
+
+    # An imitation imports MindSpore first, and so is half made by now.
+    for package in IMITATIONS:
+        after_import(package, watch_imitation)
     for kind in OPTIMIZERS:
         Patch(kind, "__init__", script.note_optimizer_before).install()
     if script.from_start:

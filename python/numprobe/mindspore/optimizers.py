@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import mindspore
+from mindspore import nn
 
 from numprobe._native import Capture, Kind, Phase, Ticket
 from numprobe.mindspore.backward import record_gradients
@@ -57,6 +58,8 @@ def updates_of(optimizer: Any, read: Callable[[Any], object] = lambda value: val
     updates = []
     for position, (parameter, own) in enumerate(zip(parameters, settings, strict=True)):
         state = {name: tensors[position] for name, tensors in lists.items()}
+        if not isinstance(optimizer, nn.Cell):  # An imitation of PyTorch's, which fills this later.
+            state = optimizer.state[parameter]
         before = {name: read(tensor) for name, tensor in state.items()}
         inputs = {"param": read(parameter), "grad": None, "state": before, **own, "params": None}
         updates.append(Update(parameter, inputs, state))

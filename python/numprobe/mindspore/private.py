@@ -27,12 +27,13 @@ address_of: Callable[[Any], int] = Tensor._data_ptr
 #: Whether operators are being noted for a backward pass.
 builds_graph: Callable[[], bool] = _executor.requires_grad
 wait_for_kernels: Callable[[], None] = _executor.sync
-HAS_DISPATCH_MODE = hasattr(mindspore, "MsDispatchMode")
+#: Older releases have no dispatch modes, and do not show their backward nodes.
+HAS_OPERATORS = hasattr(mindspore, "MsDispatchMode")
 
 
 def node_of(tensor: Any) -> Any:
     """The backward node of the operator that made the tensor, a leaf's own, or None."""
-    return tensor._grad_node
+    return tensor._grad_node if HAS_OPERATORS else None
 
 
 def output_index(tensor: Any) -> int:

@@ -37,6 +37,8 @@ class MindSporeBridge:
             return TensorDescription(dtype, shape, storage=1)
         if tensor.init is not None and not tensor.init_finished:
             return TensorDescription(dtype, shape, problem="a parameter that is not initialised")
+        if not private.HAS_OPERATORS:  # Nor do those releases tell where a tensor's memory is.
+            return TensorDescription(dtype, shape, (), id(tensor), id(tensor), in_place=False)
         address = address_of(tensor)
         if not address:
             return TensorDescription(dtype, shape, problem="a tensor without memory")
