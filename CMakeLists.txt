@@ -34,7 +34,7 @@ endif()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
-  src/analysis/*/*.cpp src/report/*.cpp)
+  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 file(GLOB kernel_sources src/kernels/*.cpp)
 # The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
@@ -48,7 +48,7 @@ target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")
 target_compile_options(engine PRIVATE ${numprobe_warnings})
 target_link_libraries(engine
   PUBLIC fmt::fmt hwy::hwy Threads::Threads
-  PRIVATE ${DEFLATE_LIBRARY} ${YAML_TARGET} ${CMAKE_DL_LIBS})
+  PRIVATE ${CSV_LIBRARY} ${DEFLATE_LIBRARY} ${YAML_TARGET} ${CMAKE_DL_LIBS})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(numprobe ${cli_sources})
@@ -59,6 +59,15 @@ if(SKBUILD)
 else()
   install(TARGETS numprobe)
 endif()
+
+add_library(numprobe_step_hooks MODULE src/step_hooks/exports.cpp src/step_hooks/step_marks.cpp)
+set_source_files_properties(src/step_hooks/exports.cpp tests/step_hooks/host.cpp PROPERTIES
+  COMPILE_DEFINITIONS _GLIBCXX_USE_CXX11_ABI=0)
+target_compile_options(numprobe_step_hooks PRIVATE ${numprobe_warnings})
+target_link_libraries(numprobe_step_hooks PRIVATE engine)
+target_link_options(numprobe_step_hooks PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/step_hooks/exports.map")
+install(TARGETS numprobe_step_hooks LIBRARY DESTINATION numprobe)
 
 if(NUMPROBE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -77,4 +86,7 @@ if(NUMPROBE_TESTS)
   target_compile_options(engine_tests PRIVATE ${numprobe_warnings} -O0)
   target_compile_definitions(engine_tests PRIVATE NUMPROBE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   target_link_libraries(engine_tests PRIVATE engine GTest::gmock_main)
+
+  add_executable(step_hooks_host tests/step_hooks/host.cpp)
+  target_link_libraries(step_hooks_host PRIVATE ${CMAKE_DL_LIBS})
 endif()

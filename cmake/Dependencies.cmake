@@ -33,6 +33,9 @@ require(RAPIDJSON_HEADERS rapidjson-dev)
 find_library(DEFLATE_LIBRARY deflate)
 require(DEFLATE_LIBRARY libdeflate-dev)
 
+find_library(CSV_LIBRARY csv)
+require(CSV_LIBRARY libcsv-dev)
+
 if(NUMPROBE_TESTS)
   find_package(GTest CONFIG QUIET)
   require(GTest_FOUND "libgtest-dev libgmock-dev")

@@ -1,6 +1,7 @@
 import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -11,6 +12,8 @@ VIEW: int
 RANDOM: int
 ALLOCATES: int
 ALTERED: int
+STEP_PAST_ANY_DUMP: int
+NO_KERNEL_WAS_DUMPED: str
 
 class Kind(enum.Enum):
     MODULE = ...
@@ -122,6 +125,7 @@ class Capture:
     def abandon(self) -> None: ...
 
 def check_options(options: str, /) -> None: ...
+def configure_kernel_dump(run: Path, options: str, rank: int, device: str) -> tuple[Path, bool]: ...
 def compare(
     golden: str | os.PathLike[str],
     target: str | os.PathLike[str] | None,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from numprobe.adapter import Adapter
 from numprobe.models import roots_of
+from numprobe.options import level_of
 
 FRAMEWORKS = ("pytorch", "mindspore")
 #: Packages that offer PyTorch's interface on MindSpore's tensors.
@@ -19,7 +20,9 @@ def has_real_torch() -> bool:
 
 
 def make_adapter(path: Path, options: str, model: object, framework: str | None) -> Adapter:
-    if (framework or _framework_of(model)) == "mindspore":
+    if level_of(options) == "kernel" and "mindspore" not in sys.modules:
+        raise ValueError("Level 'kernel' is MindSpore's, and this program has not imported that.")
+    if level_of(options) == "kernel" or (framework or _framework_of(model)) == "mindspore":
         from numprobe.mindspore.adapter import make_adapter
 
         return make_adapter(path, options, model)

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 from numprobe.frameworks import has_real_torch
+from numprobe.options import level_of
 from numprobe.script import ScriptRecording
 
 
@@ -70,7 +71,7 @@ def arm() -> None:
 
     def watch(package: str, framework: str) -> None:
         # An imitation of PyTorch on top of MindSpore is recorded as MindSpore.
-        if package == "torch" and not has_real_torch():
+        if package == "torch" and (not has_real_torch() or level_of(script.options) == "kernel"):
             return
         try:
             importlib.import_module(f"numprobe.{package}.launch").watch(script)

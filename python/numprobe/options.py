@@ -20,6 +20,10 @@ def encode(options: Mapping[str, object]) -> str:
     return json.dumps(options, default=_jsonable)
 
 
+def level_of(encoded: str) -> str:
+    return str(json.loads(encoded).get("level") or "operator").lower()
+
+
 def _jsonable(value: Any) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)

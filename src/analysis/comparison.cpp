@@ -11,7 +11,7 @@
 #include "analysis/mindspore_arguments.h"
 #include "analysis/tally.h"
 #include "analysis/whole_tensors.h"
-#include "trace/run.h"
+#include "import/open_run.h"
 
 namespace numprobe {
 namespace {
@@ -46,7 +46,7 @@ class RunComparer {
                         target.first().process().world_size) {
     if (options.mapping) names_ = ModuleNames::read(*options.mapping);
     unused_mappings_ = names_.declarations();
-    if (options.noise) noise_.emplace(*options.noise);
+    if (options.noise) noise_ = open_run(*options.noise);
     for (const auto& [rank, trace] : target.traces()) {
       const auto same = golden.traces().find(rank);
       if (!options.ranks.contains(rank) || (same == golden.traces().end() && !layouts_differ_))
@@ -331,8 +331,8 @@ std::string_view to_string(Verdict verdict) {
 
 Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
                         const CompareOptions& options) {
-  const Run golden_run(golden);
-  const Run target_run(target);
+  const Run golden_run = open_run(golden);
+  const Run target_run = open_run(target);
   Comparison result;
   result.golden = golden.string();
   result.target = target.string();

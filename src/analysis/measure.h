@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -20,6 +21,8 @@ struct Measure {
     kUnknown,  // One side was not read, or the shapes do not correspond.
     kIdentical,
     kDifferent,
+ kAlike,  // Only statistics were kept, and they are equal.
+
   };
 
   State state = State::kUnknown;
@@ -27,11 +30,18 @@ struct Measure {
   double scale = 0;     // The golden norm, or the target's if that is zero.
   bool specials_differ = false;
   std::optional<Difference> exact;
+  // Set if only statistics were kept. `distance` is then a lower bound, and this a guess: infinite
+  // if there are only checksums.
+  std::optional<double> likely_distance;
+
+
 
   [[nodiscard]] bool is_known() const { return state != State::kUnknown; }
   [[nodiscard]] double relative() const { return scale > 0 ? distance / scale : 0; }
   // The distance, or infinity if NaN, Inf or masks are in other places.
   [[nodiscard]] double error() const;
+ // The error to allow for in what is computed from the value.
+ [[nodiscard]] double passed_on() const { return std::max(error(), likely_distance.value_or(0)); }
 };
 
 // Whether one shape only merges or splits the other's axes.

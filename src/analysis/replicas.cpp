@@ -5,7 +5,7 @@
 
 #include "analysis/advice.h"
 #include "analysis/comparison.h"
-#include "trace/run.h"
+#include "import/open_run.h"
 
 namespace numprobe {
 namespace {
@@ -100,7 +100,7 @@ int64_t compare_step(const Run& run, int64_t number, const NumberSet& ranks, Com
 }  // namespace
 
 Comparison compare_replicas(const std::filesystem::path& path, const CompareOptions& options) {
-  const Run run(path);
+  const Run run = open_run(path);
   Comparison result;
   result.golden = result.target = path.string();
   result.notes = run.caveats();

@@ -140,6 +140,7 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
     has_common_parameter_ = has_common_parameter_ || call.kind == CallKind::kParameter;
     ++coverage.values;
     coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
+    if (link.measure.likely_distance) add_rough(evidence, link);
     coverage.exactly += link.measure.exact ? 1 : 0;
     const bool is_given =
         link.role == Link::Role::kState || step.values[link.target].origin == Origin::kExternal;
@@ -165,6 +166,16 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
       coarse_angles_.add(
           fmt::format("{} is off by {:.0f}%", describe(place_of(step, link.call)), 100 * error));
     }
+  }
+}
+
+void Tally::add_rough(const Evidence& evidence, const Link& link) {
+  by_statistics_.add("");
+  if (!doubt_.empty()) return;
+  if (evidence.circumstances.exact) {
+    doubt_ = "Statistics cannot show that bits are equal. Dump tensors or checksums.";
+  } else if (std::isinf(*link.measure.likely_distance) && !link.measure.specials_differ) {
+    doubt_ = "Checksums differ, and no statistics say by how much. --exact shows where it starts.";
   }
 }
 
@@ -284,6 +295,8 @@ void Tally::finish() {
   note(graphs_, "Runs of compiled graphs: {0} (first called at {1}). Their cells are seen, not their operators; level 'kernel' shows those.");
   note(unpaired_state_,
        "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
+  note(by_statistics_, "Tensors compared by max, min, mean and norm alone: {0}. Those cannot show elements in "
+       "another order, or an error that averages out, and their errors are lower bounds.");
   note(altered_, "Recording may change the last bits of the gradient of {1}.");
   if (trains_other_parameters_)
     result_.notes.emplace_back(

@@ -53,6 +53,7 @@ class Tally {
   void add_coverage(const Evidence& evidence);
   void add_links(const Evidence& evidence, const Charges& charges);
   void add_remarks(const Evidence& evidence, const Charges& charges, const Ruling& ruling);
+  void add_rough(const Evidence& evidence, const Link& link);
   void add_largest(const Evidence& evidence);
   void add_resized(const Evidence& evidence);
 
@@ -67,6 +68,7 @@ class Tally {
   Counted unjudged_;
   Counted regions_;
  Counted graphs_;
+ Counted by_statistics_;
   Counted altered_;
   Counted unpaired_state_;
   Counted resized_;

@@ -104,6 +104,12 @@ nb::object run_operator(Capture& capture, const OperatorSpec& spec, nb::handle f
   return capture.run_operator(spec, function, args, kwargs, shown, {in_node, false, sequence});
 }
 
+// Returns the configuration's path, and whether the step hooks are wanted.
+std::pair<std::filesystem::path, bool> configure(const std::filesystem::path& run, std::string_view json, int rank, std::string_view device) {
+  const RecordOptions options = RecordOptions::from_json(json);
+  return {configure_kernel_dump(options, run, rank, device), options.kernel.step_hooks};
+}
+
 }  // namespace
 
 void bind_recording(nb::module_& m) {
@@ -111,6 +117,9 @@ void bind_recording(nb::module_& m) {
   const nb::class_<Ticket> ticket(m, "Ticket");
   const nb::class_<OperatorSpec> operator_spec(m, "OperatorSpec");
   const nb::class_<FrozenTensor> frozen_tensor(m, "FrozenTensor");
+  m.attr("STEP_PAST_ANY_DUMP") = kStepPastAnyDump;
+  m.attr("NO_KERNEL_WAS_DUMPED") = kNoKernelWasDumped;
+  m.def("configure_kernel_dump", &configure, "run"_a, "options"_a, "rank"_a, "device"_a);
   m.def("check_options", [](std::string_view json) { RecordOptions::from_json(json); });
 
   nb::class_<Capture>(m, "Capture", nb::is_weak_referenceable())

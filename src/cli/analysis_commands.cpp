@@ -1,14 +1,11 @@
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <cstdio>
-#include <fstream>
-#include <system_error>
-
 #include "analysis/comparison.h"
 #include "analysis/nan/search.h"
 #include "cli/commands.h"
+#include "cli/output.h"
 #include "cli/progress_bar.h"
+#include "import/open_run.h"
 #include "record/selection.h"
 #include "report/json.h"
 #include "report/listing.h"
@@ -17,16 +14,6 @@
 
 namespace numprobe {
 namespace {
-
-void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
-
-void write_json(const std::string& path, const std::string& json) {
-  if (path == "-") return print(json);
-  std::ofstream file(path);
-  if (!(file << json).flush()) {
-    throw Error(fmt::format("cannot write {}: {}", path, std::generic_category().message(errno)));
-  }
-}
 
 // The JSON file says so if the input is bad, so that no script reads an older result from it.
 template <typename Analyse>
@@ -86,7 +73,7 @@ int nan_command(const NanArguments& arguments) {
 }
 
 int show_command(const ShowArguments& arguments) {
-  const Run run(arguments.run);
+  const Run run = open_run(arguments.run);
   const bool wants_summary =
       !arguments.calls && arguments.match.empty() && !arguments.call && !arguments.tensor;
   std::optional<Step> step;
@@ -105,9 +92,7 @@ int show_command(const ShowArguments& arguments) {
   }
   if (arguments.json != "-") print(text);
   if (arguments.json) write_json(*arguments.json, run_to_json(run, shown, calls));
-  if (wants_summary) return kNothingFound;
-  for (const std::string& caveat : run.caveats())
-    std::fprintf(stderr, "numprobe: %s\n", printable(caveat).c_str());
+  if (!wants_summary) print_caveats(run.caveats());
   return kNothingFound;
 }
 

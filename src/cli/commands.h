@@ -39,6 +39,12 @@ struct ShowArguments {
   std::optional<std::string> json;
 };
 
+struct MapArguments {
+ std::string dump;
+ std::vector<std::string> ir;
+ std::optional<std::string> json;
+};
+
 struct RunArguments {
   std::string output;
   std::vector<std::string> command;
@@ -53,6 +59,7 @@ struct RunArguments {
   std::vector<std::string> directions;
   std::vector<std::string> tensors;
   std::vector<std::string> sharding;
+ std::vector<std::string> kernel;
   int64_t keep_nonfinite = 0;
   int64_t keep_differing = 0;
   bool reread = false;
@@ -63,6 +70,7 @@ struct RunArguments {
 int compare_command(const CompareArguments& arguments);
 int nan_command(const NanArguments& arguments);
 int show_command(const ShowArguments& arguments);
+int map_command(const MapArguments& arguments);
 int run_command(const RunArguments& arguments);
 
 }  // namespace numprobe

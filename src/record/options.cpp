@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <ranges>
 #include <set>
 
 #include "trace/error.h"
@@ -14,7 +15,7 @@
 namespace numprobe {
 namespace {
 
-constexpr std::array<std::string_view, 3> kLevels{"structure", "module", "operator"};
+constexpr std::array<std::string_view, 4> kLevels{"structure", "module", "operator", "kernel"};
 
 // One member of the options object.
 class Option {
@@ -88,6 +89,21 @@ class Option {
     return sharding;
   }
 
+  [[nodiscard]] std::vector<std::pair<std::string_view, Option>> members() const {
+    if (!value_.IsObject()) refuse("a mapping of settings");
+    std::vector<std::pair<std::string_view, Option>> members;
+    for (const auto& member : value_.GetObject()) {
+      members.emplace_back(member.name.GetString(), Option(member.name.GetString(), member.value));
+    }
+    return members;
+  }
+
+  // The command line gives it as text.
+  [[nodiscard]] bool flag_or_word() const {
+    constexpr std::array<std::string_view, 2> kWords{"false", "true"};
+    return value_.IsString() ? choice(kWords) == 1 : flag();
+  }
+
   [[noreturn]] void refuse(std::string_view expected) const {
     throw Error(fmt::format("{} takes {}.", name_, expected));
   }
@@ -115,6 +131,45 @@ void set_directions(RecordOptions& options, const Option& option) {
   if (!options.inputs && !options.outputs) option.refuse("at least one direction");
 }
 
+std::vector<std::string> kernel_statistics(const Option& option) {
+  constexpr std::array<std::string_view, 13> kNames{"max", "min", "avg", "l2norm", "count", "nan count", "zero count",
+      "negative zero count", "positive zero count", "negative inf count", "positive inf count", "hash", "hash:md5"};
+  std::vector<std::string> names;
+  for (const std::string& list : option.texts()) {
+    for (const auto part : list | std::views::split(',')) {
+      std::string name(part.begin(), part.end());
+      if (name == "mean") name = "avg";
+      if (name == "md5") name = "hash:md5";
+      if (std::ranges::count(kNames, name) == 0) option.refuse(fmt::format("any of {}, not '{}'", fmt::join(kNames, ", "), name));
+      names.push_back(std::move(name));
+    }
+  }
+  return names;
+}
+
+void set_kernel(KernelDumpOptions& kernel, std::string_view name, const Option& option) {
+  using Two = std::array<std::string_view, 2>;
+  using Three = std::array<std::string_view, 3>;
+  if (name == "data") {
+    kernel.data = static_cast<KernelDumpOptions::Data>(option.choice(Three{"tensors", "statistics", "both"}));
+  } else if (name == "trigger") {
+    kernel.trigger = static_cast<KernelDumpOptions::Trigger>(option.choice(Three{"always", "overflow", "exception"}));
+  } else if (name == "statistics") {
+    kernel.statistics = kernel_statistics(option);
+  } else if (name == "statistics_on") {
+    kernel.on_device = option.choice(Two{"host", "device"}) == 1;
+  } else if (name == "precision") {
+    kernel.low_precision = option.choice(Two{"high", "low"}) == 1;
+  } else if (name == "backend") {
+    kernel.graph_engine = option.choice(Two{"kernel", "ge"}) == 1;
+  } else if (name == "asynchronous" || name == "step_hooks") {
+    (name == "step_hooks" ? kernel.step_hooks : kernel.asynchronous) = option.flag_or_word();
+  } else {
+    throw Error(fmt::format("Level 'kernel' has no setting '{}'. It has data, statistics, statistics_on, "
+        "precision, asynchronous, trigger, backend and step_hooks.", name));
+  }
+}
+
 void set(RecordOptions& options, std::string_view name, const Option& option) {
   // clang-format off
   // NOLINTBEGIN(readability-braces-around-statements)
@@ -133,6 +188,7 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "sharding")       options.sharding = option.sharding();
   else if (name == "reread")         options.reread = option.flag();
   else if (name == "overwrite")      options.overwrite = option.flag();
+  else if (name == "kernel")         for (const auto& [key, value] : option.members()) set_kernel(options.kernel, key, value);
   else throw Error(fmt::format("There is no recording option '{}'.", name));
   // NOLINTEND(readability-braces-around-statements)
   // clang-format on
@@ -166,6 +222,10 @@ RecordOptions RecordOptions::from_json(std::string_view json) {
   for (const auto& member : document.GetObject()) {
     const std::string_view name = member.name.GetString();
     if (!member.value.IsNull()) set(options, name, Option(name, member.value));
+  }
+  const auto kernel = document.FindMember("kernel");
+  if (options.level != Level::kKernel && kernel != document.MemberEnd() && kernel->value.IsObject() && !kernel->value.ObjectEmpty()) {
+    throw Error("The settings in 'kernel' need level 'kernel'.");
   }
   if (!options.between.empty() && options.between.size() != 2) {
     throw Error("between takes two names: the first call and the last.");

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "record/kernel_dump_options.h"
 #include "trace/call.h"
 #include "trace/number_set.h"
 
@@ -14,6 +15,8 @@ enum class Level : uint8_t {
   kStructure,  // Modules and operators with shapes and scalars; no tensor is read.
   kModule,
   kOperator,
+ kKernel,  // MindSpore writes the files.
+
 };
 
 // docs/recording.md describes each option.
@@ -38,6 +41,7 @@ struct RecordOptions {
   std::vector<Sharding> sharding;
   bool reread = false;
   bool overwrite = false;
+ KernelDumpOptions kernel;
 
   [[nodiscard]] bool may_keep_tensors() const {
     return !tensors.empty() || keep_nonfinite + keep_differing > 0;

@@ -31,9 +31,9 @@ class Recorder {
 
   [[nodiscard]] const RecordOptions& options() const { return options_; }
   // Whether calls are wanted now. If not, adapters should get out of the way.
-  [[nodiscard]] bool is_active() const { return calls_ && step_chosen_; }
+  [[nodiscard]] bool is_active() const { return is_open() && step_chosen_; }
   // Whether this or a later step may be wanted.
-  [[nodiscard]] bool is_open() const { return calls_ != nullptr; }
+  [[nodiscard]] bool is_open() const { return calls_ || dumps_kernels_; }
   [[nodiscard]] int64_t step() const { return step_; }
   void next_step();
 
@@ -76,6 +76,7 @@ class Recorder {
   std::vector<Gap> gaps_;
   int64_t step_ = 0;
   bool step_chosen_;
+  bool dumps_kernels_ = false;
   bool step_begun_ = false;
   bool has_recorded_ = false;
 };

@@ -1,7 +1,6 @@
 #include "record/value_table.h"
 
 #include <algorithm>
-#include <cmath>
 #include <ranges>
 
 #include "kernels/summarize.h"
@@ -22,13 +21,6 @@ bool is_written(Reading reading) {
 
 bool has_memory(const Operand& operand) {
   return operand.storage != 0 && operand.view.dtype != DType::kOpaque;
-}
-
-// Zeros, ones and round numbers are equal by chance, not because one is a copy of the other.
-bool is_distinctive(const Summary& summary) {
-  constexpr double kRound = 1024;
-  if (summary.min != summary.max || summary.ordinary() < summary.count) return true;
-  return summary.count == 1 && summary.mean * kRound != std::round(summary.mean * kRound);
 }
 
 }  // namespace
@@ -258,7 +250,7 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
       if (!data.summary) {
         data.summary = operand.summary ? operand.summary : read(host, operand);
         writer_.add_summary(entry.id, entry.dtype, *data.summary);
-        if (operand.is_anonymous && is_distinctive(*data.summary)) {
+        if (operand.is_anonymous && data.summary->is_distinctive()) {
           contents_.insert_or_assign(data.summary->digest, Content{entry.id, entry.base == entry.id, entry.dtype, entry.layout, entry.data});
         }
       }

@@ -12,6 +12,12 @@ double Summary::rms() const {
   return ordinary() > 0 ? norm / std::sqrt(static_cast<double>(ordinary())) : 0;
 }
 
+bool Summary::is_distinctive() const {
+  constexpr double kRound = 1024;
+  if (min != max || ordinary() < count || (excerpt && !excerpt->has_extremes)) return true;
+  return count == 1 && mean * kRound != std::round(mean * kRound);
+}
+
 Summary merge(const Summary& a, const Summary& b) {
   Summary both = a.ordinary() > 0 ? a : b;
   if (a.ordinary() > 0 && b.ordinary() > 0) {

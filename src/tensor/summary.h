@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace numprobe {
 
@@ -28,10 +29,24 @@ struct Summary {
   uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
   Sketch sketch{};
 
+  // Set if it is made of another tool's statistics. It then has no sketch and no pattern, its counts
+  // only say "at least one", and its digest is that of the statistics. Never stored.
+  struct Excerpt {
+    bool has_extremes = false;
+    bool has_mean = false;
+    bool has_norm = false;
+    std::optional<uint64_t> checksum;
+  };
+  std::optional<Excerpt> excerpt{};
+
+
+
   [[nodiscard]] int64_t non_finite() const { return nans + positive_infs + negative_infs; }
   [[nodiscard]] int64_t ordinary() const { return count - non_finite() - masks; }
   [[nodiscard]] double peak() const;  // Largest ordinary magnitude.
   [[nodiscard]] double rms() const;
+  // Whether an equal tensor is surely a copy. Zeros, ones and round numbers are equal by chance.
+  [[nodiscard]] bool is_distinctive() const;
 };
 
 // The summary of two disjoint parts of one tensor, each summarised with its indices in the whole.

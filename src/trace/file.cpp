@@ -6,7 +6,10 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 #include <system_error>
+
+#include "trace/error.h"
 
 namespace numprobe {
 
@@ -75,6 +78,27 @@ Mapping Mapping::to_write(const File& file, size_t offset, size_t bytes) {
 
 Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+Mapping map_input(const std::filesystem::path& path) {
+  try {
+    return Mapping::to_read(path);
+  } catch (const std::system_error& error) {
+    throw Error(std::string("cannot read ") + error.what());
+  }
+}
+
+void write_output(const std::filesystem::path& path, std::string_view text) {
+  std::ofstream file(path);
+  if (!(file << text).flush()) {
+    throw Error("cannot write " + path.string() + ": " + std::generic_category().message(errno));
+  }
+}
+
+std::string_view text_of(const Mapping& file) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 }  // namespace numprobe

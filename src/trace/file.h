@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <string_view>
 #include <utility>
 
 namespace numprobe {
@@ -56,5 +57,12 @@ class Mapping {
 
   std::span<std::byte> bytes_;
 };
+
+// For the user's files: these throw Error, which names the file.
+Mapping map_input(const std::filesystem::path& path);
+void write_output(const std::filesystem::path& path, std::string_view text);
+
+// Without a byte order mark.
+std::string_view text_of(const Mapping& file);
 
 }  // namespace numprobe

@@ -56,6 +56,38 @@ bool NumberSet::contains(int64_t number) const {
          });
 }
 
+std::vector<std::pair<int64_t, int64_t>> NumberSet::ranges_below(int64_t end) const {
+  if (ranges_.empty()) return {{0, end - 1}};
+  std::vector<std::pair<int64_t, int64_t>> ranges;
+  for (const auto& [first, last] : ranges_) {
+    if (first < end) ranges.emplace_back(first, std::min(last, end - 1));
+  }
+  return ranges;
+}
+
+std::optional<int64_t> number_after(std::string_view prefix, std::string_view text) {
+  if (!text.starts_with(prefix)) return std::nullopt;
+  int64_t number = 0;
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data() + prefix.size(), end, number);
+  if (parsed.ec != std::errc() || parsed.ptr != end || number < 0) return std::nullopt;
+  return number;
+}
+
+std::optional<Dims> shape_in(std::string_view text) {
+  constexpr std::string_view kDigits = "-0123456789";
+  Dims shape;
+  while (text.find_first_of(kDigits) != std::string_view::npos && shape.size() <= kMaxDims) {
+    text.remove_prefix(text.find_first_of(kDigits));
+    const std::string_view digits = text.substr(0, text.find_first_not_of(kDigits));
+    const auto size = number_after("", digits);
+    if (!size) return std::nullopt;
+    shape.push_back(*size);
+    text.remove_prefix(digits.size());
+  }
+  return within_limits(shape) ? std::optional(shape) : std::nullopt;
+}
+
 std::string format_ranges(const std::vector<int64_t>& numbers) {
   std::string text;
   for (size_t first = 0; first < numbers.size();) {

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "tensor/layout.h"
 
 namespace numprobe {
 
@@ -19,6 +22,8 @@ class NumberSet {
   [[nodiscard]] bool contains(int64_t number) const;
   [[nodiscard]] const std::string& text() const { return text_; }
 
+ [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> ranges_below(int64_t end) const;
+
  private:
   std::string text_;
   std::vector<std::pair<int64_t, int64_t>> ranges_;
@@ -26,5 +31,11 @@ class NumberSet {
 
 // Ascending numbers in the notation of NumberSet.
 std::string format_ranges(const std::vector<int64_t>& numbers);
+
+// The N of "{prefix}N", such as a folder's "rank_3".
+std::optional<int64_t> number_after(std::string_view prefix, std::string_view text);
+
+// The numbers in such text as "(2, 3)". Nothing if they are no valid shape.
+std::optional<Dims> shape_in(std::string_view text);
 
 }  // namespace numprobe

@@ -16,6 +16,9 @@ class Run {
  public:
   // `path` is a run's folder or one of its traces. Throws Error if it is neither.
   explicit Run(std::filesystem::path path);
+  // For imports. Nothing tells which ranks were meant to be there, so none counts as missing.
+  Run(std::filesystem::path path, std::map<int, Trace> traces)
+      : path_(std::move(path)), traces_(std::move(traces)), is_folder_(false) {}
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const std::map<int, Trace>& traces() const { return traces_; }

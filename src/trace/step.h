@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,6 +20,7 @@ struct Step {
   std::vector<Call> calls{1};
   std::vector<Value> values{1};
   std::span<const Frame> frames;
+  std::shared_ptr<const void> owner;  // Of an imported step's text and frames.
 
   [[nodiscard]] CallId call_end() const { return static_cast<CallId>(calls.size()); }
 

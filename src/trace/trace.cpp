@@ -3,26 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <system_error>
 
 #include "trace/record_log.h"
 #include "trace/step_decoder.h"
 
 namespace numprobe {
-namespace {
 
-Mapping map_file(const std::filesystem::path& path) {
-  try {
-    return Mapping::to_read(path);
-  } catch (const std::system_error& error) {
-    throw Error(fmt::format("cannot read {}", error.what()));
-  }
-}
-
-}  // namespace
-
-Trace::Trace(std::filesystem::path path) : path_(std::move(path)), file_(map_file(path_)) {
-  if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_file(tensors_path(path_));
+Trace::Trace(std::filesystem::path path) : path_(std::move(path)), file_(map_input(path_)) {
+  if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_input(tensors_path(path_));
   process_.rank = rank_of_trace(path_).value_or(0);
   check_header();
   RecordCursor cursor(file_.bytes(), kFileHeaderBytes);
@@ -42,6 +30,11 @@ Trace::Trace(std::filesystem::path path) : path_(std::move(path)), file_(map_fil
   } else if (!closed_) {
     interruption_ = "is cut off: its process was killed or is still running";
   }
+}
+
+Trace::Trace(std::filesystem::path path, Process process, Facts facts, std::unique_ptr<StepSource> source)
+    : path_(std::move(path)), process_(process), facts_(std::move(facts)), source_(std::move(source)) {
+  for (const int64_t number : source_->steps()) step_offsets_.emplace(number, 0);
 }
 
 void Trace::check_header() const {
@@ -118,6 +111,7 @@ std::string_view Trace::fact(std::string_view key) const {
 }
 
 std::vector<std::string> Trace::caveats() const {
+ if (source_) return source_->caveats();
   std::vector<std::string> caveats;
   if (!interruption_.empty()) {
     caveats.push_back(
@@ -142,6 +136,7 @@ std::vector<int64_t> Trace::steps() const {
 }
 
 Step Trace::load(int64_t number) const {
+ if (source_) return source_->load(number);
   Step step;
   step.number = number;
   step.rank = process_.rank;

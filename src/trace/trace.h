@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "trace/file.h"
 #include "trace/format.h"
 #include "trace/step.h"
+#include "trace/step_source.h"
 
 namespace numprobe {
 
@@ -18,12 +20,16 @@ namespace numprobe {
 // their calls are decoded on demand, so memory does not grow with the number of steps.
 class Trace {
  public:
+  using Facts = std::map<std::string_view, std::string_view>;
+
   // Throws Error for a file that is foreign, of a newer format, or not sound.
   explicit Trace(std::filesystem::path path);
+  // For a process whose steps another tool dumped at `path`. The text of `facts` must outlive it.
+  Trace(std::filesystem::path path, Process process, Facts facts, std::unique_ptr<StepSource> source);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] Process process() const { return process_; }
-  [[nodiscard]] const std::map<std::string_view, std::string_view>& facts() const { return facts_; }
+  [[nodiscard]] const Facts& facts() const { return facts_; }
   [[nodiscard]] std::string_view fact(std::string_view key) const;
   [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
   [[nodiscard]] size_t bytes() const { return file_.bytes().size() + tensors_.bytes().size(); }
@@ -48,7 +54,8 @@ class Trace {
   Mapping file_;
   Mapping tensors_;
   Process process_;
-  std::map<std::string_view, std::string_view> facts_;
+  Facts facts_;
+ std::unique_ptr<StepSource> source_;
   std::vector<std::string_view> texts_{""};
   std::vector<Frame> frames_{1};
   std::map<int64_t, size_t> step_offsets_;

@@ -20,27 +20,30 @@ from numprobe.mindspore.cells import CellCalls
 from numprobe.mindspore.collectives import rank_and_world_size
 from numprobe.mindspore.dispatch import OperatorMode
 from numprobe.mindspore.graph.calls import GraphCalls
+from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
 from numprobe.mindspore.silence import Silence
 from numprobe.mindspore.tensors import MindSporeBridge
 from numprobe.models import Models, checked_roots
+from numprobe.options import level_of
 from numprobe.patch import Patch, Switch, turn
 
 
 def make_adapter(path: Path, options: str, model: object) -> Adapter:
+    if level_of(options) == "kernel":
+        return KernelAdapter(path, options)
     return MindSporeAdapter(path, options, model)
 
 
 def _within_reach(options: str) -> str:
-    chosen = json.loads(options)
-    if private.HAS_OPERATORS or chosen.get("level", "operator").lower() == "module":
+    if private.HAS_OPERATORS or level_of(options) == "module":
         return options
     print(
         f"numprobe: warning: MindSpore {mindspore.__version__} does not show its operators, so only "
         "cells, gradients and updates are recorded.",
         file=sys.stderr,
     )
-    return json.dumps(chosen | {"level": "module"})
+    return json.dumps(json.loads(options) | {"level": "module"})
 
 
 class MindSporeAdapter:

@@ -140,5 +140,5 @@ class KernelDumpSwitch:
     def turn(self, on: bool) -> None:
         native._dump_start() if on else native._dump_stop()
 
-    def next_step(self) -> None:
-        native._dump_step(1)
+    def advance(self, steps: int) -> None:
+        native._dump_step(steps)

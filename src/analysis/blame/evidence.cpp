@@ -102,7 +102,7 @@ void Evidence::add(SlotPair slots, Link::Role role, CallId call, Workers& worker
 std::vector<double> Evidence::errors_of(const std::vector<uint32_t>& links) const {
   std::vector<double> errors(links.size());
   std::ranges::transform(links, errors.begin(), [&](uint32_t index) {
-    return index == kNoLink ? -1 : links_[index].measure.error();
+    return index == kNoLink ? -1 : links_[index].measure.passed_on();
   });
   return errors;
 }
@@ -116,7 +116,7 @@ double Evidence::error_of(SlotPair slots) const {
   const Link* link = link_of(slots);
   const Measure measure =
       link != nullptr ? link->measure : estimate(sides, slots.golden->value, slots.target->value);
-  if (measure.is_known()) return measure.error();
+  if (measure.is_known()) return measure.passed_on();
   return std::max(golden.error(slots.golden->value), target.error(slots.target->value));
 }
 

@@ -19,7 +19,7 @@ std::optional<Sketch> change_of(const Step& step, const Call& update) {
   if (before == nullptr || after == nullptr) return std::nullopt;
   const Summary* from = step.values[before->value].summary.get();
   const Summary* to = step.values[after->value].summary.get();
-  if (from == nullptr || to == nullptr) return std::nullopt;
+  if (from == nullptr || to == nullptr || from->excerpt || to->excerpt) return std::nullopt;
   return to->sketch - from->sketch;
 }
 

@@ -117,11 +117,14 @@ std::optional<Infection::Harm> Infection::harm_at(CallId id, bool skips_update) 
                  ? first_of(call.outputs, fmt::format("the output of {}", call.name))
                  : std::nullopt;
     case CallKind::kRegion:
-      return call.parent == 0 && call.name.starts_with(kJitPrefix) ? first_of(call.outputs, fmt::format("the result of {}", call.name)) : std::nullopt;
+      if (call.parent != 0 || !call.name.starts_with(kJitPrefix)) break;
+      return first_of(call.outputs, fmt::format("the result of {}", call.name));
     default:
       break;
   }
-  if (!call.is_operation() || call.parent != 0 || call.phase != Phase::kForward)
+  // A dump of kernels has no gradients or updates, only the kernels that make them.
+  const bool is_kernel = is_mindspore(call.name) && (call.parent == 0 || step.calls[call.parent].kind == CallKind::kOptimizer);
+  if (!is_kernel && (!call.is_operation() || call.parent != 0 || call.phase != Phase::kForward))
     return std::nullopt;
   if (base_name(call.name) == "_local_scalar_dense")
     return first_of(call.inputs, "a number that the script reads");

@@ -12,7 +12,7 @@
 #include "analysis/loss_scale.h"
 #include "analysis/nan/birth.h"
 #include "analysis/shell_word.h"
-#include "trace/run.h"
+#include "import/open_run.h"
 
 namespace numprobe {
 namespace {
@@ -223,11 +223,11 @@ std::string_view to_string(NanVerdict verdict) {
 
 NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
                    const Progress& progress) {
-  const Run run(path);
+  const Run run = open_run(path);
   NanSearch result;
   result.run = path.string();
   result.ranks = std::ssize(run.traces());
-  result.notes = run.caveats();
+  
   if (const std::string_view selection = run.first().fact("selection"); !selection.empty()) {
     result.notes.push_back(fmt::format("{} holds only a selection ({}).", result.run, selection));
   }
@@ -237,6 +237,8 @@ NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
     if (steps.contains(numbers[i]) && searcher.search(numbers[i])) break;
     if (progress) progress(static_cast<double>(i + 1) / static_cast<double>(numbers.size()));
   }
+  const std::vector<std::string> caveats = run.caveats();
+ result.notes.insert(result.notes.begin(), caveats.begin(), caveats.end());
   searcher.add_notes();
   const bool is_cut_off = std::ranges::any_of(run.traces(), [&](const auto& item) {
     const std::vector<int64_t> own = item.second.steps();

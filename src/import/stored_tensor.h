@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <vector>
+
+#include "tensor/layout.h"
+#include "trace/file.h"
+
+namespace numprobe {
+
+// A tensor in a file of its own. `view` points into one of the other two members.
+struct StoredTensor {
+  Mapping file;
+  std::vector<std::byte> copy;  // If the elements cannot be used where they lie.
+  TensorView view;
+
+  // Sets `view.data` to `elements`, or to an aligned copy. Throws Error if they are too few.
+  void point_at(std::span<const std::byte> elements);
+};
+
+// Reads NumPy's format. Throws Error, which names the file.
+StoredTensor read_npy(const std::filesystem::path& path);
+
+}  // namespace numprobe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace numprobe {
+
+// What an import could not read. A file counts once, however often its step is loaded.
+class Unread {
+ public:
+  void add(const std::string& cause) { causes_.insert(cause); }
+
+  [[nodiscard]] std::vector<std::string> caveats() const {
+    if (causes_.empty()) return {};
+    return {fmt::format("Not read, and so not compared: {} (first: {}).", causes_.size(),
+                        *causes_.begin())};
+  }
+
+ private:
+  std::set<std::string> causes_;
+};
+
+}  // namespace numprobe
