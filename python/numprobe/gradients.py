@@ -72,9 +72,7 @@ class GradientTaps:
         self._listen(self.edges_of({"out": result}), arrive)
         self._listen(inputs, record)
 
-    def _listen(
-        self, edges: dict[str, Edge], listener: Callable[[str, object], None]
-    ) -> None:
+    def _listen(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
         for label, edge in edges.items():
             self._handles.append(edge(lambda gradient, label=label: listener(label, gradient)))  # type: ignore[misc]
 

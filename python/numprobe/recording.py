@@ -18,7 +18,9 @@ from numprobe.options import Names, Numbers, StrPath, encode
 class Recording:
     """A run being recorded; ``record`` makes one."""
 
-    def __init__(self, path: StrPath, model: object, options: str, framework: str | None = None) -> None:
+    def __init__(
+        self, path: StrPath, model: object, options: str, framework: str | None = None
+    ) -> None:
         _native.check_options(options)
         self._framework = framework and framework.lower()
         if self._framework not in (None, *FRAMEWORKS):

@@ -143,7 +143,7 @@ class RunComparer {
     golden_shared.wholes.complete(golden);
     target_shared.wholes.complete(target);
     restate_mindspore_arguments(golden);
- restate_mindspore_arguments(target);
+    restate_mindspore_arguments(target);
     Circumstances circumstances;
     circumstances.noise = measure_noise(golden);
     if (loss_scale_of(golden) != loss_scale_of(target)) {
@@ -173,8 +173,9 @@ class RunComparer {
   void note_mapped(const Step& golden, const Step& target) {
     const auto has = [](const Step& step, std::string_view path) {
       return std::ranges::any_of(step.calls, [&](const Call& call) {
-        return call.name == path || (call.is_state() && qualified_name(call) == path) || (call.module.starts_with(path) &&
-               std::ranges::count(paths_around(call.module), path) > 0);
+        return call.name == path || (call.is_state() && qualified_name(call) == path) ||
+               (call.module.starts_with(path) &&
+                std::ranges::count(paths_around(call.module), path) > 0);
       });
     };
     std::erase_if(unused_mappings_, [&](const auto& paths) {
@@ -202,7 +203,7 @@ class RunComparer {
                       noise_->path().string(), golden.number, golden.rank));
     }
     Step second = trace->second.load(golden.number);
- restate_mindspore_arguments(second);
+    restate_mindspore_arguments(second);
     const CollectiveErrors none;
     Circumstances circumstances;
     circumstances.golden = circumstances.target = {nullptr, &none};
@@ -224,10 +225,10 @@ class RunComparer {
 
   void add_notes() {
     for (const auto& [target, golden] : unused_mappings_) {
-      result_.notes.push_back(
-          fmt::format("The mapping '{}: {}' was not used: the target needs a module, class, weight or "
-                      "operator of the first name, and the golden run one of the second.",
-                      target, golden));
+      result_.notes.push_back(fmt::format(
+          "The mapping '{}: {}' was not used: the target needs a module, class, weight or "
+          "operator of the first name, and the golden run one of the second.",
+          target, golden));
     }
     for (const Run* run : {&golden_, &target_}) {
       if (run == &target_ && target_.path() == golden_.path()) break;

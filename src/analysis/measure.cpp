@@ -40,23 +40,29 @@ Measure compare_statistics(const Summary& golden, const Summary& target, double 
     return measure;
   }
   const double root = std::sqrt(static_cast<double>(golden.count));
-  const double summing = (2 * roundoff + (roundoff > 0 ? info(DType::kFloat32).roundoff * root : 0)) * measure.scale;
+  const double summing =
+      (2 * roundoff + (roundoff > 0 ? info(DType::kFloat32).roundoff * root : 0)) * measure.scale;
   double extremes = 0;
   double sums = 0;
   if (a.has_extremes && b.has_extremes) {
     extremes = std::max(std::abs(golden.min - target.min), std::abs(golden.max - target.max));
   }
   if (a.has_mean && b.has_mean && roundoff > 0) sums = std::abs(golden.mean - target.mean) * root;
-  if (a.has_norm && b.has_norm && roundoff > 0) sums = std::max(sums, std::abs(golden.norm - target.norm));
+  if (a.has_norm && b.has_norm && roundoff > 0)
+    sums = std::max(sums, std::abs(golden.norm - target.norm));
   measure.specials_differ = special_class(golden) != special_class(target);
   const bool is_blind = !(a.has_extremes && b.has_extremes) && !(a.has_norm && b.has_norm);
   if (is_blind && !measure.specials_differ && !has_checksums) return {};
-  measure.state = has_checksums || measure.specials_differ || extremes + sums > 0 ? kDifferent : kAlike;
+  measure.state =
+      has_checksums || measure.specials_differ || extremes + sums > 0 ? kDifferent : kAlike;
   measure.distance = std::max(extremes, sums - summing);
-  if (roundoff == 0 && measure.state == kDifferent) measure.distance = std::max(measure.distance, 1.0);
+  if (roundoff == 0 && measure.state == kDifferent)
+    measure.distance = std::max(measure.distance, 1.0);
   const double relative = golden.peak() > 0 ? extremes / golden.peak() : 0;
   measure.likely_distance = is_blind ? std::numeric_limits<double>::infinity()
-      : measure.state == kAlike ? 0 : std::max(sums, std::max(relative, roundoff) * measure.scale);
+                            : measure.state == kAlike
+                                ? 0
+                                : std::max(sums, std::max(relative, roundoff) * measure.scale);
   return measure;
 }
 
@@ -67,7 +73,8 @@ Measure compare_summaries(const Value& golden_value, const Value& target_value) 
   const DType target_type = target_value.dtype;
   if (golden.count != target.count) return {};
   if (golden.excerpt || target.excerpt) {
-    return compare_statistics(golden, target, std::max(info(golden_type).roundoff, info(target_type).roundoff));
+    return compare_statistics(golden, target,
+                              std::max(info(golden_type).roundoff, info(target_type).roundoff));
   }
   Measure measure;
   measure.scale = golden.norm > 0 ? golden.norm : target.norm;

@@ -21,7 +21,7 @@ struct Measure {
     kUnknown,  // One side was not read, or the shapes do not correspond.
     kIdentical,
     kDifferent,
- kAlike,  // Only statistics were kept, and they are equal.
+    kAlike,  // Only statistics were kept, and they are equal.
 
   };
 
@@ -34,14 +34,12 @@ struct Measure {
   // if there are only checksums.
   std::optional<double> likely_distance;
 
-
-
   [[nodiscard]] bool is_known() const { return state != State::kUnknown; }
   [[nodiscard]] double relative() const { return scale > 0 ? distance / scale : 0; }
   // The distance, or infinity if NaN, Inf or masks are in other places.
   [[nodiscard]] double error() const;
- // The error to allow for in what is computed from the value.
- [[nodiscard]] double passed_on() const { return std::max(error(), likely_distance.value_or(0)); }
+  // The error to allow for in what is computed from the value.
+  [[nodiscard]] double passed_on() const { return std::max(error(), likely_distance.value_or(0)); }
 };
 
 // Whether one shape only merges or splits the other's axes.

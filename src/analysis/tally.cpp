@@ -215,7 +215,8 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
     for (CallId id = 1; id < side->call_end(); ++id) {
       const Call& call = side->calls[id];
       if (call.kind == CallKind::kRegion && !is_mindspore(call.name)) {
-        (call.name.starts_with(kJitPrefix) ? graphs_ : regions_).add(place_of(*side, id).source.brief());
+        (call.name.starts_with(kJitPrefix) ? graphs_ : regions_)
+            .add(place_of(*side, id).source.brief());
       }
       if (call.has(kAltered)) altered_.add(std::string(call.name));
       if (call.kind != CallKind::kParameter || result_.coverage.steps > 0) continue;
@@ -292,10 +293,13 @@ void Tally::finish() {
   note(regions_,
        "Compiled regions, recorded at their boundary only: {0} (first called at {1}). The "
        "operators and modules inside were not seen.");
-  note(graphs_, "Runs of compiled graphs: {0} (first called at {1}). Their cells are seen, not their operators; level 'kernel' shows those.");
+  note(graphs_,
+       "Runs of compiled graphs: {0} (first called at {1}). Their cells are seen, not their "
+       "operators; level 'kernel' shows those.");
   note(unpaired_state_,
        "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
-  note(by_statistics_, "Tensors compared by max, min, mean and norm alone: {0}. Those cannot show elements in "
+  note(by_statistics_,
+       "Tensors compared by max, min, mean and norm alone: {0}. Those cannot show elements in "
        "another order, or an error that averages out, and their errors are lower bounds.");
   note(altered_, "Recording may change the last bits of the gradient of {1}.");
   if (trains_other_parameters_)

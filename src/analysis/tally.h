@@ -67,8 +67,8 @@ class Tally {
   Counted ties_;
   Counted unjudged_;
   Counted regions_;
- Counted graphs_;
- Counted by_statistics_;
+  Counted graphs_;
+  Counted by_statistics_;
   Counted altered_;
   Counted unpaired_state_;
   Counted resized_;

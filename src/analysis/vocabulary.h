@@ -1,4 +1,5 @@
-// The analyses speak PyTorch's names. These functions translate MindSpore's, and leave others alone.
+// The analyses speak PyTorch's names. These functions translate MindSpore's, and leave others
+// alone.
 #pragma once
 
 #include <string_view>

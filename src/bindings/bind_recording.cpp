@@ -59,7 +59,8 @@ CallStart start_of(const Capture& capture, CallKind kind, std::string_view name,
 
 Ticket begin(Capture& capture, CallKind kind, std::string_view name,
              std::optional<std::string_view> module, nb::handle inputs, std::optional<Phase> phase,
-             bool in_node, int64_t sequence, const Ticket* forward, bool opaque, nb::handle source) {
+             bool in_node, int64_t sequence, const Ticket* forward, bool opaque,
+             nb::handle source) {
   CallStart start = start_of(capture, kind, name, module, phase, forward);
   start.autograd = {in_node, false, sequence};
   start.is_opaque = opaque;
@@ -72,7 +73,7 @@ Ticket snapshot(Capture& capture, CallKind kind, std::string_view name,
                 std::optional<Phase> phase, bool awaits, const Ticket* forward, bool opaque) {
   CallStart start = start_of(capture, kind, name, module, phase, forward);
   start.awaits = awaits;
- start.is_opaque = opaque;
+  start.is_opaque = opaque;
   return capture.snapshot(start, values);
 }
 
@@ -94,7 +95,8 @@ std::pair<nb::object, Ticket> run_differentiable(Capture& capture, const Operato
                                                  nb::handle function, const nb::tuple& args,
                                                  bool in_node) {
   Ticket ticket;
-  nb::object result = capture.run_operator(spec, function, args, nb::none(), args, {in_node}, &ticket);
+  nb::object result =
+      capture.run_operator(spec, function, args, nb::none(), args, {in_node}, &ticket);
   return {std::move(result), ticket};
 }
 
@@ -105,7 +107,9 @@ nb::object run_operator(Capture& capture, const OperatorSpec& spec, nb::handle f
 }
 
 // Returns the configuration's path, and whether the step hooks are wanted.
-std::pair<std::filesystem::path, bool> configure(const std::filesystem::path& run, std::string_view json, int rank, std::string_view device) {
+std::pair<std::filesystem::path, bool> configure(const std::filesystem::path& run,
+                                                 std::string_view json, int rank,
+                                                 std::string_view device) {
   const RecordOptions options = RecordOptions::from_json(json);
   return {configure_kernel_dump(options, run, rank, device), options.kernel.step_hooks};
 }
@@ -132,14 +136,17 @@ void bind_recording(nb::module_& m) {
           [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
       .def_prop_ro("is_open", [](const Capture& self) { return self.recorder().is_open(); })
       .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
-           "returns_arguments"_a, "parameters"_a, "only_first_result"_a = false, nb::keep_alive<0, 1>())
+           "returns_arguments"_a, "parameters"_a, "only_first_result"_a = false,
+           nb::keep_alive<0, 1>())
       .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(),
            "shown"_a, "in_node"_a, "sequence"_a)
       .def("run_differentiable", &run_differentiable, "spec"_a, "function"_a, "args"_a, "in_node"_a)
-      .def("add_derivative", &add_derivative, "kind"_a, "name"_a, "forward"_a.none(), "gradients"_a, "results"_a)
+      .def("add_derivative", &add_derivative, "kind"_a, "name"_a, "forward"_a.none(), "gradients"_a,
+           "results"_a)
       .def("freeze", &Capture::freeze, "description"_a, "whole"_a)
       .def("begin", &begin, "kind"_a, "name"_a, "module"_a.none(), "inputs"_a,
-           "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none(), "opaque"_a = false, "source"_a = nb::none())
+           "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none(),
+           "opaque"_a = false, "source"_a = nb::none())
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
            "failed"_a = false, "written"_a = false)
       .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,

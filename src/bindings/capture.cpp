@@ -59,8 +59,10 @@ void Capture::exclusively(const Work& work) {
 
 OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, uint16_t flags,
                                       bool awaits, bool returns_arguments,
-                                      const std::vector<ParameterTuple>& parameters, bool only_first_result) {
-  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments, only_first_result, {}};
+                                      const std::vector<ParameterTuple>& parameters,
+                                      bool only_first_result) {
+  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments,
+                    only_first_result, {}};
   for (const auto& [keyword, access, fallback] : parameters) {
     spec.parameters.push_back(
         {texts_.keep(keyword), nb::str(keyword.c_str()), access, arguments_.scalar_of(fallback)});
@@ -110,7 +112,8 @@ std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::ha
 }
 
 nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, nb::handle args,
-                                 nb::handle kwargs, nb::handle shown, AutogradState autograd, Ticket* given) {
+                                 nb::handle kwargs, nb::handle shown, AutogradState autograd,
+                                 Ticket* given) {
   Ticket own;
   Ticket& ticket = given != nullptr ? *given : own;
   std::vector<Argument> inputs;
@@ -122,7 +125,7 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
       start.flags = spec.flags;
       start.awaits = spec.awaits;
       start.autograd = autograd;
- start.is_differentiated_whole = given != nullptr;
+      start.is_differentiated_whole = given != nullptr;
       start.stack = stacks_.read();
       // The engine's own operators have no stack, and need not ask.
       start.autograd.grad_enabled = start.stack != 0 && is_grad_enabled_().ptr() == Py_True;
@@ -158,9 +161,9 @@ void Capture::add_derivative(CallStart start, nb::handle gradients, nb::handle r
     std::vector<Argument> outputs;
     arguments_.add(inputs, "grad_output", gradients);
     arguments_.add(outputs, "out", results);
- for (Argument& input : inputs) {
- if (input.tensor) input.tensor->is_computed = true;
-}
+    for (Argument& input : inputs) {
+      if (input.tensor) input.tensor->is_computed = true;
+    }
     recorder_.end(recorder_.begin(start, inputs), outputs, inputs);
   });
 }
@@ -223,7 +226,8 @@ FrozenTensor Capture::freeze(nb::handle description, bool whole) {
     frozen.summary = std::make_shared<Summary>(recorder_.summarize(view));
     if (!whole && !options.may_keep_tensors()) return;
     const auto* bytes = static_cast<const std::byte*>(view.data);
-    frozen.elements.assign(bytes, bytes + element_count(frozen.shape) * static_cast<int64_t>(info(view.dtype).bytes));
+    frozen.elements.assign(
+        bytes, bytes + element_count(frozen.shape) * static_cast<int64_t>(info(view.dtype).bytes));
   });
   return frozen;
 }

@@ -24,7 +24,7 @@ class StackReader {
   StackId read_and_anchor();
   void release();
 
- // A stack of one frame, for work that ran outside the interpreter.
+  // A stack of one frame, for work that ran outside the interpreter.
   StackId frame_at(nanobind::handle code, int line);
 
  private:

@@ -40,9 +40,9 @@ struct ShowArguments {
 };
 
 struct MapArguments {
- std::string dump;
- std::vector<std::string> ir;
- std::optional<std::string> json;
+  std::string dump;
+  std::vector<std::string> ir;
+  std::optional<std::string> json;
 };
 
 struct RunArguments {
@@ -59,7 +59,7 @@ struct RunArguments {
   std::vector<std::string> directions;
   std::vector<std::string> tensors;
   std::vector<std::string> sharding;
- std::vector<std::string> kernel;
+  std::vector<std::string> kernel;
   int64_t keep_nonfinite = 0;
   int64_t keep_differing = 0;
   bool reread = false;

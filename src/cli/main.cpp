@@ -67,10 +67,15 @@ CLI::App* add_show(CLI::App& app, ShowArguments& arguments) {
 }
 
 CLI::App* add_map(CLI::App& app, MapArguments& arguments) {
-  CLI::App* command = app.add_subcommand("map", "Tie each kernel that MindSpore dumped to its source line");
+  CLI::App* command =
+      app.add_subcommand("map", "Tie each kernel that MindSpore dumped to its source line");
   command->add_option("dump", arguments.dump, "The dump's folder")->required();
-  command->add_option("--ir", arguments.ir, "An .ir file or a folder of them, if the dump has none; a copy is kept with the dump")
-      ->type_name("PATH")->allow_extra_args(false);
+  command
+      ->add_option(
+          "--ir", arguments.ir,
+          "An .ir file or a folder of them, if the dump has none; a copy is kept with the dump")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
   command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
   return command;
 }
@@ -85,7 +90,8 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   command->add_option("-o,--output", arguments.output, "The folder to record into")
       ->required()
       ->type_name("DIR");
-  command->add_option("--level", arguments.level, "operator (default), module, structure or kernel");
+  command->add_option("--level", arguments.level,
+                      "operator (default), module, structure or kernel");
   command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
   command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
   add_list("--include", arguments.include, "PATTERN",
@@ -134,12 +140,12 @@ int dispatch(int argc, char** argv) {
   CompareArguments compare;
   NanArguments nan;
   ShowArguments show;
- MapArguments map;
+  MapArguments map;
   const CLI::App* runs = add_run(app, run);
   const CLI::App* compares = add_compare(app, compare);
   const CLI::App* searches = add_nan(app, nan);
   const CLI::App* shows = add_show(app, show);
- const CLI::App* maps = add_map(app, map);
+  const CLI::App* maps = add_map(app, map);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -149,7 +155,7 @@ int dispatch(int argc, char** argv) {
   if (compares->parsed()) return compare_command(compare);
   if (searches->parsed()) return nan_command(nan);
   if (shows->parsed()) return show_command(show);
- if (maps->parsed()) return map_command(map);
+  if (maps->parsed()) return map_command(map);
   std::fputs(app.help().c_str(), stderr);
   return kCannotTell;
 }

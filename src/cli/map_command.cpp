@@ -22,19 +22,22 @@ struct MappedKernel {
   const IrFrame* source = nullptr;  // The innermost line outside MindSpore, or else inside it.
 };
 
-std::vector<MappedKernel> map_kernels(const DumpFolders& folders, const KernelMap& map, Unread& unread) {
+std::vector<MappedKernel> map_kernels(const DumpFolders& folders, const KernelMap& map,
+                                      Unread& unread) {
   std::vector<MappedKernel> kernels;
   std::unordered_set<std::string> seen;
   for (const auto& steps : folders | std::views::values) {
     for (const auto& step : steps | std::views::values) {
       for (const DumpedTensor& tensor : list_dumped(step, unread)) {
         if (tensor.is_weight() || !seen.insert(file_spelling(tensor.kernel)).second) continue;
-        MappedKernel& kernel = kernels.emplace_back(MappedKernel{tensor.kernel, map.find(tensor.kernel)});
+        MappedKernel& kernel =
+            kernels.emplace_back(MappedKernel{tensor.kernel, map.find(tensor.kernel)});
         if (kernel.node == nullptr) continue;
         kernel.name = kernel.node->scope;
         kernel.forward = map.forward_of(*kernel.node);
         for (const IrFrame& frame : map.stack_of(*kernel.node)) {
-          if (!frame.in_framework() || kernel.source == nullptr || kernel.source->in_framework()) kernel.source = &frame;
+          if (!frame.in_framework() || kernel.source == nullptr || kernel.source->in_framework())
+            kernel.source = &frame;
         }
       }
     }
@@ -47,8 +50,10 @@ std::string to_text(const std::vector<MappedKernel>& kernels) {
   for (const MappedKernel& kernel : kernels) {
     const IrFrame* source = kernel.source;
     text += printable(kernel.name) + "\n    ";
-    text += source != nullptr ? printable(fmt::format("{}:{}  {}", source->file, source->line, source->code))
-            : kernel.node != nullptr ? "the IR gives it no line" : "not in the IR";
+    text += source != nullptr
+                ? printable(fmt::format("{}:{}  {}", source->file, source->line, source->code))
+            : kernel.node != nullptr ? "the IR gives it no line"
+                                     : "not in the IR";
     text += '\n';
   }
   return text;
@@ -71,7 +76,9 @@ std::string to_json(const std::vector<MappedKernel>& kernels, const KernelMap& m
         json.key("forward").text_or_null(kernel.forward != nullptr ? kernel.forward->scope : "");
         json.key("source");
         kernel.source != nullptr ? write_frame(*kernel.source) : json.null();
-        json.key("stack").array(kernel.node != nullptr ? map.stack_of(*kernel.node) : std::vector<IrFrame>{}, write_frame);
+        json.key("stack").array(
+            kernel.node != nullptr ? map.stack_of(*kernel.node) : std::vector<IrFrame>{},
+            write_frame);
       });
     });
   });
@@ -82,32 +89,39 @@ std::string to_json(const std::vector<MappedKernel>& kernels, const KernelMap& m
 void keep_with_dump(const fs::path& ir, const fs::path& dump) {
   const fs::path kept = added_ir_folder(dump) / ir.filename().replace_extension(".ir");
   fs::create_directories(kept.parent_path());
-  if (!fs::exists(kept) || !fs::equivalent(ir, kept)) fs::copy_file(ir, kept, fs::copy_options::overwrite_existing);
+  if (!fs::exists(kept) || !fs::equivalent(ir, kept))
+    fs::copy_file(ir, kept, fs::copy_options::overwrite_existing);
 }
 
 }  // namespace
 
 int map_command(const MapArguments& arguments) {
   const DumpFolders folders = find_dump_folders(arguments.dump);
-  if (folders.empty()) throw Error(fmt::format("{} holds no kernels that MindSpore dumped.", arguments.dump));
+  if (folders.empty())
+    throw Error(fmt::format("{} holds no kernels that MindSpore dumped.", arguments.dump));
   KernelMap map;
   Unread unread;
   std::vector<fs::path> given;
-  for (const std::string& path : arguments.ir) std::ranges::copy(ir_files_at(path), std::back_inserter(given));
+  for (const std::string& path : arguments.ir)
+    std::ranges::copy(ir_files_at(path), std::back_inserter(given));
   for (const fs::path& file : given) map.add(file);
   if (arguments.ir.empty()) {
-    for (const int rank : folders | std::views::keys) add_ir_of_dump(map, arguments.dump, rank, unread);
+    for (const int rank : folders | std::views::keys)
+      add_ir_of_dump(map, arguments.dump, rank, unread);
   }
   const std::vector<MappedKernel> kernels = map_kernels(folders, map, unread);
   print_caveats(unread.caveats());
-  const auto mapped = std::ranges::count_if(kernels, [](auto& one) { return one.source != nullptr; });
+  const auto mapped =
+      std::ranges::count_if(kernels, [](auto& one) { return one.source != nullptr; });
   if (mapped == 0) {
-    throw Error("No dumped kernel is in the IR. Run the same script with MS_DEV_SAVE_GRAPHS=1, and give "
+    throw Error(
+        "No dumped kernel is in the IR. Run the same script with MS_DEV_SAVE_GRAPHS=1, and give "
         "--ir the folder that it writes.");
   }
   for (const fs::path& file : given) keep_with_dump(file, arguments.dump);
   if (arguments.json != "-") {
-    print(fmt::format("{}\n{} of {} have a source line.\n", to_text(kernels), grouped(mapped), counted(std::ssize(kernels), "kernel")));
+    print(fmt::format("{}\n{} of {} have a source line.\n", to_text(kernels), grouped(mapped),
+                      counted(std::ssize(kernels), "kernel")));
   }
   if (arguments.json) write_json(*arguments.json, to_json(kernels, map));
   return kNothingFound;

@@ -95,7 +95,8 @@ std::string options_json(const RunArguments& arguments) {
     json.key("kernel").object([&] {
       for (const std::string& setting : arguments.kernel) {
         const size_t equals = setting.find('=');
-        if (equals == std::string::npos) throw Error(fmt::format("--kernel takes KEY=VALUE, not '{}'.", setting));
+        if (equals == std::string::npos)
+          throw Error(fmt::format("--kernel takes KEY=VALUE, not '{}'.", setting));
         json.key(setting.substr(0, equals)).value(setting.substr(equals + 1));
       }
     });
@@ -109,7 +110,7 @@ std::string options_json(const RunArguments& arguments) {
 void prepare_folder(const RunArguments& arguments) {
   const auto traces = traces_in(arguments.output);
   const auto dumps = kernel_dumps_in(arguments.output);
- if (traces.size() + dumps.size() > 0 && !arguments.overwrite) {
+  if (traces.size() + dumps.size() > 0 && !arguments.overwrite) {
     throw Error(fmt::format("{} already holds a run. Choose another folder, or add --overwrite.",
                             arguments.output));
   }
@@ -118,7 +119,7 @@ void prepare_folder(const RunArguments& arguments) {
     throw Error("--overwrite would delete the baseline. Record into another folder.");
   }
   for (const auto& [rank, trace] : traces) remove_trace(trace);
- for (const fs::path& dump : dumps) fs::remove_all(dump);
+  for (const fs::path& dump : dumps) fs::remove_all(dump);
   std::error_code error;
   fs::create_directories(arguments.output, error);
   if (error)
@@ -137,17 +138,18 @@ int run_command(const RunArguments& arguments) {
       {"NUMPROBE_RUN", fs::absolute(arguments.output).string()},
       {"NUMPROBE_OPTIONS", options}};
   // MindSpore must find its dump configuration before it sets up communication.
- if (arguments.from_start || dumps_kernels) environment["NUMPROBE_FROM_START"] = "1";
+  if (arguments.from_start || dumps_kernels) environment["NUMPROBE_FROM_START"] = "1";
   const int code = run_child(arguments.command, environment);
 
-  const size_t ranks = dumps_kernels ? find_dump_folders(arguments.output).size() : traces_in(arguments.output).size();
+  const size_t ranks = dumps_kernels ? find_dump_folders(arguments.output).size()
+                                     : traces_in(arguments.output).size();
   if (ranks > 0) {
     fmt::print(stderr, "numprobe: recorded {} in {}\n",
                counted(static_cast<int64_t>(ranks), "rank"), printable(arguments.output));
     return code;
   }
   if (code != 0) return code;
- if (dumps_kernels) throw Error(std::string(kNoKernelWasDumped));
+  if (dumps_kernels) throw Error(std::string(kNoKernelWasDumped));
   fmt::print(stderr,
              "numprobe: nothing was recorded. Recording begins when a Python process of a chosen "
              "rank calls a module; "

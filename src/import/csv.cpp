@@ -16,13 +16,16 @@ std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
     static_cast<std::vector<CsvRow>*>(all)->back().emplace_back(
         std::string_view(static_cast<const char*>(cell), size));
   };
-  const auto end_row = [](int, void* all) { static_cast<std::vector<CsvRow>*>(all)->emplace_back(); };
+  const auto end_row = [](int, void* all) {
+    static_cast<std::vector<CsvRow>*>(all)->emplace_back();
+  };
   csv_parser parser{};
   csv_init(&parser, 0);
   csv_parse(&parser, text.data(), text.size(), add_cell, end_row, &rows);
   csv_fini(&parser, add_cell, end_row, &rows);
   csv_free(&parser);
-  std::erase_if(rows, [](const CsvRow& row) { return std::ranges::all_of(row, &std::string::empty); });
+  std::erase_if(rows,
+                [](const CsvRow& row) { return std::ranges::all_of(row, &std::string::empty); });
   return rows;
 }
 

@@ -25,11 +25,23 @@ std::string_view after(std::string_view header, std::string_view key) {
 DType dtype_of(std::string_view text) {
   using enum DType;
   // MindSpore gives bfloat16, which NumPy lacks, the last three codes.
-  constexpr std::array<std::pair<std::string_view, DType>, 17> kCodes{
-      {{"f8", kFloat64}, {"f4", kFloat32}, {"f2", kFloat16}, {"i1", kInt8}, {"i2", kInt16},
-       {"i4", kInt32}, {"i8", kInt64}, {"u1", kUInt8}, {"u2", kUInt16}, {"u4", kUInt32},
-       {"u8", kUInt64}, {"b1", kBool}, {"c8", kComplex64}, {"c16", kComplex128},
-       {"V2", kBFloat16}, {"T2", kBFloat16}, {"E2", kBFloat16}}};
+  constexpr std::array<std::pair<std::string_view, DType>, 17> kCodes{{{"f8", kFloat64},
+                                                                       {"f4", kFloat32},
+                                                                       {"f2", kFloat16},
+                                                                       {"i1", kInt8},
+                                                                       {"i2", kInt16},
+                                                                       {"i4", kInt32},
+                                                                       {"i8", kInt64},
+                                                                       {"u1", kUInt8},
+                                                                       {"u2", kUInt16},
+                                                                       {"u4", kUInt32},
+                                                                       {"u8", kUInt64},
+                                                                       {"b1", kBool},
+                                                                       {"c8", kComplex64},
+                                                                       {"c16", kComplex128},
+                                                                       {"V2", kBFloat16},
+                                                                       {"T2", kBFloat16},
+                                                                       {"E2", kBFloat16}}};
   const std::string_view code = text.substr(1, text.find_first_of("'\"", 1) - 1);
   for (const auto& [name, dtype] : kCodes) {
     if (code.size() > 1 && code[0] != '>' && code.substr(1) == name) return dtype;

@@ -48,7 +48,8 @@ std::optional<Summary> summary_from(const Statistics& statistics, DType dtype, c
     known.checksum = std::hash<std::string_view>{}(statistics.checksum);
     summary.digest = mix(summary.digest ^ *known.checksum);
   }
-  if (!known.has_norm) summary.norm = summary.peak() / 2 * std::sqrt(static_cast<double>(summary.count));
+  if (!known.has_norm)
+    summary.norm = summary.peak() / 2 * std::sqrt(static_cast<double>(summary.count));
   if (known.has_extremes && summary.min == summary.max) summary.mean = summary.min;
   if (known.has_extremes && summary.peak() == 0) summary.zeros = summary.count;
   return summary;

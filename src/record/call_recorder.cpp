@@ -178,7 +178,8 @@ void CallRecorder::enter_node(uint64_t key, int64_t sequence, const CallStart& s
 
 void CallRecorder::enter_node(uint64_t key, const Ticket& forward, const CallStart& start) {
   tree_.leave_node();
-  open_node(key, {forward.id, forward.stack, forward.module, forward.name, forward.in_window}, start);
+  open_node(key, {forward.id, forward.stack, forward.module, forward.name, forward.in_window},
+            start);
 }
 
 void CallRecorder::open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start) {
@@ -338,8 +339,8 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
       differs = differs || watch_.is_new(ticket.name, *summary);
     }
   }
-  const bool computes = ticket.kind == (ticket.is_opaque ? kModule : kOperator) &&
-                        (ticket.flags & kView) == 0;
+  const bool computes =
+      ticket.kind == (ticket.is_opaque ? kModule : kOperator) && (ticket.flags & kView) == 0;
   if (computes && watch_.take(ticket.non_finite, results, differs)) keep_offender(inputs, outputs);
   if (ticket.id != 0) writer_.end_call(ticket.id, failed ? kFailed : 0, slots);
   if (ticket.chosen && ticket.is_differentiated_whole && !slots.empty() && slots[0].value != 0) {

@@ -88,7 +88,8 @@ class CallRecorder {
  private:
   void open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start);
   void recognise(Argument& argument, bool anywhere);
-  void recognise_results(const Ticket& ticket, std::span<Argument> outputs, std::span<const Argument> inputs);
+  void recognise_results(const Ticket& ticket, std::span<Argument> outputs,
+                         std::span<const Argument> inputs);
   Ticket admit(const CallStart& start, const Call& call, const CallTree::Scope& outer);
   Call place(const CallStart& start, const CallTree::Scope& outer, const ValueTable::Role& role);
   ValueTable::Role role_of(const CallStart& start, std::span<const Argument> inputs);

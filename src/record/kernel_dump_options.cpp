@@ -26,7 +26,8 @@ constexpr std::string_view kConfigurations = "kernel_dump_configuration";
 
 Data data_of(const RecordOptions& options, std::string_view device) {
   if (options.kernel.trigger == Trigger::kOverflow && !options.kernel.data) return Data::kBoth;
-  const bool needs_tensors = !options.tensors.empty() || device == "CPU" || options.kernel.trigger == Trigger::kException;
+  const bool needs_tensors =
+      !options.tensors.empty() || device == "CPU" || options.kernel.trigger == Trigger::kException;
   return options.kernel.data.value_or(needs_tensors ? Data::kTensors : Data::kStatistics);
 }
 
@@ -34,7 +35,8 @@ void check(const RecordOptions& options, std::string_view device) {
   const KernelDumpOptions& kernel = options.kernel;
   const auto needs_ascend = [&](bool is_wanted, std::string_view what) {
     if (is_wanted && device != "Ascend") {
-      throw Error(fmt::format("MindSpore has {} only on Ascend, and this run is on a {}.", what, device));
+      throw Error(
+          fmt::format("MindSpore has {} only on Ascend, and this run is on a {}.", what, device));
     }
   };
   needs_ascend(kernel.trigger == Trigger::kOverflow, "the dump on overflow");
@@ -47,7 +49,8 @@ void check(const RecordOptions& options, std::string_view device) {
     throw Error("MindSpore cannot dump statistics on a CPU. Dump tensors.");
   }
   if (kernel.on_device && (kernel.graph_engine || data_of(options, device) != Data::kStatistics)) {
-    throw Error("MindSpore computes statistics on the device only kernel by kernel, and without tensors.");
+    throw Error(
+        "MindSpore computes statistics on the device only kernel by kernel, and without tensors.");
   }
   if (!options.exclude.empty() || !options.between.empty() || options.phases.size() < 3 ||
       options.keep_nonfinite + options.keep_differing > 0) {
@@ -72,7 +75,7 @@ std::string iterations(const NumberSet& steps) {
   std::string text;
   for (const auto& [first, last] : steps.ranges_below(kStepPastAnyDump)) {
     text += fmt::format("{}{}", text.empty() ? "" : "|", first);
- if (last > first) text += fmt::format("-{}", last);
+    if (last > first) text += fmt::format("-{}", last);
   }
   return text;
 }
@@ -81,7 +84,9 @@ std::string iterations(const NumberSet& steps) {
 // stands in for one stays open, as MindSpore keeps the path until the process ends.
 std::string plain_path_to(const fs::path& folder) {
   std::string path = fs::canonical(folder).string();
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '/'; };
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '/';
+  };
   if (std::ranges::all_of(path, is_plain)) return path;
   return fmt::format("/proc/self/fd/{}", open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
 }
@@ -102,12 +107,16 @@ void write_common(Writer& json, const RecordOptions& options, const fs::path& ru
     write_items();
     json.EndArray();
   };
-  number("op_debug_mode", kernel.trigger == Trigger::kAlways ? 0 : kernel.trigger == Trigger::kOverflow ? 3 : 4);
+  number("op_debug_mode", kernel.trigger == Trigger::kAlways     ? 0
+                          : kernel.trigger == Trigger::kOverflow ? 3
+                                                                 : 4);
   number("dump_mode", options.include.empty() ? 0 : 1);
   text("path", plain_path_to(run));
   text("net_name", "Net");
   text("iteration", iterations(options.steps));
-  text("saved_data", data == Data::kTensors ? "tensor" : data == Data::kBoth ? "full" : "statistic");
+  text("saved_data", data == Data::kTensors ? "tensor"
+                     : data == Data::kBoth  ? "full"
+                                            : "statistic");
   number("input_output", options.inputs == options.outputs ? 0 : options.inputs ? 1 : 2);
   if (kernel.graph_engine) text("file_format", "npy");
   list("kernels", [&] {
@@ -122,7 +131,8 @@ void write_common(Writer& json, const RecordOptions& options, const fs::path& ru
   });
 }
 
-std::string configuration(const RecordOptions& options, const fs::path& run, std::string_view device) {
+std::string configuration(const RecordOptions& options, const fs::path& run,
+                          std::string_view device) {
   const KernelDumpOptions& kernel = options.kernel;
   const Data data = data_of(options, device);
   rapidjson::StringBuffer buffer;
@@ -153,7 +163,8 @@ std::string configuration(const RecordOptions& options, const fs::path& run, std
 
 }  // namespace
 
-fs::path configure_kernel_dump(const RecordOptions& options, const fs::path& run, int rank, std::string_view device) {
+fs::path configure_kernel_dump(const RecordOptions& options, const fs::path& run, int rank,
+                               std::string_view device) {
   check(options, device);
   fs::create_directories(run / kConfigurations);
   fs::path path = fs::absolute(run / kConfigurations / fmt::format("rank{}.json", rank));
@@ -161,9 +172,9 @@ fs::path configure_kernel_dump(const RecordOptions& options, const fs::path& run
   return path;
 }
 
-bool is_configured_for_kernel_dump(const fs::path& run) { return fs::exists(run / kConfigurations); }
-
-
+bool is_configured_for_kernel_dump(const fs::path& run) {
+  return fs::exists(run / kConfigurations);
+}
 
 std::vector<fs::path> kernel_dumps_in(const fs::path& run) {
   std::vector<fs::path> folders;

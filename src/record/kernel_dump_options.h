@@ -36,7 +36,9 @@ inline constexpr std::string_view kNoKernelWasDumped =
 
 // Writes the JSON that a rank's MindSpore is to read into `run`, and returns its path. Throws Error
 // for what `device` ("Ascend", "GPU", "CPU") cannot do.
-std::filesystem::path configure_kernel_dump(const RecordOptions& options, const std::filesystem::path& run, int rank, std::string_view device);
+std::filesystem::path configure_kernel_dump(const RecordOptions& options,
+                                            const std::filesystem::path& run, int rank,
+                                            std::string_view device);
 
 bool is_configured_for_kernel_dump(const std::filesystem::path& run);
 

@@ -132,15 +132,27 @@ void set_directions(RecordOptions& options, const Option& option) {
 }
 
 std::vector<std::string> kernel_statistics(const Option& option) {
-  constexpr std::array<std::string_view, 13> kNames{"max", "min", "avg", "l2norm", "count", "nan count", "zero count",
-      "negative zero count", "positive zero count", "negative inf count", "positive inf count", "hash", "hash:md5"};
+  constexpr std::array<std::string_view, 13> kNames{"max",
+                                                    "min",
+                                                    "avg",
+                                                    "l2norm",
+                                                    "count",
+                                                    "nan count",
+                                                    "zero count",
+                                                    "negative zero count",
+                                                    "positive zero count",
+                                                    "negative inf count",
+                                                    "positive inf count",
+                                                    "hash",
+                                                    "hash:md5"};
   std::vector<std::string> names;
   for (const std::string& list : option.texts()) {
     for (const auto part : list | std::views::split(',')) {
       std::string name(part.begin(), part.end());
       if (name == "mean") name = "avg";
       if (name == "md5") name = "hash:md5";
-      if (std::ranges::count(kNames, name) == 0) option.refuse(fmt::format("any of {}, not '{}'", fmt::join(kNames, ", "), name));
+      if (std::ranges::count(kNames, name) == 0)
+        option.refuse(fmt::format("any of {}, not '{}'", fmt::join(kNames, ", "), name));
       names.push_back(std::move(name));
     }
   }
@@ -151,9 +163,11 @@ void set_kernel(KernelDumpOptions& kernel, std::string_view name, const Option& 
   using Two = std::array<std::string_view, 2>;
   using Three = std::array<std::string_view, 3>;
   if (name == "data") {
-    kernel.data = static_cast<KernelDumpOptions::Data>(option.choice(Three{"tensors", "statistics", "both"}));
+    kernel.data =
+        static_cast<KernelDumpOptions::Data>(option.choice(Three{"tensors", "statistics", "both"}));
   } else if (name == "trigger") {
-    kernel.trigger = static_cast<KernelDumpOptions::Trigger>(option.choice(Three{"always", "overflow", "exception"}));
+    kernel.trigger = static_cast<KernelDumpOptions::Trigger>(
+        option.choice(Three{"always", "overflow", "exception"}));
   } else if (name == "statistics") {
     kernel.statistics = kernel_statistics(option);
   } else if (name == "statistics_on") {
@@ -165,8 +179,10 @@ void set_kernel(KernelDumpOptions& kernel, std::string_view name, const Option& 
   } else if (name == "asynchronous" || name == "step_hooks") {
     (name == "step_hooks" ? kernel.step_hooks : kernel.asynchronous) = option.flag_or_word();
   } else {
-    throw Error(fmt::format("Level 'kernel' has no setting '{}'. It has data, statistics, statistics_on, "
-        "precision, asynchronous, trigger, backend and step_hooks.", name));
+    throw Error(
+        fmt::format("Level 'kernel' has no setting '{}'. It has data, statistics, statistics_on, "
+                    "precision, asynchronous, trigger, backend and step_hooks.",
+                    name));
   }
 }
 
@@ -224,7 +240,8 @@ RecordOptions RecordOptions::from_json(std::string_view json) {
     if (!member.value.IsNull()) set(options, name, Option(name, member.value));
   }
   const auto kernel = document.FindMember("kernel");
-  if (options.level != Level::kKernel && kernel != document.MemberEnd() && kernel->value.IsObject() && !kernel->value.ObjectEmpty()) {
+  if (options.level != Level::kKernel && kernel != document.MemberEnd() &&
+      kernel->value.IsObject() && !kernel->value.ObjectEmpty()) {
     throw Error("The settings in 'kernel' need level 'kernel'.");
   }
   if (!options.between.empty() && options.between.size() != 2) {

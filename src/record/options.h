@@ -15,7 +15,7 @@ enum class Level : uint8_t {
   kStructure,  // Modules and operators with shapes and scalars; no tensor is read.
   kModule,
   kOperator,
- kKernel,  // MindSpore writes the files.
+  kKernel,  // MindSpore writes the files.
 
 };
 
@@ -41,7 +41,7 @@ struct RecordOptions {
   std::vector<Sharding> sharding;
   bool reread = false;
   bool overwrite = false;
- KernelDumpOptions kernel;
+  KernelDumpOptions kernel;
 
   [[nodiscard]] bool may_keep_tensors() const {
     return !tensors.empty() || keep_nonfinite + keep_differing > 0;

@@ -41,9 +41,12 @@ Recorder::Recorder(std::filesystem::path run, RecordOptions options, Process pro
 void Recorder::open(Process process) {
   if (options_.level == Level::kKernel) {
     const std::filesystem::path dump = run_ / fmt::format("rank_{}", process.rank);
-    if (options_.overwrite && std::ranges::count(kernel_dumps_in(run_), dump) > 0) std::filesystem::remove_all(dump);
+    if (options_.overwrite && std::ranges::count(kernel_dumps_in(run_), dump) > 0)
+      std::filesystem::remove_all(dump);
     if (std::filesystem::exists(dump) || !traces_in(run_).empty()) {
-      throw RunExistsError(run_.string() + " already holds a recording. Choose another folder, or ask to overwrite.");
+      throw RunExistsError(
+          run_.string() +
+          " already holds a recording. Choose another folder, or ask to overwrite.");
     }
     dumps_kernels_ = true;
     return;
@@ -162,7 +165,7 @@ void Recorder::next_step() {
 }
 
 void Recorder::close(bool interrupted) {
- dumps_kernels_ = false;
+  dumps_kernels_ = false;
   if (!interrupted) end_step();
   guarded([&] { writer_->close(gaps_); });
   if (!calls_) return;

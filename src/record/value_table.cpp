@@ -87,7 +87,8 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
   if (operand.is_anonymous) {
     // Its own summary is what it will be known by.
     if (request.reading == Reading::kResult) request.reading = Reading::kBoundary;
-    if (operand.is_computed && request.origin == Origin::kExternal) request.origin = Origin::kUnseen;
+    if (operand.is_computed && request.origin == Origin::kExternal)
+      request.origin = Origin::kUnseen;
     request.verify = false;
   }
   Storage& storage = storages_[operand.storage];
@@ -251,7 +252,9 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
         data.summary = operand.summary ? operand.summary : read(host, operand);
         writer_.add_summary(entry.id, entry.dtype, *data.summary);
         if (operand.is_anonymous && data.summary->is_distinctive()) {
-          contents_.insert_or_assign(data.summary->digest, Content{entry.id, entry.base == entry.id, entry.dtype, entry.layout, entry.data});
+          contents_.insert_or_assign(
+              data.summary->digest,
+              Content{entry.id, entry.base == entry.id, entry.dtype, entry.layout, entry.data});
         }
       }
       if (keep && host.data != nullptr) writer_.add_content(entry.id, host, *data.summary);

@@ -62,9 +62,9 @@ class ValueTable {
   Role& role(uint64_t storage) { return storages_[storage].role; }
   void forget(uint64_t storage) { storages_.erase(storage); }
   void clear() {
- storages_.clear();
- contents_.clear();
-}
+    storages_.clear();
+    contents_.clear();
+  }
 
  private:
   struct Span {
@@ -109,8 +109,8 @@ class ValueTable {
   };
 
   struct Content {
- ValueId id;
- bool is_base;
+    ValueId id;
+    bool is_base;
     DType dtype;
     Layout layout;
     std::shared_ptr<Data> data;

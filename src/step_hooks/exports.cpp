@@ -22,13 +22,16 @@ const T* extension(const Extensions& extensions, uint32_t key) {
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): MindSpore chose the names.
-extern "C" __attribute__((visibility("default"))) void MS_DbgOnStepBegin(uint32_t device, int32_t step, Extensions extensions) {
+extern "C" __attribute__((visibility("default"))) void MS_DbgOnStepBegin(uint32_t device,
+                                                                         int32_t step,
+                                                                         Extensions extensions) {
   std::vector<const char*> kernels;
   if (const auto* names = extension<std::vector<std::string>>(extensions, 0)) {
     for (const std::string& name : *names) kernels.push_back(name.c_str());
   }
   const bool* is_kernel_by_kernel = extension<bool>(extensions, 1);
-  numprobe::mark_graph_begin(device, step, kernels, is_kernel_by_kernel != nullptr && *is_kernel_by_kernel);
+  numprobe::mark_graph_begin(device, step, kernels,
+                             is_kernel_by_kernel != nullptr && *is_kernel_by_kernel);
 }
 
 extern "C" __attribute__((visibility("default"))) void MS_DbgOnStepEnd(Extensions& /*extensions*/) {

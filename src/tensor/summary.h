@@ -29,8 +29,8 @@ struct Summary {
   uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
   Sketch sketch{};
 
-  // Set if it is made of another tool's statistics. It then has no sketch and no pattern, its counts
-  // only say "at least one", and its digest is that of the statistics. Never stored.
+  // Set if it is made of another tool's statistics. It then has no sketch and no pattern, its
+  // counts only say "at least one", and its digest is that of the statistics. Never stored.
   struct Excerpt {
     bool has_extremes = false;
     bool has_mean = false;
@@ -38,8 +38,6 @@ struct Summary {
     std::optional<uint64_t> checksum;
   };
   std::optional<Excerpt> excerpt{};
-
-
 
   [[nodiscard]] int64_t non_finite() const { return nans + positive_infs + negative_infs; }
   [[nodiscard]] int64_t ordinary() const { return count - non_finite() - masks; }

@@ -22,7 +22,7 @@ class NumberSet {
   [[nodiscard]] bool contains(int64_t number) const;
   [[nodiscard]] const std::string& text() const { return text_; }
 
- [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> ranges_below(int64_t end) const;
+  [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> ranges_below(int64_t end) const;
 
  private:
   std::string text_;

@@ -32,8 +32,12 @@ Trace::Trace(std::filesystem::path path) : path_(std::move(path)), file_(map_inp
   }
 }
 
-Trace::Trace(std::filesystem::path path, Process process, Facts facts, std::unique_ptr<StepSource> source)
-    : path_(std::move(path)), process_(process), facts_(std::move(facts)), source_(std::move(source)) {
+Trace::Trace(std::filesystem::path path, Process process, Facts facts,
+             std::unique_ptr<StepSource> source)
+    : path_(std::move(path)),
+      process_(process),
+      facts_(std::move(facts)),
+      source_(std::move(source)) {
   for (const int64_t number : source_->steps()) step_offsets_.emplace(number, 0);
 }
 
@@ -111,7 +115,7 @@ std::string_view Trace::fact(std::string_view key) const {
 }
 
 std::vector<std::string> Trace::caveats() const {
- if (source_) return source_->caveats();
+  if (source_) return source_->caveats();
   std::vector<std::string> caveats;
   if (!interruption_.empty()) {
     caveats.push_back(
@@ -136,7 +140,7 @@ std::vector<int64_t> Trace::steps() const {
 }
 
 Step Trace::load(int64_t number) const {
- if (source_) return source_->load(number);
+  if (source_) return source_->load(number);
   Step step;
   step.number = number;
   step.rank = process_.rank;

@@ -25,7 +25,8 @@ class Trace {
   // Throws Error for a file that is foreign, of a newer format, or not sound.
   explicit Trace(std::filesystem::path path);
   // For a process whose steps another tool dumped at `path`. The text of `facts` must outlive it.
-  Trace(std::filesystem::path path, Process process, Facts facts, std::unique_ptr<StepSource> source);
+  Trace(std::filesystem::path path, Process process, Facts facts,
+        std::unique_ptr<StepSource> source);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] Process process() const { return process_; }
@@ -55,7 +56,7 @@ class Trace {
   Mapping tensors_;
   Process process_;
   Facts facts_;
- std::unique_ptr<StepSource> source_;
+  std::unique_ptr<StepSource> source_;
   std::vector<std::string_view> texts_{""};
   std::vector<Frame> frames_{1};
   std::map<int64_t, size_t> step_offsets_;

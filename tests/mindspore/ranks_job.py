@@ -5,9 +5,9 @@ import sys
 import mindspore as ms
 from mindspore import communication, nn, ops
 from mindspore.mint import distributed
-from ports import Transformer, batch_for, seeded
 
 import numprobe
+from ports import Transformer, batch_for, seeded
 
 communication.init()
 ms.device_context.cpu.op_tuning.threads_num(1)

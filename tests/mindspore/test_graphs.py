@@ -5,13 +5,13 @@ import contextlib
 import mindspore as ms
 import numpy as np
 import pytest
-from command import calls_of, shown
 from mindspore import nn, ops
-from ports import Cnn, Transformer, batch_for, record, seeded, step_function, train
 
 import numprobe
+from command import calls_of, shown
 from numprobe.mindspore import save, save_grad
 from numprobe.mindspore.graph import sinks
+from ports import Cnn, Transformer, batch_for, record, seeded, step_function, train
 
 
 def matrix():
@@ -32,7 +32,11 @@ def test_cells_in_a_graph_match_those_in_pynative_mode(runs, request, kind):
     assert not any("construct" in vars(cell) for _, cell in model.cells_and_names())
 
     def cells(run, phase):
-        return sorted(call["name"] for call in calls_of(run, kind="module", phase=phase) if call["name"] != "Identity")
+        return sorted(
+            call["name"]
+            for call in calls_of(run, kind="module", phase=phase)
+            if call["name"] != "Identity"
+        )
 
     assert cells(runs[1], "forward") == cells(runs[0], "forward")
     assert cells(runs[1], "backward") == cells(runs[0], "backward")
@@ -79,7 +83,9 @@ def mixed_model(last):
 
 @pytest.mark.parametrize("level", ["operator", "module"])
 def test_a_model_that_mixes_both_modes(runs, tmp_path, monkeypatch, level):
-    assert record(runs[0], mixed_model(nn.SequentialCell(nn.Identity())), level=level) == train(mixed_model(nn.SequentialCell(nn.Identity())))
+    assert record(runs[0], mixed_model(nn.SequentialCell(nn.Identity())), level=level) == train(
+        mixed_model(nn.SequentialCell(nn.Identity()))
+    )
     record(runs[1], mixed_model(nn.SequentialCell(Leak())), level=level)
     culprit = numprobe.compare(*runs).culprit
     assert (culprit.module, culprit.phase) == ("mix.last", "backward")
@@ -96,7 +102,7 @@ def test_a_jit_function_is_judged_at_its_boundary_with_its_gradient(runs):
             return ops.tanh(x) ** power  # noqa: B023
 
         with numprobe.record(path):
-            ms.grad(lambda x: (activation(x * 2) + 1).sum())(matrix())  # noqa: B023
+            ms.grad(lambda x: (activation(x * 2) + 1).sum())(matrix())
     (backward,) = calls_of(runs[0], name="jit.Grad_activation")
     assert backward["inputs"][0]["mean"] == 1
     expected = ms.grad(lambda x: (ops.tanh(x) ** 2).sum())(matrix() * 2).mean().item()

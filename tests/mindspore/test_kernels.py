@@ -9,14 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import calls_of, numprobe_command, shown, strict_json
-from processes import python, python_outputs
 
 import numprobe
+from command import calls_of, numprobe_command, shown, strict_json
 from numprobe import _native
 from numprobe.mindspore.kernels import STEP_HOOKS_LIBRARY
+from processes import python, python_outputs
 
-CHOICE = {"steps": [0, 2], "include": ["name-regex(.*Dense.*)", "*/Log-op?"], "directions": "output"}
+CHOICE = {
+    "steps": [0, 2],
+    "include": ["name-regex(.*Dense.*)", "*/Log-op?"],
+    "directions": "output",
+}
 
 
 @pytest.fixture(scope="module")
@@ -165,14 +169,18 @@ def as_statistics(dump, tmp_path):
             x = np.load(file)
             numbers = [x.max(), x.min(), x.mean(), np.linalg.norm(x.ravel())]
             shape = f'"({",".join(map(str, x.shape))})"'
-            rows.append(",".join(map(str, [*cells, x.nbytes, dtype, shape, *map(float, numbers), ""])))
+            rows.append(
+                ",".join(map(str, [*cells, x.nbytes, dtype, shape, *map(float, numbers), ""]))
+            )
             file.unlink()
         (folder / "statistic.csv").write_text("\r\n".join(rows), "utf-8-sig")
     return dump
 
 
 def test_statistics_are_judged_and_their_limits_stated(dumps, tmp_path):
-    golden, epsilon, nan = (as_statistics(dumps / n, tmp_path) for n in ("golden", "epsilon", "nan"))
+    golden, epsilon, nan = (
+        as_statistics(dumps / n, tmp_path) for n in ("golden", "epsilon", "nan")
+    )
     assert numprobe.compare(golden, epsilon).culprit.op == "ms.LayerNorm"
     assert numprobe.find_nan(nan).culprit.op == "ms.Log"
     result = numprobe.compare(dumps / "golden", golden, steps=0)
@@ -208,7 +216,10 @@ def test_configurations_for_ascend(tmp_path):
     written = configuration(tmp_path, steps="0,5-8", directions="input", kernel=settings)
     common = written["common_dump_settings"]
     assert (common["iteration"], common["input_output"]) == ("0|5-8", 1)
-    assert (common["saved_data"], common["statistic_category"]) == ("statistic", ["avg", "nan count"])
+    assert (common["saved_data"], common["statistic_category"]) == (
+        "statistic",
+        ["avg", "nan count"],
+    )
     assert written["e2e_dump_settings"] == {
         "enable": False,
         "trans_flag": True,
@@ -216,7 +227,11 @@ def test_configurations_for_ascend(tmp_path):
         "device_stat_precision_mode": "high",
     }
     (common,) = configuration(tmp_path, kernel={"backend": "ge", "trigger": "overflow"}).values()
-    assert (common["op_debug_mode"], common["saved_data"], common["file_format"]) == (3, "full", "npy")
+    assert (common["op_debug_mode"], common["saved_data"], common["file_format"]) == (
+        3,
+        "full",
+        "npy",
+    )
     # A configuration that led to no dump is no empty run.
     assert "dumped no kernel" in numprobe_command("show", tmp_path).stderr
 

@@ -3,9 +3,9 @@
 import mindspore as ms
 import pytest
 from mindspore import nn
-from ports import WIDTH, Cnn, Transformer, record, seeded, step_function
 
 import numprobe
+from ports import WIDTH, Cnn, Transformer, record, seeded, step_function
 
 
 def compare_port(originals, path, model, mapping=None, **options):

@@ -6,10 +6,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numprobe
 from command import calls_of, numprobe_command
 from processes import HERE, python
-
-import numprobe
 
 
 def test_collectives_on_two_ranks(tmp_path):

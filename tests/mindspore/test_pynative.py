@@ -3,13 +3,13 @@
 import mindspore as ms
 import numpy as np
 import pytest
-from command import calls_of, numprobe_command, shown
 from mindspore import mint, nn, ops
-from processes import python, python_outputs
-from ports import Cnn, Transformer, batch_for, record, seeded, step_function, train
 
 import numprobe
+from command import calls_of, numprobe_command, shown
 from numprobe.mindspore import RecordCallback, save, save_grad
+from ports import Cnn, Transformer, batch_for, record, seeded, step_function, train
+from processes import python, python_outputs
 
 
 def matrix(seed=0, shape=(6, 6)):
@@ -46,7 +46,10 @@ EXPRESSIONS = {
     "ops": (lambda x, y: ops.log_softmax(ops.cat([x, y]), 0), "ms.LogSoftmax"),
     "tensor": (lambda x, y: (x @ y).abs().sqrt()[1:, ::2] - 1, "ms.Sqrt"),
     "mint": (lambda x, y: mint.where(x > y, mint.sin(x), mint.mul(x, y)), "ms.Sin"),
-    "functional": (lambda x, y: mint.nn.functional.silu(mint.nn.functional.linear(x, y)), "ms.Dense"),
+    "functional": (
+        lambda x, y: mint.nn.functional.silu(mint.nn.functional.linear(x, y)),
+        "ms.Dense",
+    ),
     "primitive": (lambda x, y: ops.BiasAdd()(ops.MatMul(True)(x, y), y[0]), "ms.BiasAdd"),
     "indices": (lambda x, y: x[y.argmax(1)] * y.topk(2)[0].sum() + x[x > 0].sum(), "ms.Index"),
     "parts": (lambda x, y: ops.stack(ops.split(x.T, 3, 1)).reshape(6, 6).half() + y, "ms.Split"),
@@ -165,7 +168,11 @@ def test_a_nan_born_in_backward_is_traced_to_its_line(tmp_path):
     model.blocks[1].mlp[1] = Root()
     record(tmp_path, seeded(model), 1)
     culprit = numprobe.find_nan(tmp_path).culprit
-    assert (culprit.module, culprit.op, culprit.phase) == ("blocks.1.mlp.1", "ms.Grad_Sqrt", "backward")
+    assert (culprit.module, culprit.op, culprit.phase) == (
+        "blocks.1.mlp.1",
+        "ms.Grad_Sqrt",
+        "backward",
+    )
     assert "ops.sqrt" in culprit.code
 
 

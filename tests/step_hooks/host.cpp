@@ -14,7 +14,8 @@ using Extensions = std::map<uint32_t, void*>;
 // NOLINTNEXTLINE(bugprone-exception-escape): an exception fails the test, as it should.
 int main(int argc, char** argv) {
   void* library = dlopen(argv[1], RTLD_LAZY | RTLD_LOCAL);
-  const auto begin = reinterpret_cast<void (*)(uint32_t, int32_t, Extensions)>(dlsym(library, "MS_DbgOnStepBegin"));
+  const auto begin = reinterpret_cast<void (*)(uint32_t, int32_t, Extensions)>(
+      dlsym(library, "MS_DbgOnStepBegin"));
   const auto end = reinterpret_cast<void (*)(Extensions&)>(dlsym(library, "MS_DbgOnStepEnd"));
   if (library == nullptr || begin == nullptr || end == nullptr) {
     std::fputs("cannot load the hooks\n", stderr);

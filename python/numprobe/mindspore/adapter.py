@@ -50,7 +50,9 @@ class MindSporeAdapter:
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = MindSporeAnatomy()
         roots = checked_roots(model, anatomy)
-        self.capture = capture = Capture(path, _within_reach(options), *rank_and_world_size(), MindSporeBridge())
+        self.capture = capture = Capture(
+            path, _within_reach(options), *rank_and_world_size(), MindSporeBridge()
+        )
         models = Models(capture, anatomy, roots)
         silence = Silence()
         nodes = BackwardNodes(capture, silence)

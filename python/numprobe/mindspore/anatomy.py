@@ -30,8 +30,12 @@ class MindSporeAnatomy:
         return isinstance(value, (nn.Cell, *self.other_modules))
 
     def children(self, module: Any) -> Iterable[tuple[str, Any]]:
-        named = private.sub_cells(module) if isinstance(module, nn.Cell) else module.named_children()
-        return [item for item in named if item[1] is not None and not isinstance(item[1], OPTIMIZERS)]
+        named = (
+            private.sub_cells(module) if isinstance(module, nn.Cell) else module.named_children()
+        )
+        return [
+            item for item in named if item[1] is not None and not isinstance(item[1], OPTIMIZERS)
+        ]
 
     def own_state(self, module: Any) -> Iterator[tuple[bool, str, Any]]:
         if not isinstance(module, nn.Cell):

@@ -72,7 +72,9 @@ class CellCalls:
         if self._capture.is_active:
             with self._guard:
                 updates = updates_of(optimizer)
-                recorded = OptimizerStep(self._capture, self._models, optimizer, updates, gradients())
+                recorded = OptimizerStep(
+                    self._capture, self._models, optimizer, updates, gradients()
+                )
         failed = True
         try:
             with self._silence:
@@ -89,7 +91,9 @@ class CellCalls:
             run = functools.partial(original, optimizer, *args, **kwargs)
             if self._silence.depth:
                 return run()
-            return self._step_optimizer(optimizer, lambda: imitations.gradients_held_by(optimizer), run)
+            return self._step_optimizer(
+                optimizer, lambda: imitations.gradients_held_by(optimizer), run
+            )
 
         return step
 

@@ -16,7 +16,9 @@ _COLLECTIVE = re.compile(
     "|Barrier|Collective(Gather|Scatter)|BatchISendIRecv"
 )
 _UPDATE_FIRST = re.compile("DistComm(AllReduce|Broadcast|Reduce)")
-_OVERWRITE_FIRST = re.compile("DistComm(AllGather|AllToAll|Irecv|ReduceScatter|Scatter|GatherInto).*")
+_OVERWRITE_FIRST = re.compile(
+    "DistComm(AllGather|AllToAll|Irecv|ReduceScatter|Scatter|GatherInto).*"
+)
 
 
 def is_collective(name: str) -> bool:

@@ -55,7 +55,9 @@ def define(capture: Capture, name: str, arguments: Sequence[Any], primitive: Any
     if collectives.is_collective(name):
         spec, group = collectives.define(capture, name, [*names, *attributes], arguments)
         return Operator(spec, attributes, group)
-    return Operator(define_named(capture, name, names, attributes, arguments, primitive), attributes)
+    return Operator(
+        define_named(capture, name, names, attributes, arguments, primitive), attributes
+    )
 
 
 def define_named(

@@ -9,13 +9,13 @@ import torch
 
 from numprobe._native import Capture
 from numprobe.adapter import Guard, rank_from_environment
-from numprobe.torch.backward import BackwardPasses, edge_of
-from numprobe.torch.compiled import CompiledRegions
-from numprobe.torch.dispatch import OperatorMode
 from numprobe.gradients import GradientTaps
 from numprobe.models import Models, checked_roots
 from numprobe.patch import turn
 from numprobe.torch.anatomy import TorchAnatomy
+from numprobe.torch.backward import BackwardPasses, edge_of
+from numprobe.torch.compiled import CompiledRegions
+from numprobe.torch.dispatch import OperatorMode
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.tensors import TorchBridge

@@ -13,9 +13,9 @@ import torch
 
 from numprobe._native import Capture, Kind, Phase
 from numprobe.adapter import Guard
-from numprobe.torch import private
 from numprobe.gradients import Edge, Handle, Listener
 from numprobe.models import Models
+from numprobe.torch import private
 
 
 class BackwardPasses:

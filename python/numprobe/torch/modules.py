@@ -15,12 +15,12 @@ from torch import nn
 
 from numprobe._native import Capture, Kind, Ticket
 from numprobe.adapter import Guard
+from numprobe.gradients import GradientTaps
+from numprobe.models import Models
 from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
 from numprobe.torch.dispatch import OperatorMode
-from numprobe.gradients import GradientTaps
-from numprobe.models import Models
 
 
 class _Thread(threading.local):

@@ -17,8 +17,8 @@ from torch.utils.hooks import RemovableHandle
 
 from numprobe._native import Capture, Kind, Phase, Ticket
 from numprobe.adapter import Guard
-from numprobe.torch import private
 from numprobe.models import Models
+from numprobe.torch import private
 from numprobe.torch.anatomy import gradient_of
 
 # They choose between implementations of the same rule.

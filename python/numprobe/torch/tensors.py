@@ -8,7 +8,14 @@ from typing import Any
 
 import torch
 
-from numprobe.adapter import FrameRole, PlainTensors, Shard, TensorDescription, folder_of, frame_role
+from numprobe.adapter import (
+    FrameRole,
+    PlainTensors,
+    Shard,
+    TensorDescription,
+    folder_of,
+    frame_role,
+)
 from numprobe.torch import private
 
 _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")

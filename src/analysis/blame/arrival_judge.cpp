@@ -33,7 +33,8 @@ void cancel_common_work(Sides sides, std::vector<CallId>& golden, std::vector<Ca
 }
 
 // How a target operator's scalars differ from those of the last of its name in the golden work.
-std::vector<SlotPair> scalars_against(Sides sides, const std::vector<CallId>& golden, CallId target) {
+std::vector<SlotPair> scalars_against(Sides sides, const std::vector<CallId>& golden,
+                                      CallId target) {
   const Call& call = sides.target.calls[target];
   for (const CallId id : golden | std::views::reverse) {
     const Call& twin = sides.golden.calls[id];
@@ -139,16 +140,18 @@ class ArrivalJudge {
     charges_.suspects.push_back(std::move(suspect));
   }
 
- // For a module that is given the same in both runs, and returns more or fewer elements.
+  // For a module that is given the same in both runs, and returns more or fewer elements.
   void judge_shape(const Link& link) {
     const Sides sides = evidence_.sides;
     const Call& call = sides.target.calls[link.call];
     const int64_t count = element_count(sides.target.values[link.target].shape());
-    if (call.kind != CallKind::kModule || call.phase != Phase::kForward || link.slot != call.outputs.data() ||
-        evidence_.circumstances.layouts_differ || count == element_count(sides.golden.values[link.golden].shape())) {
+    if (call.kind != CallKind::kModule || call.phase != Phase::kForward ||
+        link.slot != call.outputs.data() || evidence_.circumstances.layouts_differ ||
+        count == element_count(sides.golden.values[link.golden].shape())) {
       return;
     }
-    const std::vector<SlotPair> inputs = paired_inputs(sides, evidence_.partner_of(link.call), call);
+    const std::vector<SlotPair> inputs =
+        paired_inputs(sides, evidence_.partner_of(link.call), call);
     const auto is_measured = [&](SlotPair input) {
       return estimate(sides, input.golden->value, input.target->value).is_known();
     };
@@ -160,9 +163,12 @@ class ArrivalJudge {
     suspect.must_persist = true;
     for (const CallId id : target_region(evidence_, {link.target}, &link).work) {
       const Call& operation = sides.target.calls[id];
-      if (id < link.call || element_count(sides.target.values[operation.outputs[0].value].shape()) != count) continue;
+      if (id < link.call ||
+          element_count(sides.target.values[operation.outputs[0].value].shape()) != count)
+        continue;
       suspect.call = id;
-      suspect.scalars = scalars_against(sides, golden_region(evidence_, {link.golden}, &link).work, id);
+      suspect.scalars =
+          scalars_against(sides, golden_region(evidence_, {link.golden}, &link).work, id);
       return;
     }
   }

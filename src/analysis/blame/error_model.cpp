@@ -41,7 +41,7 @@ double working_roundoff(const OperatorResult& result, OperatorKind kind) {
     case kGeneric:
     case kScatter:
     case kNormalizationBackward:
- case kDerivative:
+    case kDerivative:
       return storage;
     case kCopy:
     case kSelect:
@@ -89,8 +89,10 @@ Allowance allowance_for(const OperatorResult& result) {
     const bool has_other_indices =
         input.error > 0 && !is_inexact(input.value->dtype) && !moves_elements;
     if (has_other_indices || !std::isfinite(input.error)) return {kUnbounded, kUnbounded};
-    // Terms that cancel exactly in this run, and to rounding in the other, give nothing to scale by.
-    if (kind == kDerivative && size.norm == 0 && input.size.norm == 0 && input.error > 0) return {input.error, kUnbounded};
+    // Terms that cancel exactly in this run, and to rounding in the other, give nothing to scale
+    // by.
+    if (kind == kDerivative && size.norm == 0 && input.size.norm == 0 && input.error > 0)
+      return {input.error, kUnbounded};
   }
   if (!moves_elements && (kind == kDiscrete || !is_inexact(result.output_type))) {
     return allowance_for_choice(result, size);

@@ -181,7 +181,8 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
       // Weights count together: a bias near zero is relatively far off, and matters little.
       input_error = std::hypot(input_error, errors[source]);
       inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
-      if (common_argument(step.calls[flow.state_of(source)].name) == "bias" && producer.phase == Phase::kForward) {
+      if (common_argument(step.calls[flow.state_of(source)].name) == "bias" &&
+          producer.phase == Phase::kForward) {
         added =
             std::max(added, errors[source] * std::sqrt(sizes_[id].count / sizes_[source].count));
       }

@@ -38,9 +38,12 @@ std::string describe_difference(Sides sides, const Link& link) {
   const Summary* target = sides.target.statistics_of(link.target);
   if (golden == nullptr || target == nullptr || !link.measure.is_known()) return "";
   if (link.measure.likely_distance) {
-    return fmt::format(" Max, min and norm are {:.6g}, {:.6g} and {:.6g} in the target{}, and {:.6g}, {:.6g} and {:.6g} in the golden run{}.",
-        target->max, target->min, target->norm, target->non_finite() > 0 ? " beside NaN or Inf" : "",
-        golden->max, golden->min, golden->norm, golden->non_finite() > 0 ? " beside NaN or Inf" : "");
+    return fmt::format(
+        " Max, min and norm are {:.6g}, {:.6g} and {:.6g} in the target{}, and {:.6g}, {:.6g} and "
+        "{:.6g} in the golden run{}.",
+        target->max, target->min, target->norm,
+        target->non_finite() > 0 ? " beside NaN or Inf" : "", golden->max, golden->min,
+        golden->norm, golden->non_finite() > 0 ? " beside NaN or Inf" : "");
   }
   if (link.measure.specials_differ) {
     return fmt::format(

@@ -219,7 +219,8 @@ class OperatorJudge {
                               name == "other" || name == "alpha" || name == "exponent" ||
                               name == "correction";
       if (!a || !b || !is_operand) {
-        const bool is_mode = (std::holds_alternative<std::string>(pair.target->scalar) && std::holds_alternative<std::string>(pair.golden->scalar)) ||
+        const bool is_mode = (std::holds_alternative<std::string>(pair.target->scalar) &&
+                              std::holds_alternative<std::string>(pair.golden->scalar)) ||
                              name == "largest" || name == "descending";
         (is_mode ? sorted.decisive : sorted.other).push_back(pair);
         continue;

@@ -40,8 +40,11 @@ Spread& operator+=(Spread& sum, Spread part) {
 
 // Whether the operator's slope jumps, at a bound or where another element becomes the largest.
 bool has_kink(std::string_view name) {
-  constexpr std::array<std::string_view, 16> kKinked{"relu", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid", "abs", "clamp",
-      "maximum", "minimum", "max", "min", "amax", "amin", "topk", "sort", "max_pool2d_with_indices"};
+  constexpr std::array<std::string_view, 16> kKinked{
+      "relu",        "leaky_relu", "hardtanh", "hardswish",
+      "hardsigmoid", "abs",        "clamp",    "maximum",
+      "minimum",     "max",        "min",      "amax",
+      "amin",        "topk",       "sort",     "max_pool2d_with_indices"};
   return std::ranges::find(kKinked, name) != kKinked.end();
 }
 
@@ -359,9 +362,12 @@ class Propagator {
     const OperatorKind forward = kind_of_base(name);
     // The forward's arguments follow the gradients, in the order of this call's results.
     const std::vector<Slot>& slots = result_.call.inputs;
-    const auto first = std::ranges::find_if(slots, [](auto& slot) { return slot.name != "grad_output"; });
+    const auto first =
+        std::ranges::find_if(slots, [](auto& slot) { return slot.name != "grad_output"; });
     const auto position = static_cast<ptrdiff_t>(result_.output.index) - 1;
-    const Input* x = position >= 0 && position < slots.end() - first ? named({common_argument(first[position].name)}) : nullptr;
+    const Input* x = position >= 0 && position < slots.end() - first
+                         ? named({common_argument(first[position].name)})
+                         : nullptr;
     const Input* y = named({"output"});
     if (y == nullptr || (x != nullptr && x->name == "bias")) return linear_derivative();
     if (has_kink(name)) return activation_backward(gradient, true);
@@ -391,7 +397,8 @@ class Propagator {
         const double mean = forward == kNormalization && x == data_[1] ? x->size.mean : 0;
         const double spread = std::sqrt(std::max(rms * rms - mean * mean, 0.0));
         const bool is_bilinear = forward == kProduct || forward == kContraction;
-        return scaled_derivative(spread > 0 ? gradient.size.norm * y->size.rms() / spread : 0, is_bilinear ? 4 : 30);
+        return scaled_derivative(spread > 0 ? gradient.size.norm * y->size.rms() / spread : 0,
+                                 is_bilinear ? 4 : 30);
       }
       default:
         return generic(forward == kIllConditioned ? 1e6 : 100);
@@ -403,7 +410,8 @@ class Propagator {
     return each([&](const Input& in) -> Spread {
       if (in.name != "grad_output") return {};
       if (out_.count < in.size.count) return total(in, 1);
-      return {proportional(in), std::max(4 * proportional(in), std::min(broadcast(in), 16 * in.error))};
+      return {proportional(in),
+              std::max(4 * proportional(in), std::min(broadcast(in), 16 * in.error))};
     });
   }
 
@@ -414,7 +422,8 @@ class Propagator {
       if (input->name != "bias") error = std::hypot(error, relative(*input));
     }
     const double terms = std::max(1.0, ratio(data_[0]->size.count, out_.count));
-    const double typical = (error + accumulator_ * std::sqrt(terms) / 8) * std::max(out_.norm, natural);
+    const double typical =
+        (error + accumulator_ * std::sqrt(terms) / 8) * std::max(out_.norm, natural);
     return {typical, amplification * typical};
   }
 

@@ -63,7 +63,9 @@ class Persistence {
         if (seen.insert(product).second) pending.push_back(product);
       }
     }
-    return !is_cancelled_somewhere && (link.measure.is_known() || link.role == Link::Role::kArrival) && !is_by_product(link.target);
+    return !is_cancelled_somewhere &&
+           (link.measure.is_known() || link.role == Link::Role::kArrival) &&
+           !is_by_product(link.target);
   }
 
  private:
@@ -82,7 +84,8 @@ class Persistence {
   [[nodiscard]] bool is_result(ValueId id, const Link& link) const {
     const bool is_measured = evidence_.target_link(id) != nullptr;
     // A module may return another shape than its counterpart, if the modules after it expect that.
-    const bool is_handed_on = link.role == Link::Role::kArrival && !evidence_.target.flow.products(id).empty();
+    const bool is_handed_on =
+        link.role == Link::Role::kArrival && !evidence_.target.flow.products(id).empty();
     if (results_.contains(id)) return is_measured || (!link.measure.is_known() && !is_handed_on);
     // What nothing uses is the user's result.
     return is_measured && evidence_.target.flow.products(id).empty() && !is_by_product(id);

@@ -55,7 +55,8 @@ void judge_drifted(const Evidence& evidence, const std::vector<const Link*>& lin
   std::ranges::nth_element(per_element, middle);
   for (const Link* link : links) {
     // Statistics of activations may be all noise, as the mean after another normalisation is.
-    if (common_argument(evidence.sides.target.calls[link->call].name).starts_with("running_")) continue;
+    if (common_argument(evidence.sides.target.calls[link->call].name).starts_with("running_"))
+      continue;
     const double drift = is_buffer(*link) ? kFarBuffer * link->measure.scale
                                           : kStandsOut * *middle * root_count(*link);
     const double rounding = steps * storage_error(evidence, *link);

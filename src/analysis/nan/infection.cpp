@@ -123,7 +123,8 @@ std::optional<Infection::Harm> Infection::harm_at(CallId id, bool skips_update) 
       break;
   }
   // A dump of kernels has no gradients or updates, only the kernels that make them.
-  const bool is_kernel = is_mindspore(call.name) && (call.parent == 0 || step.calls[call.parent].kind == CallKind::kOptimizer);
+  const bool is_kernel = is_mindspore(call.name) &&
+                         (call.parent == 0 || step.calls[call.parent].kind == CallKind::kOptimizer);
   if (!is_kernel && (!call.is_operation() || call.parent != 0 || call.phase != Phase::kForward))
     return std::nullopt;
   if (base_name(call.name) == "_local_scalar_dense")

@@ -227,7 +227,7 @@ NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
   NanSearch result;
   result.run = path.string();
   result.ranks = std::ssize(run.traces());
-  
+
   if (const std::string_view selection = run.first().fact("selection"); !selection.empty()) {
     result.notes.push_back(fmt::format("{} holds only a selection ({}).", result.run, selection));
   }
@@ -238,7 +238,7 @@ NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
     if (progress) progress(static_cast<double>(i + 1) / static_cast<double>(numbers.size()));
   }
   const std::vector<std::string> caveats = run.caveats();
- result.notes.insert(result.notes.begin(), caveats.begin(), caveats.end());
+  result.notes.insert(result.notes.begin(), caveats.begin(), caveats.end());
   searcher.add_notes();
   const bool is_cut_off = std::ranges::any_of(run.traces(), [&](const auto& item) {
     const std::vector<int64_t> own = item.second.steps();

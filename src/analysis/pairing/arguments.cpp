@@ -11,7 +11,8 @@ namespace numprobe {
 namespace {
 
 bool same_label(const Slot* a, const Slot* b) {
-  return a->index == b->index && (a->name == b->name || common_argument(a->name) == common_argument(b->name));
+  return a->index == b->index &&
+         (a->name == b->name || common_argument(a->name) == common_argument(b->name));
 }
 
 std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_slots,
@@ -19,7 +20,7 @@ std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_
   std::vector<const Slot*> goldens = tensors_in(golden_slots);
   std::vector<const Slot*> targets = tensors_in(target_slots);
   std::vector<SlotPair> pairs;
-  
+
   by_position = (by_position && goldens.size() == targets.size()) ||
                 std::ranges::equal(goldens, targets, same_label);
   if (!by_position) {
@@ -75,7 +76,9 @@ std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call&
 std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call& target) {
   if (are_foreign(golden, target)) {
     // What else an operator returns serves its own framework's backward.
-    if (golden.outputs.empty() || target.outputs.empty() || golden.outputs[0].value == 0 || target.outputs[0].value == 0) return {};
+    if (golden.outputs.empty() || target.outputs.empty() || golden.outputs[0].value == 0 ||
+        target.outputs[0].value == 0)
+      return {};
     return {{golden.outputs.data(), target.outputs.data()}};
   }
   std::vector<SlotPair> pairs =
@@ -104,7 +107,8 @@ std::vector<SlotPair> differing_scalars(const Call& golden, const Call& target) 
     const Slot* other =
         is_aligned ? &golden.inputs[i] : find_slot(golden.inputs, slot.name, slot.index);
     if (other == nullptr && are_foreign(golden, target)) {
-      const auto synonym = std::ranges::find_if(golden.inputs, [&](const Slot& own) { return same_label(&own, &slot); });
+      const auto synonym = std::ranges::find_if(
+          golden.inputs, [&](const Slot& own) { return same_label(&own, &slot); });
       if (synonym != golden.inputs.end()) other = &*synonym;
     }
     if (other == nullptr || other->value != 0 || other->scalar == slot.scalar) continue;

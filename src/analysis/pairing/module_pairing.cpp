@@ -30,7 +30,8 @@ struct Weights {
 
 class ModuleTree {
  public:
-  ModuleTree(const Step& step, const ModuleNames& names) : step_(step), names_(names), children_(step.calls.size()) {
+  ModuleTree(const Step& step, const ModuleNames& names)
+      : step_(step), names_(names), children_(step.calls.size()) {
     for (CallId id = 1; id < step.call_end(); ++id) {
       const Call& call = step.calls[id];
       if (call.kind == CallKind::kParameter && !call.outputs.empty()) add_parameter(call);
@@ -43,7 +44,9 @@ class ModuleTree {
   }
 
   [[nodiscard]] const Call& call(CallId id) const { return step_.calls[id]; }
-  [[nodiscard]] std::string_view class_of(CallId id) const { return common_class(names_.as_declared(call(id).name)); }
+  [[nodiscard]] std::string_view class_of(CallId id) const {
+    return common_class(names_.as_declared(call(id).name));
+  }
   [[nodiscard]] const Calls& children(CallId id) const { return children_[id]; }
 
   [[nodiscard]] const Weights& weights(CallId id) const {
@@ -83,7 +86,7 @@ class ModuleTree {
   }
 
   const Step& step_;
- const ModuleNames& names_;
+  const ModuleNames& names_;
   std::vector<Calls> children_;
   std::unordered_map<std::string_view, Weights> weights_;
 };

@@ -69,19 +69,21 @@ class OperatorMatcher {
   void group(bool with_results) {
     groups_.clear();
     order_.clear();
-    const bool is_foreign = !lists_.golden.empty() && !lists_.target.empty() &&
+    const bool is_foreign =
+        !lists_.golden.empty() && !lists_.target.empty() &&
         are_foreign(sides_.golden.calls[lists_.golden[0]], sides_.target.calls[lists_.target[0]]);
     const size_t results = !with_results ? 0 : is_foreign ? 1 : kMaxSlots;
     std::vector<uint64_t> golden_keys;
     std::vector<uint64_t> target_keys;
     for (const CallId id : lists_.golden) {
       const Call& call = sides_.golden.calls[id];
- golden_keys.push_back(signature(sides_.golden, call, call.name, results));
+      golden_keys.push_back(signature(sides_.golden, call, call.name, results));
       groups_[golden_keys.back()].golden.push_back(id);
     }
     for (const CallId id : lists_.target) {
       const Call& call = sides_.target.calls[id];
- target_keys.push_back(signature(sides_.target, call, pairing_.names.as_declared(call.name), results));
+      target_keys.push_back(
+          signature(sides_.target, call, pairing_.names.as_declared(call.name), results));
       std::vector<CallId>& targets = groups_[target_keys.back()].target;
       if (targets.empty()) order_.push_back(target_keys.back());
       targets.push_back(id);

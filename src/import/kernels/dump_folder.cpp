@@ -24,7 +24,8 @@ constexpr std::string_view kStatisticsFile = "statistic.csv";
 // "{type}.{kernel}.{task}.{stream}.{time}.{input|output}.{slot}.{format}[.{dtype}].npy"
 std::optional<DumpedTensor> parse_file_name(std::string_view name) {
   std::vector<std::string_view> parts;
-  for (const auto part : name | std::views::split('.')) parts.emplace_back(part.begin(), part.end());
+  for (const auto part : name | std::views::split('.'))
+    parts.emplace_back(part.begin(), part.end());
   for (size_t io = parts.size(); io-- > 5;) {
     if ((parts[io] != "input" && parts[io] != "output") || io + 2 >= parts.size()) continue;
     const auto time = number_after("", parts[io - 1]);
@@ -43,7 +44,8 @@ std::optional<DumpedTensor> parse_file_name(std::string_view name) {
 }
 
 void list_files(const fs::path& folder, std::vector<DumpedTensor>& tensors, Unread& unread) {
-  std::map<std::string, std::string> long_names;  // MindSpore numbers a file whose name is too long.
+  std::map<std::string, std::string>
+      long_names;  // MindSpore numbers a file whose name is too long.
   if (fs::exists(folder / "mapping.csv")) {
     for (const CsvRow& row : read_csv(folder / "mapping.csv")) long_names[row.front()] = row.back();
   }
@@ -66,7 +68,8 @@ class StatisticsTable {
  public:
   explicit StatisticsTable(const fs::path& file) : rows_(read_csv(file)) {
     if (!rows_.empty() && (!column("Op Name") || !column("Slot") || !column("Shape"))) {
-      throw Error(fmt::format("{} lacks one of the columns Op Name, Slot and Shape.", file.string()));
+      throw Error(
+          fmt::format("{} lacks one of the columns Op Name, Slot and Shape.", file.string()));
     }
   }
 
@@ -123,14 +126,16 @@ class StatisticsTable {
 void list_statistics(const fs::path& file, std::vector<DumpedTensor>& tensors, Unread& unread) {
   std::set<std::tuple<std::string, bool, uint32_t>> have_files;
   for (const DumpedTensor& tensor : tensors) {
-    if (!tensor.file.empty()) have_files.emplace(file_spelling(tensor.kernel), tensor.is_output, tensor.slot);
+    if (!tensor.file.empty())
+      have_files.emplace(file_spelling(tensor.kernel), tensor.is_output, tensor.slot);
   }
   const StatisticsTable table(file);
   for (size_t row = 1; row < table.size(); ++row) {
     std::optional<DumpedTensor> tensor = table.tensor(row);
     if (!tensor) {
       unread.add(fmt::format("row {} of {} is not whole", row + 1, file.string()));
-    } else if (!have_files.contains({file_spelling(tensor->kernel), tensor->is_output, tensor->slot})) {
+    } else if (!have_files.contains(
+                   {file_spelling(tensor->kernel), tensor->is_output, tensor->slot})) {
       tensors.push_back(std::move(*tensor));
     }
   }
@@ -151,7 +156,8 @@ void add_folder(const fs::path& folder, DumpFolders& folders) {
   std::optional<int64_t> step = number_after("", parts.back());
   std::optional<int64_t> rank = number_after("", parts[parts.size() < 4 ? 0 : parts.size() - 4]);
   if (!step || !holds_dump(folder)) return;
-  for (const std::string& part : parts | std::views::drop(std::max<ptrdiff_t>(std::ssize(parts) - kMaxDepth - 1, 0))) {
+  for (const std::string& part :
+       parts | std::views::drop(std::max<ptrdiff_t>(std::ssize(parts) - kMaxDepth - 1, 0))) {
     if (const auto number = number_after("rank_", part)) rank = number;
     if (const auto number = number_after("step_", part)) step = number;
   }
@@ -179,7 +185,8 @@ std::vector<DumpedTensor> list_dumped(const std::vector<fs::path>& folders, Unre
   std::vector<DumpedTensor> tensors;
   for (const fs::path& folder : folders) {
     list_files(folder, tensors, unread);
-    if (fs::exists(folder / kStatisticsFile)) list_statistics(folder / kStatisticsFile, tensors, unread);
+    if (fs::exists(folder / kStatisticsFile))
+      list_statistics(folder / kStatisticsFile, tensors, unread);
   }
   std::ranges::stable_sort(tensors, {}, [](const DumpedTensor& tensor) {
     return std::tuple(tensor.time, tensor.is_output, tensor.slot);
@@ -190,7 +197,8 @@ std::vector<DumpedTensor> list_dumped(const std::vector<fs::path>& folders, Unre
 fs::path added_ir_folder(const fs::path& root) { return root / "graphs"; }
 
 void add_ir_of_dump(KernelMap& map, const fs::path& root, int rank, Unread& unread) {
-  for (const fs::path& folder : {added_ir_folder(root), root / fmt::format("rank_{}", rank) / "graphs"}) {
+  for (const fs::path& folder :
+       {added_ir_folder(root), root / fmt::format("rank_{}", rank) / "graphs"}) {
     if (!fs::is_directory(folder)) continue;
     for (const fs::path& file : ir_files_at(folder)) {
       try {

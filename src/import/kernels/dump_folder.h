@@ -23,8 +23,8 @@ struct DumpedTensor {
   std::filesystem::path file;  // Empty if there are only statistics.
   ImportedTensor described;    // As far as the file's name or the statistics tell.
 
- // On a CPU or a GPU the weights are dumped too, as the step leaves them.
- [[nodiscard]] bool is_weight() const { return type == "Parameter"; }
+  // On a CPU or a GPU the weights are dumped too, as the step leaves them.
+  [[nodiscard]] bool is_weight() const { return type == "Parameter"; }
 };
 
 // The folders that hold tensors or statistics, by rank and step.

@@ -42,7 +42,8 @@ class IrParser {
     }
     if (!has_entry) fail("it is not MindSpore's IR, which begins with '# IR entry'");
     if (open_graph_ != 0) {
-      fail(fmt::format("the file is cut off inside the subgraph that begins in line {}", open_graph_));
+      fail(fmt::format("the file is cut off inside the subgraph that begins in line {}",
+                       open_graph_));
     }
     std::erase_if(nodes_, [](const IrNode& node) { return node.scope.empty(); });
     return std::move(nodes_);
@@ -73,7 +74,8 @@ class IrParser {
     } else if (line.starts_with("Return(") || line.starts_with("# Corresponding ")) {
       in_node_ = in_node_ && line.starts_with('#') && nodes_.back().stack.empty();
     } else if (in_node_ && line.starts_with("# Fullname with scope")) {
-      if (!line.ends_with(')') || line.find('(') == kNowhere) fail("the scope is not in parentheses");
+      if (!line.ends_with(')') || line.find('(') == kNowhere)
+        fail("the scope is not in parentheses");
       line.remove_suffix(1);
       nodes_.back().scope = line.substr(line.find('(') + 1);
     } else if (in_node_ && line.starts_with('#') && line.find("In file ") != kNowhere) {

@@ -25,7 +25,8 @@ struct Launch {
 
 class KernelStepBuilder {
  public:
-  KernelStepBuilder(int64_t number, int rank, const KernelMap& map, Workers& workers, Unread& unread)
+  KernelStepBuilder(int64_t number, int rank, const KernelMap& map, Workers& workers,
+                    Unread& unread)
       : builder_(number, rank), map_(map), workers_(workers), unread_(unread) {}
 
   Step build(const std::vector<DumpedTensor>& tensors) && {
@@ -39,7 +40,8 @@ class KernelStepBuilder {
     std::unordered_map<std::string, size_t> latest;
     for (const DumpedTensor& tensor : tensors) {
       if (tensor.is_weight()) continue;
-      const auto [entry, is_new] = latest.try_emplace(file_spelling(tensor.kernel), launches.size());
+      const auto [entry, is_new] =
+          latest.try_emplace(file_spelling(tensor.kernel), launches.size());
       const auto has_slot = [&](const DumpedTensor* other) {
         return other->is_output == tensor.is_output && other->slot == tensor.slot;
       };
@@ -52,7 +54,8 @@ class KernelStepBuilder {
     }
     std::ranges::stable_sort(launches, {}, &Launch::end);
     for (Launch& launch : launches) {
-      std::ranges::sort(launch.tensors, {}, [](auto* one) { return std::pair(one->is_output, one->slot); });
+      std::ranges::sort(launch.tensors, {},
+                        [](auto* one) { return std::pair(one->is_output, one->slot); });
     }
     return launches;
   }
@@ -79,12 +82,14 @@ class KernelStepBuilder {
     const IrArgument& argument = launch.node->arguments[dumped.slot];
     if (argument.kind == Kind::kConstant) return builder_.add(tensor, Origin::kExternal);
     if (argument.weight.empty()) {
-      return builder_.find(tensor, argument.kind == Kind::kInput ? Origin::kExternal : Origin::kUnseen);
+      return builder_.find(tensor,
+                           argument.kind == Kind::kInput ? Origin::kExternal : Origin::kUnseen);
     }
     const auto [known, is_new] = weights_.try_emplace(argument.weight);
     if (!is_new) {
       const Summary* first = builder_.step().values[known->second].summary.get();
-      const bool is_unchanged = first != nullptr && tensor.summary && first->digest == tensor.summary->digest;
+      const bool is_unchanged =
+          first != nullptr && tensor.summary && first->digest == tensor.summary->digest;
       return is_unchanged ? known->second : builder_.find(tensor, Origin::kUnseen);
     }
     known->second = builder_.add(tensor, Origin::kExternal);
@@ -133,10 +138,12 @@ class KernelStepBuilder {
 
   // MindSpore dumps the inputs after the kernel has run, so a weight that it changed is a result.
   static std::string_view written_weight(const Launch& launch, const DumpedTensor& tensor) {
-    if (launch.node == nullptr || tensor.is_output || tensor.slot >= launch.node->arguments.size()) return {};
+    if (launch.node == nullptr || tensor.is_output || tensor.slot >= launch.node->arguments.size())
+      return {};
     const IrArgument& argument = launch.node->arguments[tensor.slot];
     const bool is_only_read = tensor.type.starts_with("BatchNorm") && tensor.slot < 3;
-    return argument.kind == Kind::kReference && !is_only_read ? std::string_view(argument.weight) : "";
+    return argument.kind == Kind::kReference && !is_only_read ? std::string_view(argument.weight)
+                                                              : "";
   }
 
   void add(const Launch& launch) {
@@ -153,7 +160,8 @@ class KernelStepBuilder {
     };
     for (const DumpedTensor* tensor : launch.tensors) {
       // The other results of these are scratch memory, which may be garbage.
-      const bool is_scratch = tensor->slot > 0 && (tensor->type == "BatchNorm" || tensor->type == "Dropout");
+      const bool is_scratch =
+          tensor->slot > 0 && (tensor->type == "BatchNorm" || tensor->type == "Dropout");
       if (tensor->is_output && !is_scratch) add_output("out", tensor->slot + 1, *tensor);
     }
     for (const DumpedTensor* tensor : launch.tensors) {
@@ -175,7 +183,10 @@ class KernelSteps : public StepSource {
  public:
   KernelSteps(fs::path root, int rank, DumpFolders::mapped_type folders,
               std::shared_ptr<Workers> workers)
-      : root_(std::move(root)), rank_(rank), folders_(std::move(folders)), workers_(std::move(workers)) {}
+      : root_(std::move(root)),
+        rank_(rank),
+        folders_(std::move(folders)),
+        workers_(std::move(workers)) {}
 
   [[nodiscard]] std::vector<int64_t> steps() const override {
     const auto numbers = folders_ | std::views::keys;
@@ -185,7 +196,8 @@ class KernelSteps : public StepSource {
   Step load(int64_t number) override {
     if (!map_) add_ir_of_dump(map_.emplace(), root_, rank_, unread_);
     const std::vector<DumpedTensor> tensors = list_dumped(folders_.at(number), unread_);
-    lacks_ir_ = lacks_ir_ || std::ranges::none_of(tensors, [&](auto& one) { return map_->find(one.kernel); });
+    lacks_ir_ = lacks_ir_ ||
+                std::ranges::none_of(tensors, [&](auto& one) { return map_->find(one.kernel); });
     return KernelStepBuilder(number, rank_, *map_, *workers_, unread_).build(tensors);
   }
 
@@ -194,7 +206,8 @@ class KernelSteps : public StepSource {
     if (lacks_ir_) {
       caveats.push_back(fmt::format(
           "{} has no IR of its kernels, so source lines and weights are not known. Add it with "
-          "numprobe map --ir.", root_.string()));
+          "numprobe map --ir.",
+          root_.string()));
     }
     return caveats;
   }
@@ -221,8 +234,9 @@ std::optional<Run> open_kernel_dump(const fs::path& path) {
   std::map<int, Trace> traces;
   for (auto& [rank, steps] : folders) {
     const Process process{rank, folders.rbegin()->first + 1};
-    traces.emplace(rank, Trace(path, process, {{"framework", "MindSpore"}, {"level", "kernel"}},
-                               std::make_unique<KernelSteps>(path, rank, std::move(steps), workers)));
+    traces.emplace(rank,
+                   Trace(path, process, {{"framework", "MindSpore"}, {"level", "kernel"}},
+                         std::make_unique<KernelSteps>(path, rank, std::move(steps), workers)));
   }
   return Run(path, std::move(traces));
 }

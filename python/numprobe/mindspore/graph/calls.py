@@ -151,7 +151,9 @@ class GraphCalls:
             if updates is None:
                 self._capture.add_gap("optimizer steps after the first of a graph", name)
             else:
-                OptimizerStep(self._capture, self._models, optimizer, updates, gradients, True).end()
+                OptimizerStep(
+                    self._capture, self._models, optimizer, updates, gradients, True
+                ).end()
 
         with self._guard:
             self._replay.play(self._sink.drain(), owner, record_step)

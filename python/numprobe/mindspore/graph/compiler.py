@@ -165,7 +165,9 @@ def _cells_to_tap() -> list[Any]:
         if issubclass(type(value), nn.Cell) and hasattr(value, "has_bprop")
     ]
     anatomy = MindSporeAnatomy()
-    closed = {id(part) for cell in cells if cell.has_bprop for part in modules_within(cell, anatomy)}
+    closed = {
+        id(part) for cell in cells if cell.has_bprop for part in modules_within(cell, anatomy)
+    }
     return [cell for cell in cells if id(cell) not in closed]
 
 
@@ -198,5 +200,7 @@ def _draws(cell: Any) -> bool:
     if type(cell).__name__.startswith("Dropout"):
         return bool(cell.training) and getattr(cell, "p", None) != 0
     # `self.dropout` is judged as the cell that it is.
-    names = set(inspect.unwrap(cell.construct).__code__.co_names) - dict(private.sub_cells(cell)).keys()
+    names = (
+        set(inspect.unwrap(cell.construct).__code__.co_names) - dict(private.sub_cells(cell)).keys()
+    )
     return bool(cell.training) and any(map(_DRAWS.fullmatch, names))

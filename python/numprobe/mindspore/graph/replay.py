@@ -120,7 +120,9 @@ class Replay:
         if isinstance(call.owner, str):
             for label, gradient in of_outputs.items():
                 values = {label: gradient}
-                capture.snapshot(Kind.SAVED, call.owner, None, values, backward, False, call.ticket, True)
+                capture.snapshot(
+                    Kind.SAVED, call.owner, None, values, backward, False, call.ticket, True
+                )
             return
         name = type(call.owner).__name__
         # Outside a graph an input's whole gradient is recorded. This is only the cell's share of it.
