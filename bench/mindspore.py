@@ -43,7 +43,7 @@ def recorded(folder: str, level: str) -> Setting:
 
 
 def medians(step: Callable[[], None], settings: list[Setting], rounds: int) -> list[float]:
-    """The settings take turns, which cancels the machine's drift. A stretch's first step is free."""
+    """The settings take turns, which cancels drift. A stretch's first step is not counted."""
     times: list[list[float]] = [[] for _ in settings]
     for _ in range(rounds):
         for setting, own in zip(settings, times, strict=True):
@@ -81,9 +81,8 @@ def main() -> int:
         rows = list(zip(("Cells", "Cells and operators"), times, (1.5, 2.0), strict=True))
         for name, own, goal in rows:
             verdict = f"{goal}x" + ("" if own / usual <= goal else ": missed")
-            print(
-                f"| {name} | {own * 1e3:.0f} ms | {own / usual:.2f}x | {verdict} | {own / ordered:.2f}x |"
-            )
+            ratios = f"{own / usual:.2f}x | {verdict} | {own / ordered:.2f}x"
+            print(f"| {name} | {own * 1e3:.0f} ms | {ratios} |")
         bare, tapped = medians(workload(True), [plain, recorded(folder, "module")], 3)
         print(f"| Cells in a compiled step | {tapped * 1e3:.0f} ms | {tapped / bare:.2f}x | | |")
     return 0 if all(own / usual <= goal for _, own, goal in rows) else 1

@@ -151,7 +151,7 @@ class Models:
         return module is not None and has_weights(module, self._anatomy)
 
     def _outermost_owner(self, module: Module) -> Module:
-        """The model whose method, such as ``forward`` or ``generate``, calls ``module`` directly."""
+        """The model whose method, such as ``forward`` or ``generate``, calls it directly."""
         frame: FrameType | None = sys._getframe(1) if self._has_weights(module) else None
         while frame is not None:
             if frame.f_code.co_varnames[:1] == ("self",):

@@ -23,8 +23,8 @@ class Generator:
 if hasattr(mindspore, "MsDispatchMode"):
     _inner_ops.Generator = Generator
 
-import mindtorch as torch
-from mindtorch import nn
+import mindtorch as torch  # noqa: E402
+from mindtorch import nn  # noqa: E402
 
 
 class Norm(nn.Module):

@@ -39,8 +39,8 @@ def _within_reach(options: str) -> str:
     if private.HAS_OPERATORS or level_of(options) == "module":
         return options
     print(
-        f"numprobe: warning: MindSpore {mindspore.__version__} does not show its operators, so only "
-        "cells, gradients and updates are recorded.",
+        f"numprobe: warning: MindSpore {mindspore.__version__} does not show its operators, so "
+        "only cells, gradients and updates are recorded.",
         file=sys.stderr,
     )
     return json.dumps(json.loads(options) | {"level": "module"})

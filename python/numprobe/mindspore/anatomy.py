@@ -39,14 +39,13 @@ class MindSporeAnatomy:
 
     def own_state(self, module: Any) -> Iterator[tuple[bool, str, Any]]:
         if not isinstance(module, nn.Cell):
-            yield from ((True, *item) for item in module.named_parameters(recurse=False))
-            yield from ((False, *item) for item in module.named_buffers(recurse=False))
+            yield from ((True, n, p) for n, p in module.named_parameters(recurse=False))
         elif self.wrapped_name(module) is None:
             # A cell that keeps a ParameterTuple lists those parameters under their full names.
             for name, parameter in private.own_parameters(module):
                 if parameter is not None and "." not in name:
                     yield not name.startswith(_STATISTICS), name, parameter
-            yield from ((False, *item) for item in module.named_buffers(recurse=False))
+        yield from ((False, n, b) for n, b in module.named_buffers(recurse=False))
 
     def wrapped_name(self, module: Any) -> str | None:
         for kind, name in _WRAPPERS:

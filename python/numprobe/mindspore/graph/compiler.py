@@ -174,7 +174,8 @@ def _cells_to_tap() -> list[Any]:
 def _cells_near(function: Any) -> list[Any]:
     """The cells that a function can reach through its closure, its globals and their functions."""
     cells: list[Any] = []
-    pending, seen = [function], set()
+    pending = [function]
+    seen: set[int] = set()
     while pending and len(seen) < 10_000:
         value = pending.pop()
         if id(value) in seen:

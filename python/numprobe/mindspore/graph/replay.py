@@ -125,7 +125,7 @@ class Replay:
                 )
             return
         name = type(call.owner).__name__
-        # Outside a graph an input's whole gradient is recorded. This is only the cell's share of it.
+        # Outside a graph an input's whole gradient is recorded. This is the cell's share of it.
         shares = [(f"share.{label}", gradient) for label, gradient in of_inputs.items()]
         for label, gradient in shares or [("out", None)]:
             ticket = capture.begin(
