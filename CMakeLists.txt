@@ -34,7 +34,7 @@ endif()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
-  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/report/*.cpp)
+  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/msprobe/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 file(GLOB kernel_sources src/kernels/*.cpp)
 # The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
@@ -48,7 +48,8 @@ target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")
 target_compile_options(engine PRIVATE ${numprobe_warnings})
 target_link_libraries(engine
   PUBLIC fmt::fmt hwy::hwy Threads::Threads
-  PRIVATE ${CSV_LIBRARY} ${DEFLATE_LIBRARY} ${YAML_TARGET} ${CMAKE_DL_LIBS})
+  PRIVATE ${CSV_LIBRARY} ${DEFLATE_LIBRARY} ${EXPAT_LIBRARY} ${XLSX_LIBRARY} ${YAML_TARGET}
+    ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(numprobe ${cli_sources})

@@ -36,6 +36,15 @@ require(DEFLATE_LIBRARY libdeflate-dev)
 find_library(CSV_LIBRARY csv)
 require(CSV_LIBRARY libcsv-dev)
 
+find_library(ZIP_LIBRARY zip)
+require(ZIP_LIBRARY libzip-dev)
+
+find_library(XLSX_LIBRARY xlsxwriter)
+require(XLSX_LIBRARY libxlsxwriter-dev)
+
+find_library(EXPAT_LIBRARY expat)
+require(EXPAT_LIBRARY libexpat1-dev)
+
 if(NUMPROBE_TESTS)
   find_package(GTest CONFIG QUIET)
   require(GTest_FOUND "libgtest-dev libgmock-dev")

@@ -22,4 +22,12 @@ struct StoredTensor {
 // Reads NumPy's format. Throws Error, which names the file.
 StoredTensor read_npy(const std::filesystem::path& path);
 
+// Reads one dense tensor or parameter that torch.save wrote in its zip format (PyTorch 1.6 on),
+// from any device. It executes nothing. The pickle may have 1 MiB, and a compressed storage 4 GiB.
+// Throws Error, which names the file.
+StoredTensor read_pt(const std::filesystem::path& path);
+
+// Either of the two, by the extension.
+StoredTensor read_tensor_file(const std::filesystem::path& path);
+
 }  // namespace numprobe
