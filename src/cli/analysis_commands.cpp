@@ -9,6 +9,7 @@
 #include "record/selection.h"
 #include "report/json.h"
 #include "report/listing.h"
+#include "report/sheet_file.h"
 #include "report/terminal.h"
 #include "report/text.h"
 
@@ -54,10 +55,16 @@ int compare_command(const CompareArguments& arguments) {
                                      arguments.noise,
                                      arguments.mapping,
                                      arguments.exact,
-                                     arguments.calls,
+                                     arguments.calls || arguments.csv || arguments.xlsx,
                                      std::move(progress)};
-        return arguments.target ? compare_runs(arguments.golden, *arguments.target, options)
+        Comparison result = arguments.target
+                                ? compare_runs(arguments.golden, *arguments.target, options)
                                 : compare_replicas(arguments.golden, options);
+        using enum SheetFile::Format;
+        if (arguments.csv) write_calls(result, *SheetFile::create(*arguments.csv, kCsv));
+        if (arguments.xlsx) write_calls(result, *SheetFile::create(*arguments.xlsx, kXlsx));
+        if (!arguments.calls) result.calls.clear();
+        return result;
       });
   if (verdict == Verdict::kIncomparable) return kCannotTell;
   return verdict == Verdict::kDiverged ? kFound : kNothingFound;

@@ -18,6 +18,8 @@ struct CompareArguments {
   std::optional<std::string> noise;
   std::optional<std::string> mapping;
   std::optional<std::string> json;
+  std::optional<std::string> csv;
+  std::optional<std::string> xlsx;
   bool exact = false;
   bool calls = false;
 };
@@ -72,5 +74,7 @@ int nan_command(const NanArguments& arguments);
 int show_command(const ShowArguments& arguments);
 int map_command(const MapArguments& arguments);
 int run_command(const RunArguments& arguments);
+// Parses the words after `msprobe` itself.
+int msprobe_command(std::vector<std::string> words);
 
 }  // namespace numprobe

@@ -33,6 +33,9 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
       ->type_name("FILE");
   command->add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");
   command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  command->add_option("--csv", arguments.csv, "Write a row for every pair of tensors to FILE")
+      ->type_name("FILE");
+  command->add_option("--xlsx", arguments.xlsx, "The same as an Excel workbook")->type_name("FILE");
   command->footer("Exits with 0 if identical or equivalent, 1 if diverged, 2 if it cannot tell.");
   return command;
 }
@@ -132,6 +135,9 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
 }
 
 int dispatch(int argc, char** argv) {
+  if (argc > 1 && argv[1] == std::string_view("msprobe")) {
+    return msprobe_command({argv + 2, argv + argc});
+  }
   CLI::App app("numprobe finds the operator where two runs of a model diverge.", "numprobe");
   app.set_version_flag("--version",
                        std::string("numprobe " NUMPROBE_VERSION " (") + simd_target() + ")");
@@ -146,6 +152,7 @@ int dispatch(int argc, char** argv) {
   const CLI::App* searches = add_nan(app, nan);
   const CLI::App* shows = add_show(app, show);
   const CLI::App* maps = add_map(app, map);
+  app.add_subcommand("msprobe", "Run msprobe's commands, with its flags and its files");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

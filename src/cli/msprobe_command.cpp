@@ -1,0 +1,137 @@
+// `numprobe msprobe`: msprobe's command line, in the spellings of 26.x and 8.x.
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "cli/commands.h"
+#include "cli/msprobe_compare.h"
+#include "cli/output.h"
+#include "trace/error.h"
+
+namespace numprobe {
+namespace {
+
+// CLI11 takes only one letter after a single dash.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 17> kLongForms{{
+    {"-tp", "--target_path"},
+    {"-gp", "--golden_path"},
+    {"-fm", "--fuzzy_match"},
+    {"-cm", "--cell_mapping"},
+    {"-am", "--api_mapping"},
+    {"-dm", "--data_mapping"},
+    {"-lm", "--layer_mapping"},
+    {"-da", "--diff_analyze"},
+    {"-hl", "--highlight"},
+    {"-oc", "--overflow_check"},
+    {"-fr", "--fusion_rule_file"},
+    {"-qfr", "--quant_fusion_rule_file"},
+    {"-cfr", "--close_fusion_rule_file"},
+    {"-ofs", "--onnx_fusion_switch"},
+    {"-config", "--config-path"},
+    {"-tensor_log", "--is_print_compare_log"},
+    {"-progress_log", "--is_print_progress_log"},
+}};
+
+std::string respelled(const std::string& word) {
+  const std::string flag = word.substr(0, word.find('='));
+  for (const auto& [brief, full] : kLongForms) {
+    if (flag == brief) return std::string(full) + word.substr(flag.size());
+  }
+  return word;
+}
+
+struct Paths {
+  std::string input;
+  std::string output = "./output";
+  std::string config;
+  std::string ir;
+};
+
+CLI::App* add_overflow_check(CLI::App& app, Paths& paths) {
+  CLI::App* command =
+      app.add_subcommand("overflow_check", "Find the first call that makes NaN or Inf")
+          ->alias("nan_analyze");
+  command->add_option("-i,--input_path", paths.input, "A step's folder, or a whole dump")
+      ->required();
+  command->add_option("-o,--output_path", paths.output, "The folder for the result (./output)");
+  return command;
+}
+
+CLI::App* add_merge_result(CLI::App& app, Paths& paths) {
+  CLI::App* command = app.add_subcommand("merge_result", "Put the ranks' results side by side");
+  command->add_option("-i,--input_dir", paths.input, "The folder that compare wrote")->required();
+  command->add_option("-o,--output_dir", paths.output, "The folder for the result (./output)");
+  command->add_option("--config-path", paths.config, "(-config) YAML with api and compare_index")
+      ->required();
+  return command;
+}
+
+CLI::App* add_code_mapping(CLI::App& app, Paths& paths) {
+  CLI::App* command = app.add_subcommand("code_mapping", "Tie MindSpore's kernels to source lines");
+  command->add_option("--ir", paths.ir, "An .ir file, or a folder of them")->required();
+  command->add_option("--dump_data", paths.input, "An .npy file, a statistic.csv or a folder")
+      ->required();
+  command->add_option("--output", paths.output, "The folder for the result (./)");
+  return command;
+}
+
+CLI::App* add_graph_visualize(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("graph_visualize", "Not available yet")->alias("graph");
+  for (const char* name :
+       {"--target_path", "--golden_path", "-i,--input_path", "-o,--output_path", "--file_type"}) {
+    command->add_option(name);
+  }
+  for (const char* name : {"--rank_size", "--tp", "--pp", "--vpp", "--order"}) {
+    command->add_option(name)->expected(1, 2);
+  }
+  command->add_option("--layer_mapping")->expected(0, 1);
+  for (const char* name : {"-f,--fuzzy_match", "--overflow_check", "--is_print_compare_log",
+                           "--is_print_progress_log"}) {
+    command->add_flag(name);
+  }
+  return command;
+}
+
+}  // namespace
+
+int msprobe_command(std::vector<std::string> words) {
+  CLI::App app("msprobe's commands, with its flags and its files.", "numprobe msprobe");
+  app.require_subcommand(1);
+  const CLI::Option* framework =
+      app.add_option("-f,--framework", "As in 8.x, whose files it selects")
+          ->check(CLI::IsMember({"pytorch", "mindspore"}));
+  MsprobeCompareFlags flags;
+  Paths paths;
+  const CLI::App* compares = add_msprobe_compare(app, flags);
+  const CLI::App* checks = add_overflow_check(app, paths);
+  const CLI::App* merges = add_merge_result(app, paths);
+  const CLI::App* maps = add_code_mapping(app, paths);
+  add_graph_visualize(app);
+  std::ranges::transform(words, words.begin(), respelled);
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kNothingFound : kCannotTell;
+  }
+  const msprobe::Console console{[](const std::string& line) { print(printable(line) + '\n'); },
+                                 [](const std::string& line) { print_caveats({line}); }};
+  if (compares->parsed()) {
+    msprobe::compare(request_from(*compares, flags, framework->count() > 0), console);
+  } else if (checks->parsed()) {
+    msprobe::check_overflow(paths.input, paths.output, console);
+  } else if (merges->parsed()) {
+    msprobe::merge_results(paths.input, paths.output, paths.config, console);
+  } else if (maps->parsed()) {
+    msprobe::map_code(paths.ir, paths.input, maps->count("--output") > 0 ? paths.output : ".",
+                      console);
+  } else {
+    throw Error(
+        "graph_visualize has no page to write yet. `numprobe compare GOLDEN TARGET` names the "
+        "culprit, and `numprobe show DUMP --calls` lists the calls.");
+  }
+  return kNothingFound;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,139 @@
+#include "cli/msprobe_compare.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "import/msprobe/json_members.h"
+#include "trace/error.h"
+#include "trace/file.h"
+
+namespace numprobe {
+namespace {
+
+// For comparisons of ONNX, ATB and verl runs.
+constexpr std::array<const char*, 10> kRefusedFlags{"--consistent_check",
+                                                    "--backend",
+                                                    "--fusion_rule_file",
+                                                    "--quant_fusion_rule_file",
+                                                    "--close_fusion_rule_file",
+                                                    "--onnx_fusion_switch",
+                                                    "--input_data",
+                                                    "--input_shape",
+                                                    "--output_size",
+                                                    "--dym_shape_range"};
+
+[[noreturn]] void refuse(std::string_view what) {
+  throw Error(
+      fmt::format("{} is not supported: numprobe compares the dump.json and debug.json "
+                  "files of PyTorch and MindSpore. Use msprobe itself for this.",
+                  what));
+}
+
+NumberSet numbers_in(const JsonNode& list) {
+  std::string text(list.text);
+  for (const JsonNode& item : list) text.append(text.empty() ? "" : ",").append(item.text);
+  return NumberSet::parse(text, list.key);
+}
+
+// 8.x takes the paths from a file.
+void read_input_file(const std::string& path, msprobe::CompareRequest& request) {
+  const Mapping file = map_input(path);
+  try {
+    const bool is_whole = read_json_members(text_of(file), "", [&](const JsonMember& member) {
+      const JsonNode& value = member.value;
+      if (value.key == "npu_path") request.target = value.text;
+      if (value.key == "bench_path") request.golden = value.text;
+      if (value.key == "step_id") request.steps = numbers_in(value);
+      if (value.key == "rank_id") request.ranks = numbers_in(value);
+      if (value.key == "common" && value.text == "true") refuse("\"common\"");
+      if (value.key == "stack_path" && !value.text.empty()) {
+        request.stack_folder = std::filesystem::path(value.text).parent_path();
+      }
+    });
+    if (!is_whole) throw Error("it is cut off");
+    if (request.target.empty() || request.golden.empty()) {
+      throw Error(R"(it must give "npu_path" and "bench_path")");
+    }
+  } catch (const Error& cause) {
+    throw Error(fmt::format("{}: {}", path, cause.what()));
+  }
+}
+
+msprobe::Mappings mappings_from(const CLI::App& command, const MsprobeCompareFlags& flags) {
+  msprobe::Mappings mappings;
+  mappings.is_fuzzy = command.count("--fuzzy_match") > 0;
+  if (!flags.api_mapping.empty()) mappings.apis = msprobe::read_api_mappings(flags.api_mapping);
+  if (!flags.cell_mapping.empty()) mappings.cells = msprobe::read_renames(flags.cell_mapping);
+  if (!flags.data_mapping.empty()) mappings.data = msprobe::read_renames(flags.data_mapping);
+  if (command.count("--layer_mapping") > 0) mappings.layers.emplace();
+  if (!flags.layer_mapping.empty()) {
+    mappings.layers = msprobe::read_layer_mappings(flags.layer_mapping);
+  }
+  if (mappings.layers && (!mappings.apis.empty() || !mappings.cells.empty())) {
+    throw Error("-lm renames cells and APIs itself. Leave out the files of -cm and -am.");
+  }
+  return mappings;
+}
+
+}  // namespace
+
+CLI::App* add_msprobe_compare(CLI::App& app, MsprobeCompareFlags& flags) {
+  CLI::App* command = app.add_subcommand("compare", "Write a table of two dumps' differences");
+  CLI::Option* target = command->add_option(
+      "--target_path", flags.target, "(-tp) The dump to judge: a dump.json, or a folder above it");
+  CLI::Option* golden =
+      command->add_option("--golden_path", flags.golden, "(-gp) The dump to trust");
+  command->add_option("-i,--input_path", flags.input, "8.x: JSON with npu_path and bench_path")
+      ->excludes(target, golden);
+  command->add_option("-o,--output_path", flags.output, "The folder for the results (./output)");
+  command->add_option("--step", flags.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--rank", flags.ranks, "Only these ranks");
+  command->add_flag("--xlsx")->description("Write XLSX instead of CSV");
+  command->add_flag("-f,--fuzzy_match")
+      ->description("(-fm) Ignore the numbers of APIs and the classes of modules");
+  command->add_flag("--diff_analyze")
+      ->description("(-da) Write JSON, and find the first difference");
+  const auto add_mapping = [&](const char* name, std::string& file, const char* help) {
+    command->add_option(name, file, help)->type_name("[FILE]")->expected(0, 1);
+  };
+  add_mapping("--api_mapping", flags.api_mapping, "(-am) Pair APIs and their arguments");
+  add_mapping("--cell_mapping", flags.cell_mapping, "(-cm) Pair cells or modules");
+  add_mapping("--layer_mapping", flags.layer_mapping, "(-lm) Pair by place in the model");
+  command->add_option("--data_mapping", flags.data_mapping, "(-dm) Pair single rows or entries")
+      ->type_name("FILE");
+  // An empty group hides them from the help.
+  command->add_option("-m,--mode", flags.mode)->group("");
+  for (const char* name :
+       {"--is_print_compare_log", "-s,--stack_mode", "--highlight", "-c,--compare_only"}) {
+    command->add_flag(name)->group("");
+  }
+  for (const char* name : kRefusedFlags) command->add_option(name)->expected(0, 1)->group("");
+  command->footer("Exits with 0 if the files were written, whatever they say, and else with 2.");
+  return command;
+}
+
+msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompareFlags& flags,
+                                     bool names_framework) {
+  if (flags.mode != "auto") refuse("--mode " + flags.mode);
+  for (const char* name : kRefusedFlags) {
+    if (command.count(name) > 0) refuse(name);
+  }
+  msprobe::CompareRequest request;
+  request.golden = flags.golden;
+  request.target = flags.target;
+  request.output = flags.output;
+  request.steps = NumberSet::parse(flags.steps, "--step");
+  request.ranks = NumberSet::parse(flags.ranks, "--rank");
+  if (!flags.input.empty()) read_input_file(flags.input, request);
+  if (request.golden.empty() || request.target.empty()) {
+    throw Error("compare needs two dumps. Give -tp TARGET -gp GOLDEN, or -i compare.json.");
+  }
+  request.mappings = mappings_from(command, flags);
+  request.is_version_8 = names_framework || !flags.input.empty();
+  request.as_xlsx = request.is_version_8 || command.count("--xlsx") > 0;
+  request.finds_first_difference = command.count("--diff_analyze") > 0;
+  return request;
+}
+
+}  // namespace numprobe

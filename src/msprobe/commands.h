@@ -1,0 +1,44 @@
+// msprobe's commands. Each writes that tool's files or throws Error.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "msprobe/mappings.h"
+#include "trace/number_set.h"
+
+namespace numprobe::msprobe {
+
+// Take one line each, without its end.
+struct Console {
+  std::function<void(const std::string&)> say;
+  std::function<void(const std::string&)> warn;
+};
+
+struct CompareRequest {
+  std::filesystem::path golden;
+  std::filesystem::path target;
+  std::filesystem::path output;
+  std::optional<std::filesystem::path> stack_folder;  // If not the target's own.
+  NumberSet steps;
+  NumberSet ranks;
+  Mappings mappings;
+  bool as_xlsx = false;
+  bool is_version_8 = false;
+  bool finds_first_difference = false;
+};
+
+void compare(const CompareRequest& request, const Console& console);
+
+void check_overflow(const std::filesystem::path& input, const std::filesystem::path& output,
+                    const Console& console);
+
+void merge_results(const std::filesystem::path& input, const std::filesystem::path& output,
+                   const std::filesystem::path& config, const Console& console);
+
+void map_code(const std::filesystem::path& ir, const std::filesystem::path& dump,
+              const std::filesystem::path& output, const Console& console);
+
+}  // namespace numprobe::msprobe

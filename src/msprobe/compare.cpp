@@ -1,0 +1,225 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <future>
+
+#include "msprobe/commands.h"
+#include "msprobe/file_pairs.h"
+#include "msprobe/first_difference.h"
+#include "msprobe/judgement.h"
+#include "msprobe/spelling.h"
+#include "report/text.h"
+#include "trace/error.h"
+#include "trace/file.h"
+
+namespace numprobe::msprobe {
+namespace {
+
+namespace fs = std::filesystem;
+
+DumpPair read_pair(const FilePair& files) {
+  auto golden = std::async(std::launch::async, read_msprobe_dump, files.golden.file);
+  MsprobeDump target = read_msprobe_dump(files.target.file);
+  return {golden.get(), std::move(target)};
+}
+
+bool has_tensors(const MsprobeDump& dump) {
+  return dump.task == "tensor" || dump.task == "overflow_check";
+}
+
+bool has_checksums(const MsprobeDump& dump) {
+  return std::ranges::any_of(dump.entries, [](const DumpEntry& entry) {
+    return std::ranges::any_of(entry.leaves,
+                               [](const DumpLeaf& leaf) { return !leaf.md5.empty(); });
+  });
+}
+
+// The most that both dumps allow.
+Mode mode_of(const DumpPair& dumps, bool may_read_tensors) {
+  if (may_read_tensors && has_tensors(dumps.golden) && has_tensors(dumps.target)) {
+    return Mode::kTensor;
+  }
+  return has_checksums(dumps.golden) && has_checksums(dumps.target) ? Mode::kChecksum
+                                                                    : Mode::kStatistics;
+}
+
+// For layer mappings: what they came to, in a form that --data_mapping takes.
+std::string data_mapping_of(const Rows& rows) {
+  std::string yaml;
+  for (const Row& row : rows.all) {
+    if (row.golden == nullptr) continue;
+    yaml += fmt::format("{}: {}\n", json_string(row_name(*row.entry, *row.leaf)),
+                        json_string(row_name(*row.golden_entry, *row.golden)));
+  }
+  return yaml;
+}
+
+class Comparer {
+ public:
+  Comparer(const CompareRequest& request, const Console& console)
+      : request_(request), console_(console), files_(pair_files(request, console)) {}
+
+  void run() {
+    for (size_t i = 0; i < files_.size(); ++i) {
+      compare_pair(files_[i]);
+      if (i + 1 == files_.size() || files_[i + 1].target.step != files_[i].target.step) {
+        report_first_difference();
+      }
+    }
+    if (is_judged_whole()) report_verdict();
+  }
+
+ private:
+  // The ranks are then judged together, so that an error is not blamed on the call that brings it
+  // in.
+  [[nodiscard]] bool is_judged_whole() const {
+    return files_.size() > 1 && std::ranges::all_of(files_, [](const FilePair& pair) {
+             return pair.golden.rank == pair.target.rank && pair.golden.step == pair.target.step;
+           });
+  }
+
+  void consult_engine(const FilePair& files, const Rows& rows, Mode mode) {
+    const bool is_whole = is_judged_whole();
+    if (is_whole && &files != files_.data()) return;
+    CompareOptions options;
+    options.exact = mode == Mode::kChecksum;
+    EntryPairs pairs;
+    add_entry_pairs(rows, pairs);
+    if (!is_whole) {
+      comparison_ = judge(files.golden.file, files.target.file, options, pairs);
+      return;
+    }
+    for (size_t i = 1; i < files_.size() && !request_.mappings.empty(); ++i) {
+      const DumpPair dumps = read_pair(files_[i]);
+      add_entry_pairs(match_rows(dumps, request_.mappings), pairs);
+    }
+    options.steps = request_.steps;
+    options.ranks = request_.ranks;
+    comparison_ = judge(request_.golden, request_.target, options, pairs);
+  }
+
+  [[nodiscard]] Ruling ruling_for(const DumpLocation& target) const {
+    Ruling ruling{comparison_.verdict, {}};
+    const bool is_whole = is_judged_whole();
+    for (const Finding& culprit : comparison_.culprits) {
+      if (!is_whole || (culprit.place.rank == target.rank && culprit.place.step == target.step)) {
+        Ruling::Culprit& known = ruling.culprits[entry_of(culprit)];
+        if (known.finding == nullptr || known.is_elsewhere) known = {&culprit, false};
+      } else if (culprit.repeats > 0) {
+        ruling.culprits.emplace(entry_of(culprit), Ruling::Culprit{&culprit, true});
+      }
+    }
+    return ruling;
+  }
+
+  void check(const FilePair& files, const DumpPair& dumps, const Rows& rows) const {
+    for (const auto& [dump, file] : {std::pair(&dumps.golden, files.golden.file),
+                                     std::pair(&dumps.target, files.target.file)}) {
+      if (dump->is_cut_off) {
+        console_.warn(fmt::format("{} is cut off after {} whole entries.", file.string(),
+                                  dump->entries.size()));
+      } else if (dump->entries.empty()) {
+        console_.warn(
+            fmt::format("{} has no entries. Its task is '{}'.", file.string(), dump->task));
+      }
+    }
+    if (has_tensors(dumps.golden) != has_tensors(dumps.target)) {
+      console_.warn("Only one dump has tensors, so they are not read.");
+    }
+    if (!rows.unused_names.empty()) {
+      console_.warn(fmt::format("Lines of the data mapping that fit nothing: {} (first: {}).",
+                                rows.unused_names.size(), rows.unused_names.front()));
+    }
+  }
+
+  [[nodiscard]] fs::path path_for(std::string_view stem, const FilePair& files,
+                                  std::string_view extension) const {
+    return result_path(request_.output,
+                       fmt::format("{}{}_{}.{}", stem, files.suffix, stamp_, extension));
+  }
+
+  void compare_pair(const FilePair& files) {
+    const DumpPair dumps = read_pair(files);
+    const Rows rows = match_rows(dumps, request_.mappings);
+    check(files, dumps, rows);
+    if (request_.mappings.layers) {
+      write_output(path_for("data_mapping", files, "yaml"), data_mapping_of(rows));
+    }
+    const Mode mode = mode_of(dumps, !request_.finds_first_difference);
+    consult_engine(files, rows, mode);
+    const DumpStacks stacks =
+        read_msprobe_stacks(request_.stack_folder.value_or(dumps.target.folder));
+    ResultTable table(dumps, stacks, {mode, request_.is_version_8});
+    write_result(files, rows, stacks, table);
+    if (!is_judged_whole()) report_verdict();
+  }
+
+  void write_result(const FilePair& files, const Rows& rows, const DumpStacks& stacks,
+                    ResultTable& table) {
+    const bool is_debug = files.target.file.filename() == "debug.json";
+    const fs::path path = path_for(is_debug ? "debug_compare_result" : "compare_result", files,
+                                   request_.finds_first_difference ? "json"
+                                   : request_.as_xlsx              ? "xlsx"
+                                                                   : "csv");
+    std::array<int64_t, 3> results{};
+    const auto fill = [&](const auto& take) {
+      table.fill(rows.all, ruling_for(files.target), *workers_,
+                 [&](std::span<const ResultRow> some) {
+                   for (const ResultRow& row : some) ++results.at(static_cast<size_t>(row.result));
+                   take(some);
+                 });
+    };
+    if (request_.finds_first_difference) {
+      DifferenceLog log(table.header(), stacks, files.target.rank, !comparison_.culprits.empty());
+      fill([&](std::span<const ResultRow> some) { log.add(some); });
+      write_output(path, log.json());
+      timelines_.push_back(log.timeline());
+    } else {
+      using Format = SheetFile::Format;
+      const auto file = SheetFile::create(path, request_.as_xlsx ? Format::kXlsx : Format::kCsv);
+      file->begin_sheet("Sheet1", table.header());
+      fill([&](std::span<const ResultRow> some) {
+        for (const ResultRow& row : some) file->add_row(row.cells);
+      });
+      file->finish();
+    }
+    console_.say(fmt::format("{}: {} pass, {} warning, {} error", path.string(),
+                             grouped(results[0]), grouped(results[1]), grouped(results[2])));
+  }
+
+  void report_verdict() const {
+    console_.say(fmt::format("{}: {}", to_string(comparison_.verdict), comparison_.summary));
+    if (comparison_.culprits.empty()) return;
+    const Finding& first = comparison_.culprits.front();
+    console_.say(fmt::format("First culprit: {}. {}", entry_of(first), first.reason));
+  }
+
+  void report_first_difference() {
+    const std::vector<const Timeline*> first = earliest_anomalies(timelines_);
+    if (!first.empty()) {
+      const fs::path path =
+          result_path(request_.output, fmt::format("diff_analyze_{}.json", nanosecond_stamp()));
+      write_output(path, anomalies_json(first));
+      console_.say(fmt::format("{}: the first difference is {} on rank {}", path.string(),
+                               first[0]->first_name, first[0]->rank));
+    }
+    timelines_.clear();
+  }
+
+  const CompareRequest& request_;
+  const Console& console_;
+  std::vector<FilePair> files_;
+  std::string stamp_ = time_stamp();
+  std::unique_ptr<Workers> workers_ = make_thread_pool();
+  Comparison comparison_;
+  std::vector<Timeline> timelines_;  // Of the current step.
+};
+
+}  // namespace
+
+void compare(const CompareRequest& request, const Console& console) {
+  Comparer(request, console).run();
+}
+
+}  // namespace numprobe::msprobe

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "import/msprobe/dump_file.h"
+#include "msprobe/mappings.h"
+
+namespace numprobe::msprobe {
+
+// The same step and rank of the two runs.
+struct DumpPair {
+  MsprobeDump golden;
+  MsprobeDump target;
+};
+
+// "Functional.linear" or "Module.blocks.0.fc.Linear".
+std::string callee_of(const EntryName& name);
+
+// For each entry of the target, its golden partner or null.
+std::vector<const DumpEntry*> match_entries(const DumpPair& dumps, const Mappings& mappings);
+
+}  // namespace numprobe::msprobe

@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "report/sheet_file.h"
+
+namespace numprobe {
+namespace {
+
+Cell integer(int64_t number) { return {std::to_string(number), Cell::Kind::kNumber}; }
+
+bool is_culprit(const Place& place, const Comparison& comparison) {
+  return std::ranges::any_of(comparison.culprits, [&](const Finding& culprit) {
+    const Place& blamed = culprit.place;
+    return blamed.step == place.step && blamed.rank == place.rank && blamed.call == place.call &&
+           blamed.parameter == place.parameter;
+  });
+}
+
+}  // namespace
+
+void write_calls(const Comparison& comparison, SheetFile& file) {
+  const std::vector<std::string> header{"step",
+                                        "rank",
+                                        "call",
+                                        "phase",
+                                        "module",
+                                        "op",
+                                        "parameter",
+                                        "source",
+                                        "slot",
+                                        "culprit",
+                                        "identical",
+                                        "non_finite_differs",
+                                        "error_in",
+                                        "error_out",
+                                        "error_limit",
+                                        "cosine",
+                                        "distance",
+                                        "max_absolute_error",
+                                        "max_relative_error",
+                                        "within_thousandth",
+                                        "within_five_thousandths"};
+  file.begin_sheet("calls", header);
+  for (const MeasuredCall& call : comparison.calls) {
+    const Place& place = call.place;
+    std::vector<Cell> cells{integer(place.step),
+                            integer(place.rank),
+                            integer(place.call),
+                            {std::string(to_string(place.phase))},
+                            {place.module},
+                            {place.op},
+                            {place.parameter},
+                            {place.source.brief()},
+                            {call.slot},
+                            Cell::of(is_culprit(place, comparison)),
+                            Cell::of(call.measure.state == Measure::State::kIdentical),
+                            Cell::of(call.measure.specials_differ),
+                            Cell::of(call.error_in),
+                            Cell::of(call.measure.relative()),
+                            Cell::of(call.error_limit)};
+    if (const std::optional<Difference>& exact = call.measure.exact) {
+      for (const double number :
+           {exact->cosine, exact->distance, exact->max_absolute, exact->max_relative,
+            exact->within_thousandth, exact->within_five_thousandths}) {
+        cells.push_back(Cell::of(number));
+      }
+    }
+    cells.resize(header.size());
+    file.add_row(cells);
+  }
+  file.finish();
+}
+
+}  // namespace numprobe
