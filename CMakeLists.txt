@@ -34,7 +34,7 @@ endif()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
-  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/msprobe/*.cpp src/report/*.cpp)
+  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/export/*.cpp src/msprobe/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 file(GLOB kernel_sources src/kernels/*.cpp)
 # The kernels read one tensor's memory as numbers and as bits. With its default grouping and order

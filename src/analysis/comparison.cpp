@@ -45,6 +45,8 @@ class RunComparer {
         layouts_differ_(golden.first().process().world_size !=
                         target.first().process().world_size) {
     if (options.mapping) names_ = ModuleNames::read(*options.mapping);
+    for (const auto& [golden_entry, target_entry] : options.entry_pairs)
+      names_.entries[target_entry] = golden_entry;
     unused_mappings_ = names_.declarations();
     if (options.noise) noise_ = open_run(*options.noise);
     for (const auto& [rank, trace] : target.traces()) {
@@ -159,7 +161,8 @@ class RunComparer {
     circumstances.exact = options_.exact;
     circumstances.layouts_differ = layouts_differ_;
     circumstances.both_whole = golden.finished && target.finished &&
-                               pair.golden->fact("selection") == pair.target->fact("selection");
+                               pair.golden->fact("selection") == pair.target->fact("selection") &&
+                               pair.golden->fact("source") == pair.target->fact("source");
     has_unfinished_step_ = has_unfinished_step_ || !golden.finished || !target.finished;
     circumstances.progress = [&](double share) {
       if (options_.progress) options_.progress((rounds_done_ + share) / rounds_);
@@ -332,8 +335,9 @@ std::string_view to_string(Verdict verdict) {
 
 Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
                         const CompareOptions& options) {
-  const Run golden_run = open_run(golden);
-  const Run target_run = open_run(target);
+  Run golden_run = open_run(golden);
+  Run target_run = open_run(target);
+  prefer_like_with_like(golden_run, target_run);
   Comparison result;
   result.golden = golden.string();
   result.target = target.string();

@@ -24,6 +24,9 @@ struct CompareOptions {
   bool exact = false;
   bool list_calls = false;
   Progress progress;
+  // Entries of msprobe's dumps that pair whatever else is found: the golden name, then the
+  // target's.
+  std::vector<std::pair<std::string, std::string>> entry_pairs{};
 };
 
 enum class Verdict : uint8_t { kIdentical, kEquivalent, kDiverged, kIncomparable };

@@ -51,7 +51,8 @@ DataFlow::DataFlow(const Step& step)
       for (const Slot* input : inputs_for(call, output))
         sources_[output.value].push_back(input->value);
     }
-    if (call.has(kView) || call.kind == CallKind::kBackward) continue;
+    if (call.has(kView) || call.kind == CallKind::kBackward || call.kind == CallKind::kApi)
+      continue;
     for (const Slot& input : call.inputs) {
       for (const ValueId value : {input.value, step.values[input.value].base}) {
         // An operator says more than the module around it.

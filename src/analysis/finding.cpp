@@ -30,6 +30,7 @@ Place place_of(const Step& step, CallId id) {
   place.recomputed = call.has(kRecomputed);
   place.module = call.module;
   place.op = call.name;
+  if (id < step.entries.size()) place.entry = step.entries[id];
   if (concerns_parameter(call.kind)) {
     place.parameter = qualified_name(call);
     place.op = to_string(call.kind);

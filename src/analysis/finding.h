@@ -54,6 +54,7 @@ struct Place {
   std::string op;
   std::string node;       // In backward: the autograd node.
   std::string parameter;  // If it concerns one.
+  std::string entry;      // Its name in a dump of msprobe's.
   Source source;
 };
 

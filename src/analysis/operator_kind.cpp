@@ -94,7 +94,7 @@ std::string_view without_namespace(std::string_view name) {
 
 std::string_view base_name(std::string_view name) {
   if (is_mindspore(name)) return common_operator(without_namespace(name));
-  name = without_namespace(name);
+  name = is_api(name) ? common_api(without_namespace(name)) : without_namespace(name);
   if (name.starts_with(kListPrefix)) name.remove_prefix(kListPrefix.size());
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
   return name;

@@ -15,7 +15,9 @@ namespace {
 constexpr size_t kMostCulprits = 100;
 
 bool counts(const Step& step, const Call& call) {
-  if (call.has(kView) || call.has(kAllocates) || call.kind == CallKind::kGradient) return false;
+  if (call.has(kView) || call.has(kAllocates) || call.kind == CallKind::kGradient ||
+      call.kind == CallKind::kApi)
+    return false;
   return std::ranges::any_of(call.outputs, [&](const Slot& slot) {
     const CallId producer = step.values[slot.value].producer;
     return slot.value != 0 && (call.kind != CallKind::kModule || &step.calls[producer] == &call);
@@ -214,7 +216,7 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
     const bool is_target = side == &step;
     for (CallId id = 1; id < side->call_end(); ++id) {
       const Call& call = side->calls[id];
-      if (call.kind == CallKind::kRegion && !is_mindspore(call.name)) {
+      if (call.kind == CallKind::kRegion && !is_mindspore(call.name) && !is_api(call.name)) {
         (call.name.starts_with(kJitPrefix) ? graphs_ : regions_)
             .add(place_of(*side, id).source.brief());
       }

@@ -68,6 +68,14 @@ constexpr std::string_view kOperators =
     "threshold_backward=ReluGrad gelu_backward=GeLUGrad,GeluGrad silu_backward=SiLUGrad "
     "send=Send recv=Receive";
 
+constexpr std::string_view kApis =
+    "add=__add__,__radd__,__iadd__ sub=__sub__,__isub__,subtract rsub=__rsub__ neg=__neg__ "
+    "mul=__mul__,__rmul__,__imul__,multiply matmul=__matmul__,__rmatmul__ pow=__pow__,__ipow__,square "
+    "div=__truediv__,__itruediv__,__div__,__idiv__,true_divide,divide cat=concat,concatenate "
+    "floor_divide=__floordiv__,__ifloordiv__ remainder=__mod__,__imod__ linear=dense clamp=clip "
+    "to=float,half,bfloat16,double,type_as,type,astype,cast,cpu,cuda,npu hardtanh=relu6 "
+    "max_pool2d_with_indices=max_pool1d,max_pool2d,max_pool3d _adaptive_avg_pool2d=adaptive_avg_pool2d";
+
 constexpr std::string_view kArguments =
     "weight=gamma,w,embedding_table bias=beta eps=epsilon running_mean=moving_mean "
     "running_var=moving_variance dim=axis padding=pad_mode stride=strides groups=group "
@@ -83,6 +91,11 @@ std::string_view common_operator(std::string_view mindspore_name) {
   std::string_view name = mindspore_name;
   if (name.starts_with("Inplace")) name.remove_prefix(std::string_view("Inplace").size());
   if (name.ends_with("Ext")) name.remove_suffix(std::string_view("Ext").size());
+  return kCommon(name);
+}
+
+std::string_view common_api(std::string_view name) {
+  static const Synonyms kCommon(kApis);
   return kCommon(name);
 }
 

@@ -16,6 +16,15 @@ inline bool is_mindspore(std::string_view operator_name) {
   return operator_name.starts_with(kMindSporePrefix);
 }
 
+// Whether it is a name from a dump of msprobe's, such as "Functional.linear".
+inline bool is_api(std::string_view operator_name) {
+  return !operator_name.empty() && operator_name[0] >= 'A' && operator_name[0] <= 'Z' &&
+         operator_name.find('.') != std::string_view::npos;
+}
+
+// Such as "div" for "__truediv__".
+std::string_view common_api(std::string_view name);
+
 // Such as "native_layer_norm" for "LayerNorm".
 std::string_view common_operator(std::string_view mindspore_name);
 

@@ -1,5 +1,6 @@
 #include "bindings/argument_reader.h"
 
+#include <memory>
 #include <string>
 
 #include "bindings/frozen_tensor.h"
@@ -71,7 +72,27 @@ std::string_view ArgumentReader::join(std::string_view name, std::string_view pa
 }
 
 void ArgumentReader::add_all(std::vector<Argument>& to, nb::handle named) {
+  const std::unique_ptr<bool, void (*)(bool*)> reset(&keeps_all_,
+                                                     [](bool* flag) { *flag = false; });
+  keeps_all_ = describe_.is_valid();
   add_items(to, "", named, 0);
+}
+
+// Returns false for what add() reads anyway.
+bool ArgumentReader::add_other(std::vector<Argument>& to, std::string_view name, uint32_t index,
+                               nb::handle object) {
+  PyObject* raw = object.ptr();
+  if (PyLong_Check(raw) || PyFloat_CheckExact(raw) || PyUnicode_Check(raw) || PyList_Check(raw) ||
+      PyTuple_CheckExact(raw) || (PyDict_Check(raw) && PyDict_Size(raw) > 0) ||
+      nb::isinstance<FrozenTensor>(object)) {
+    return false;
+  }
+  const nb::object text =
+      object.is_none() ? nb::none() : describe_(object, nb::str(name.data(), name.size()));
+  if (text.is_none() && (PyTuple_Check(raw) || nb::hasattr(object.type(), "__dataclass_fields__")))
+    return false;
+  to.push_back({name, index, std::nullopt, text.is_none() ? Scalar() : Setting{text_of(text)}});
+  return true;
 }
 
 void ArgumentReader::add_items(std::vector<Argument>& to, std::string_view name, nb::handle dict,
@@ -83,15 +104,18 @@ void ArgumentReader::add_items(std::vector<Argument>& to, std::string_view name,
 
 void ArgumentReader::add(std::vector<Argument>& to, std::string_view name, uint32_t index,
                          nb::handle object, int depth) {
-  if (object.is_none()) return;
+  if (object.is_none() && !keeps_all_) return;
   if (depth > kMaxNesting || to.size() >= kMaxArguments) {
     recorder_.add_gap("arguments nested too deep or too many", name);
     return;
   }
   if (tensors_.is_tensor(object)) {
     to.push_back({name, index, tensors_.read(object), {}});
+    if (keeps_all_ && requires_grad_)
+      to.back().requires_grad = object.attr(requires_grad_).ptr() == Py_True;
     return;
   }
+  if (keeps_all_ && add_other(to, name, index, object)) return;
   if (std::optional<Scalar> scalar = scalar_of(object)) {
     to.push_back({name, index, std::nullopt, std::move(*scalar)});
     return;

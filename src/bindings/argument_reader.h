@@ -27,6 +27,13 @@ class ArgumentReader {
   // Adds each item of a dict under its key.
   void add_all(std::vector<Argument>& to, nanobind::handle named);
 
+  // From now on add_all() leaves nothing out. `describe(object, name)` gives the text to record for
+  // one that is neither plain nor a container, or None.
+  void keep_all_with(nanobind::handle describe, bool with_requires_grad) {
+    describe_ = nanobind::borrow(describe);
+    requires_grad_ = with_requires_grad ? nanobind::str("requires_grad") : nanobind::object();
+  }
+
   [[nodiscard]] std::optional<Scalar> scalar_of(nanobind::handle object) const;
 
  private:
@@ -34,12 +41,17 @@ class ArgumentReader {
            nanobind::handle object, int depth);
   void add_items(std::vector<Argument>& to, std::string_view name, nanobind::handle dict,
                  int depth);
+  bool add_other(std::vector<Argument>& to, std::string_view name, uint32_t index,
+                 nanobind::handle object);
   std::string_view join(std::string_view name, std::string_view part);
 
   TensorReader& tensors_;
   TextPool& texts_;
   Recorder& recorder_;
   nanobind::tuple setting_types_;
+  nanobind::object describe_;
+  nanobind::object requires_grad_;
+  bool keeps_all_ = false;  // While add_all() runs.
 };
 
 // The text of a str. What UTF-8 cannot hold (a path's undecodable bytes) is escaped.

@@ -29,7 +29,8 @@ void bind_vocabulary(nb::module_& m) {
       .value("BUFFER", CallKind::kBuffer)
       .value("GRADIENT", CallKind::kGradient)
       .value("SAVED", CallKind::kSaved)
-      .value("REGION", CallKind::kRegion);
+      .value("REGION", CallKind::kRegion)
+      .value("API", CallKind::kApi);
   nb::enum_<Phase>(m, "Phase")
       .value("FORWARD", Phase::kForward)
       .value("BACKWARD", Phase::kBackward)
@@ -154,6 +155,10 @@ void bind_recording(nb::module_& m) {
       .def("is_in_node", &Capture::is_in_node, "key"_a)
       .def("enter_node", &enter_node, "key"_a, "sequence"_a, "name"_a, "module"_a.none(),
            "custom"_a, "forward"_a = nb::none())
+      .def_prop_ro("rank", [](const Capture& self) { return self.recorder().rank(); })
+      .def("keep_all_arguments", &Capture::keep_all_arguments, "describe"_a, "with_requires_grad"_a)
+      .def("go_to_step", &Capture::go_to_step, "number"_a)
+      .def("pause", &Capture::pause, "is_paused"_a)
       .def("next_step", &Capture::next_step)
       .def("add_fact", &Capture::add_fact, "key"_a, "value"_a)
       .def("add_gap", &Capture::add_gap, "what"_a, "example"_a)

@@ -256,6 +256,14 @@ void Capture::next_step() {
   });
 }
 
+void Capture::go_to_step(int64_t number) {
+  exclusively([&] { recorder_.go_to_step(number); });
+}
+
+void Capture::pause(bool is_paused) {
+  exclusively([&] { recorder_.pause(is_paused); });
+}
+
 void Capture::add_fact(nb::handle key, nb::handle value) {
   exclusively([&] { recorder_.add_fact(text_of(key), text_of(value)); });
 }

@@ -59,7 +59,13 @@ class Capture {
   bool is_in_node(uint64_t key);
   void enter_node(uint64_t key, int64_t sequence, const Ticket* forward, CallStart start);
 
+  void keep_all_arguments(nanobind::handle describe, bool with_requires_grad) {
+    arguments_.keep_all_with(describe, with_requires_grad);
+  }
+
   void next_step();
+  void go_to_step(int64_t number);
+  void pause(bool is_paused);
   void add_fact(nanobind::handle key, nanobind::handle value);
   void add_gap(nanobind::handle what, nanobind::handle example);
   void close(bool interrupted);

@@ -26,4 +26,5 @@ NB_MODULE(_native, m) {
   m.attr("VERSION") = NUMPROBE_VERSION;
   numprobe::bind_recording(m);
   numprobe::bind_analysis(m);
+  numprobe::bind_export(m);
 }

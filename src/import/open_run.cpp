@@ -1,13 +1,23 @@
 #include "import/open_run.h"
 
 #include "import/kernels/kernel_dump.h"
+#include "import/msprobe/dump_run.h"
 
 namespace numprobe {
 
 Run open_run(const std::filesystem::path& path) {
   if (!traces_in(path).empty()) return Run(path);
+  if (std::optional<Run> run = open_msprobe_dump(path)) return std::move(*run);
   if (std::optional<Run> run = open_kernel_dump(path)) return std::move(*run);
   return Run(path);
+}
+
+void prefer_like_with_like(Run& golden, Run& target) {
+  if (golden.first().fact("source") == target.first().fact("source")) return;
+  for (Run* run : {&golden, &target}) {
+    if (!run->first().fact("source").empty()) continue;
+    if (std::optional<Run> dump = open_msprobe_dump(run->path())) *run = std::move(*dump);
+  }
 }
 
 }  // namespace numprobe

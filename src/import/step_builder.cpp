@@ -1,6 +1,18 @@
 #include "import/step_builder.h"
 
+#include <algorithm>
+#include <array>
+
 namespace numprobe {
+
+bool is_framework_file(std::string_view file) {
+  constexpr std::array<std::string_view, 6> kFolders{
+      "-packages/mindspore/", "/python/mindspore/", "-packages/torch/",
+      "-packages/torch_npu/", "/msprobe/",          "-packages/numprobe/"};
+  return std::ranges::any_of(kFolders, [&](std::string_view folder) {
+    return file.find(folder) != std::string_view::npos;
+  });
+}
 
 StepBuilder::StepBuilder(int64_t number, int rank) {
   step_.number = number;
@@ -17,6 +29,11 @@ CallId StepBuilder::add_call(Call call) {
   call.finished = true;
   step_.calls.push_back(std::move(call));
   return step_.call_end() - 1;
+}
+
+void StepBuilder::name_entry(CallId id, std::string_view entry) {
+  step_.entries.resize(step_.calls.size());
+  step_.entries[id] = keep(entry);
 }
 
 ValueId StepBuilder::find(const ImportedTensor& tensor, Origin origin, CallId producer) {

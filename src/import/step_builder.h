@@ -18,6 +18,9 @@ struct ImportedTensor {
   std::optional<Summary> summary;
 };
 
+// Whether a frame in another tool's stack lies in a framework, or in that tool.
+bool is_framework_file(std::string_view file);
+
 // Builds a step from files that have no edges: a value is known again by its content.
 class StepBuilder {
  public:
@@ -32,6 +35,11 @@ class StepBuilder {
   Call& call(CallId id) { return step_.calls[id]; }
   [[nodiscard]] const Step& step() const { return step_; }
 
+  void name_entry(CallId id, std::string_view entry);
+
+  [[nodiscard]] bool has(const ImportedTensor& tensor) const {
+    return tensor.summary && by_digest_.contains(tensor.summary->digest);
+  }
   // The latest value with this content, or else a new one of the given origin.
   ValueId find(const ImportedTensor& tensor, Origin origin, CallId producer = 0);
   ValueId add(const ImportedTensor& tensor, Origin origin, CallId producer = 0);

@@ -11,8 +11,7 @@ using enum CallKind;
 
 bool encloses_calls(const CallStart& start) {
   if (start.phase == Phase::kBackward && start.kind == kModule) return false;
-  return start.kind == kModule || start.kind == kBackward || start.kind == kOptimizer ||
-         start.kind == kApi;
+  return start.kind == kModule || start.kind == kBackward || start.kind == kOptimizer;
 }
 
 bool is_true(std::span<const Argument> arguments, std::string_view name) {
@@ -30,7 +29,7 @@ CallRecorder::CallRecorder(const RecordOptions& options, Process process, Offend
       writer_(writer),
       selection_(options),
       watch_(std::move(watch)),
-      values_(writer, workers) {}
+      values_(writer, workers, options.checksum) {}
 
 void CallRecorder::begin_step(int64_t number) {
   step_ = number;
@@ -121,7 +120,7 @@ Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values
       values_.role(value.tensor->storage) = {call.module, true};
     if (!ticket.chosen) continue;
     const ValueId id = value.tensor ? read_output(ticket, value) : 0;
-    call.outputs.push_back({value.name, value.index, id, value.scalar});
+    call.outputs.push_back({value.name, value.index, id, value.scalar, value.requires_grad});
   }
   if (call.outputs.empty()) return ticket;
   const ValueId first = call.outputs.front().value;
@@ -289,7 +288,8 @@ std::vector<Slot> CallRecorder::read_inputs(Ticket& ticket, std::span<Argument> 
   slots.reserve(inputs.size());
   for (Argument& input : inputs) {
     recognise(input, true);
-    Slot& slot = slots.emplace_back(Slot{input.name, input.index, 0, input.scalar});
+    Slot& slot =
+        slots.emplace_back(Slot{input.name, input.index, 0, input.scalar, input.requires_grad});
     if (const auto* number = std::get_if<double>(&input.scalar)) ticket.non_finite.add(*number);
     if (!input.tensor) continue;
     slot.value = values_.find(*input.tensor, request);
@@ -331,7 +331,8 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
       if (output.tensor && writes) values_.write_unseen(*output.tensor);
       continue;
     }
-    Slot& slot = slots.emplace_back(Slot{output.name, output.index, 0, output.scalar});
+    Slot& slot =
+        slots.emplace_back(Slot{output.name, output.index, 0, output.scalar, output.requires_grad});
     if (!output.tensor) continue;
     slot.value = read_output(ticket, output);
     if (const Summary* summary = values_.last_summary(); summary && watch_.is_watching()) {

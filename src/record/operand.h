@@ -34,6 +34,7 @@ struct Argument {
   std::optional<Operand> tensor;
   Scalar scalar;
   bool written = false;  // A result that the call wrote into memory that it was given.
+  bool requires_grad = false;
 };
 
 }  // namespace numprobe

@@ -6,112 +6,25 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <ranges>
 #include <set>
 
-#include "trace/error.h"
+#include "record/option.h"
 
 namespace numprobe {
 namespace {
 
 constexpr std::array<std::string_view, 4> kLevels{"structure", "module", "operator", "kernel"};
+constexpr std::array<std::string_view, 3> kChecksums{"none", "crc32", "xor"};
 
-// One member of the options object.
-class Option {
- public:
-  Option(std::string_view name, const rapidjson::Value& value) : name_(name), value_(value) {}
-
-  [[nodiscard]] bool flag() const {
-    if (!value_.IsBool()) refuse("True or False");
-    return value_.GetBool();
+std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
+  std::vector<RecordOptions::Sharding> sharding;
+  for (const auto& [pattern, dim] : option.members()) {
+    sharding.push_back(
+        {std::string(pattern), dim.integer("the dimension along which sharding splits it")});
   }
-
-  [[nodiscard]] int64_t count() const {
-    if (!value_.IsInt64() || value_.GetInt64() < 0) refuse("a whole number of 0 or more");
-    return value_.GetInt64();
-  }
-
-  [[nodiscard]] std::string text() const {
-    if (!value_.IsString()) refuse("text");
-    return {value_.GetString(), value_.GetStringLength()};
-  }
-
-  [[nodiscard]] std::vector<std::string> texts() const {
-    std::vector<std::string> texts;
-    for (const Option& item : items()) texts.push_back(item.text());
-    return texts;
-  }
-
-  [[nodiscard]] std::vector<std::string> patterns_or_flag() const {
-    if (!value_.IsBool()) return texts();
-    return flag() ? std::vector<std::string>{"*"} : std::vector<std::string>{};
-  }
-
-  [[nodiscard]] NumberSet numbers() const {
-    std::string joined;
-    for (const Option& item : items()) {
-      joined += (item.value_.IsString() ? item.text() : std::to_string(item.count())) + ",";
-    }
-    return NumberSet::parse(joined, name_);
-  }
-
-  // The position of this text among `choices`, in any letter case.
-  template <size_t N>
-  [[nodiscard]] size_t choice(const std::array<std::string_view, N>& choices) const {
-    std::string word = text();
-    std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
-    const auto found = std::ranges::find(choices, word);
-    if (found != choices.end()) return static_cast<size_t>(found - choices.begin());
-    std::string allowed;
-    for (const std::string_view choice : choices) {
-      allowed += fmt::format("{}'{}'", allowed.empty() ? "" : " or ", choice);
-    }
-    refuse(fmt::format("{}, not '{}'", allowed, text()));
-  }
-
-  // The elements of a list; any other value is a list of one.
-  [[nodiscard]] std::vector<Option> items() const {
-    if (!value_.IsArray()) return {*this};
-    std::vector<Option> items;
-    for (const rapidjson::Value& item : value_.GetArray()) items.emplace_back(name_, item);
-    return items;
-  }
-
-  [[nodiscard]] std::vector<RecordOptions::Sharding> sharding() const {
-    constexpr std::string_view kExpected = "a mapping from name patterns to dimensions";
-    if (!value_.IsObject()) refuse(kExpected);
-    std::vector<RecordOptions::Sharding> sharding;
-    for (const auto& member : value_.GetObject()) {
-      if (!member.value.IsInt64()) refuse(kExpected);
-      sharding.push_back({member.name.GetString(), member.value.GetInt64()});
-    }
-    return sharding;
-  }
-
-  [[nodiscard]] std::vector<std::pair<std::string_view, Option>> members() const {
-    if (!value_.IsObject()) refuse("a mapping of settings");
-    std::vector<std::pair<std::string_view, Option>> members;
-    for (const auto& member : value_.GetObject()) {
-      members.emplace_back(member.name.GetString(), Option(member.name.GetString(), member.value));
-    }
-    return members;
-  }
-
-  // The command line gives it as text.
-  [[nodiscard]] bool flag_or_word() const {
-    constexpr std::array<std::string_view, 2> kWords{"false", "true"};
-    return value_.IsString() ? choice(kWords) == 1 : flag();
-  }
-
-  [[noreturn]] void refuse(std::string_view expected) const {
-    throw Error(fmt::format("{} takes {}.", name_, expected));
-  }
-
- private:
-  std::string_view name_;
-  const rapidjson::Value& value_;
-};
+  return sharding;
+}
 
 void set_phases(RecordOptions& options, const Option& option) {
   constexpr std::array<std::string_view, 3> kNames{"forward", "backward", "optimizer"};
@@ -201,8 +114,10 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "keep_nonfinite") options.keep_nonfinite = option.count();
   else if (name == "keep_differing") options.keep_differing = option.count();
   else if (name == "baseline")       options.baseline = option.text();
-  else if (name == "sharding")       options.sharding = option.sharding();
+  else if (name == "sharding")       options.sharding = sharding_of(option);
   else if (name == "reread")         options.reread = option.flag();
+  else if (name == "checksum")       options.checksum = static_cast<Checksum>(option.choice(kChecksums));
+  else if (name == "rank")           options.rank = static_cast<int>(option.count());
   else if (name == "overwrite")      options.overwrite = option.flag();
   else if (name == "kernel")         for (const auto& [key, value] : option.members()) set_kernel(options.kernel, key, value);
   else throw Error(fmt::format("There is no recording option '{}'.", name));
@@ -213,6 +128,8 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
 }  // namespace
 
 std::string_view to_string(Level level) { return kLevels[static_cast<size_t>(level)]; }
+
+std::string_view to_string(Checksum kind) { return kChecksums[static_cast<size_t>(kind)]; }
 
 std::string describe_selection(const RecordOptions& options) {
   std::vector<std::string> parts;

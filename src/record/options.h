@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/checksum.h"
 #include "record/kernel_dump_options.h"
 #include "trace/call.h"
 #include "trace/number_set.h"
@@ -42,6 +43,9 @@ struct RecordOptions {
   bool reread = false;
   bool overwrite = false;
   KernelDumpOptions kernel;
+  // For numprobe.msprobe alone.
+  Checksum checksum = Checksum::kNone;
+  std::optional<int> rank;  // In place of the one that the framework tells.
 
   [[nodiscard]] bool may_keep_tensors() const {
     return !tensors.empty() || keep_nonfinite + keep_differing > 0;
@@ -53,6 +57,7 @@ struct RecordOptions {
 };
 
 std::string_view to_string(Level level);
+std::string_view to_string(Checksum kind);
 
 // The options that leave calls out of a recorded step, as text; empty if there are none.
 std::string describe_selection(const RecordOptions& options);

@@ -30,6 +30,8 @@ Recorder::Recorder(std::filesystem::path run, RecordOptions options, Process pro
       options_(std::move(options)),
       warn_(std::move(warn)),
       step_chosen_(options_.steps.contains(0)) {
+  if (options_.rank) process = {*options_.rank, std::max(process.world_size, *options_.rank + 1)};
+  rank_ = process.rank;
   if (!options_.ranks.contains(process.rank)) return;
   try {
     open(process);
@@ -57,6 +59,8 @@ void Recorder::open(Process process) {
   writer_->add_fact("numprobe", NUMPROBE_VERSION);
   writer_->add_fact("level", to_string(options_.level));
   if (!options_.ranks.text().empty()) writer_->add_fact("ranks", options_.ranks.text());
+  if (options_.checksum != Checksum::kNone)
+    writer_->add_fact("checksum", to_string(options_.checksum));
   writer_->add_fact("selection", describe_selection(options_));
   workers_ = borrow_framework_threads();
   calls_ = std::make_unique<CallRecorder>(options_, process, std::move(watch), *writer_, *workers_);
@@ -123,7 +127,11 @@ void Recorder::enter_node(uint64_t key, const Ticket& forward, const CallStart& 
 
 Summary Recorder::summarize(const TensorView& tensor) {
   Summary summary;
-  guarded([&] { summary = numprobe::summarize(tensor, *workers_); });
+  guarded([&] {
+    summary = numprobe::summarize(tensor, *workers_);
+    if (options_.checksum != Checksum::kNone)
+      summary.checksum = checksum_of(tensor, options_.checksum);
+  });
   return summary;
 }
 
@@ -159,9 +167,15 @@ void Recorder::end_step() {
   });
 }
 
-void Recorder::next_step() {
+void Recorder::go_to_step(int64_t number) {
   end_step();
-  step_chosen_ = options_.steps.contains(++step_);
+  step_chosen_ = options_.steps.contains(step_ = number);
+}
+
+void Recorder::pause(bool is_paused) {
+  // Memory may have been written in the meantime.
+  if (is_paused_ && !is_paused && calls_) calls_->forget_values();
+  is_paused_ = is_paused;
 }
 
 void Recorder::close(bool interrupted) {

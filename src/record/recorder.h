@@ -31,11 +31,15 @@ class Recorder {
 
   [[nodiscard]] const RecordOptions& options() const { return options_; }
   // Whether calls are wanted now. If not, adapters should get out of the way.
-  [[nodiscard]] bool is_active() const { return is_open() && step_chosen_; }
+  [[nodiscard]] bool is_active() const { return is_open() && step_chosen_ && !is_paused_; }
   // Whether this or a later step may be wanted.
   [[nodiscard]] bool is_open() const { return calls_ || dumps_kernels_; }
   [[nodiscard]] int64_t step() const { return step_; }
-  void next_step();
+  [[nodiscard]] int rank() const { return rank_; }
+  void next_step() { go_to_step(step_ + 1); }
+  // `number` must be above those of all steps that hold a call.
+  void go_to_step(int64_t number);
+  void pause(bool is_paused);
 
   Ticket begin(const CallStart& start, std::span<Argument> inputs);
   void end(const Ticket& ticket, std::span<Argument> outputs, std::span<const Argument> inputs = {},
@@ -75,7 +79,9 @@ class Recorder {
   std::unique_ptr<CallRecorder> calls_;
   std::vector<Gap> gaps_;
   int64_t step_ = 0;
+  int rank_ = 0;
   bool step_chosen_;
+  bool is_paused_ = false;
   bool dumps_kernels_ = false;
   bool step_begun_ = false;
   bool has_recorded_ = false;

@@ -235,8 +235,10 @@ ValueId ValueTable::add_without_memory(const Operand& operand, Origin origin) {
 }
 
 std::shared_ptr<const Summary> ValueTable::read(const TensorView& host, const Operand& operand) {
-  return std::make_shared<Summary>(
+  auto summary = std::make_shared<Summary>(
       summarize(host, workers_, operand.shard ? &*operand.shard : nullptr));
+  if (checksum_ != Checksum::kNone) summary->checksum = checksum_of(host, checksum_);
+  return summary;
 }
 
 // Reads and stores as much of the value as the request asks for and is safe.

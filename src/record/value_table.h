@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "kernels/checksum.h"
 #include "kernels/workers.h"
 #include "record/operand.h"
 #include "trace/trace_writer.h"
@@ -40,7 +41,8 @@ class ValueTable {
     bool from_gradient = false;
   };
 
-  ValueTable(TraceWriter& writer, Workers& workers) : writer_(writer), workers_(workers) {}
+  ValueTable(TraceWriter& writer, Workers& workers, Checksum checksum)
+      : writer_(writer), workers_(workers), checksum_(checksum) {}
 
   // The value that `operand` holds now.
   ValueId find(const Operand& operand, ValueRequest request);
@@ -131,6 +133,7 @@ class ValueTable {
 
   TraceWriter& writer_;
   Workers& workers_;
+  Checksum checksum_;
   std::unordered_map<uint64_t, Storage> storages_;
   std::unordered_map<uint64_t, Content> contents_;  // Of anonymous operands, by digest.
   std::shared_ptr<const Summary> last_summary_;

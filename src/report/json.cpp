@@ -16,6 +16,7 @@ void write_place(JsonWriter& json, const Place& place) {
   json.key("code").text_or_null(place.source.code);
   json.key("parameter").text_or_null(place.parameter);
   json.key("node").text_or_null(place.node);
+  json.key("entry").text_or_null(place.entry);
   json.key("recomputed").value(place.recomputed);
   json.key("call");
   place.call == 0 ? json.null() : json.value(place.call);

@@ -48,6 +48,7 @@ void write_place(Sheet& sheet, const Place& place) {
             place.module.empty() ? "(the root model, or outside any module)" : place.module);
   sheet.row("Parameter", place.parameter);
   sheet.row("Operator", place.op);
+  sheet.unbroken_row("Entry", place.entry);
   sheet.unbroken_row("Source", source_text(place.source));
   sheet.unbroken_row("", place.source.code);
   sheet.row("When", when(place));

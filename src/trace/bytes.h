@@ -83,6 +83,8 @@ class ByteReader {
     return below<Enum>(static_cast<uint64_t>(Enum::kLast) + 1, what);
   }
 
+  [[nodiscard]] bool is_at_end() const { return rest_.empty(); }
+
   // The length of a list whose items take at least a byte each.
   size_t length() { return below<size_t>(rest_.size(), "length"); }
 

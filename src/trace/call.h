@@ -77,6 +77,7 @@ struct Slot {
   uint32_t index = 0;  // 1 + the position in a list of that name; 0 if it is not in a list.
   ValueId value = 0;
   Scalar scalar;
+  bool requires_grad = false;  // Recorded only under numprobe.msprobe.
 };
 
 // Its text belongs to the trace or recorder that it came from.

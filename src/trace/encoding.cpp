@@ -144,6 +144,7 @@ void write_summary(ByteWriter& out, const Summary& summary, DType dtype) {
                            [](double bucket) { return static_cast<float>(bucket); });
     out.fixed(floats);
   }
+  if (summary.checksum) out.fixed(*summary.checksum);
 }
 
 Summary read_summary(ByteReader& in) {
@@ -161,6 +162,7 @@ Summary read_summary(ByteReader& in) {
   const auto tag = in.enumerator<SketchTag>("sketch type");
   if (tag == SketchTag::kDoubles) summary.sketch = in.fixed<Sketch>();
   if (tag == SketchTag::kFloats) std::ranges::copy(in.fixed<FloatSketch>(), summary.sketch.begin());
+  if (!in.is_at_end()) summary.checksum = in.fixed<uint64_t>();
   return summary;
 }
 

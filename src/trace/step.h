@@ -20,7 +20,8 @@ struct Step {
   std::vector<Call> calls{1};
   std::vector<Value> values{1};
   std::span<const Frame> frames;
-  std::shared_ptr<const void> owner;  // Of an imported step's text and frames.
+  std::vector<std::string_view> entries;  // The calls' names in a dump of msprobe's; else empty.
+  std::shared_ptr<const void> owner;      // Of an imported step's text and frames.
 
   [[nodiscard]] CallId call_end() const { return static_cast<CallId>(calls.size()); }
 

@@ -71,6 +71,7 @@ std::vector<Slot> StepDecoder::read_slots(ByteReader& in) {
     slot.value = in.below(step_.values.size(), "value");
     if (slot.value == 0) slot.scalar = read_scalar(in);
   }
+  for (Slot& slot : slots) slot.requires_grad = !in.is_at_end() && in.natural() != 0;
   return slots;
 }
 

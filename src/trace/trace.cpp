@@ -9,11 +9,18 @@
 
 namespace numprobe {
 
-Trace::Trace(std::filesystem::path path) : path_(std::move(path)), file_(map_input(path_)) {
-  if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_input(tensors_path(path_));
+Trace::Trace(std::filesystem::path path) : path_(std::move(path)) {
   process_.rank = rank_of_trace(path_).value_or(0);
+  catch_up();
+}
+
+void Trace::catch_up() {
+  // Texts and facts point into the mapping in which they were found.
+  if (std::exchange(has_lent_text_, false)) earlier_files_.push_back(std::move(file_));
+  file_ = map_input(path_);
+  if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_input(tensors_path(path_));
   check_header();
-  RecordCursor cursor(file_.bytes(), kFileHeaderBytes);
+  RecordCursor cursor(file_.bytes(), end_);
   while (!closed_) {
     const auto record = cursor.next();
     if (!record) break;
@@ -61,6 +68,7 @@ void Trace::check_header() const {
 
 void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
   const auto text = [&] { return texts_[in.below(texts_.size(), "text")]; };
+  has_lent_text_ = has_lent_text_ || type == RecordType::kFact || type == RecordType::kText;
   switch (type) {
     case RecordType::kProcess:
       process_ = {in.below<int>(kMaxRanks, "rank"), in.below<int>(kMaxRanks + 1, "world size")};

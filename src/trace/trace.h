@@ -28,6 +28,9 @@ class Trace {
   Trace(std::filesystem::path path, Process process, Facts facts,
         std::unique_ptr<StepSource> source);
 
+  // Takes in what has been written since. Steps that were loaded before must not be used after it.
+  void catch_up();
+
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] Process process() const { return process_; }
   [[nodiscard]] const Facts& facts() const { return facts_; }
@@ -53,6 +56,8 @@ class Trace {
 
   std::filesystem::path path_;
   Mapping file_;
+  std::vector<Mapping> earlier_files_;
+  bool has_lent_text_ = false;
   Mapping tensors_;
   Process process_;
   Facts facts_;

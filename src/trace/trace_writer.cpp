@@ -1,5 +1,6 @@
 #include "trace/trace_writer.h"
 
+#include <algorithm>
 #include <system_error>
 
 #include "trace/encoding.h"
@@ -54,6 +55,8 @@ void TraceWriter::write_slots(std::span<const Slot> slots) {
     record_.natural(slot.value);
     if (slot.value == 0) write_scalar(record_, slot.scalar);
   }
+  if (std::ranges::none_of(slots, &Slot::requires_grad)) return;
+  for (const Slot& slot : slots) record_.natural(slot.requires_grad ? 1 : 0);
 }
 
 void TraceWriter::add_fact(std::string_view key, std::string_view value) {

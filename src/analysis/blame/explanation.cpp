@@ -89,7 +89,7 @@ bool prepares_input(const Evidence& evidence, const Link& link) {
     if (!seen.insert(id).second) continue;
     if (producer.parent != 0 || producer.kind == CallKind::kModule ||
         producer.phase != Phase::kForward || evidence.target.flow.state_of(id) != 0 ||
-        is_carried_over(evidence, id)) {
+        step.values[id].origin == Origin::kUnseen || is_carried_over(evidence, id)) {
       return false;
     }
     for (const ValueId source : evidence.target.flow.sources(id)) pending.push_back(source);

@@ -265,6 +265,17 @@ class Court {
     if (const Value& value = step_.values[suspect.link->target];
         value.relation == Relation::kReshaped)
       pending.push_back(value.base);
+    // msprobe's dumps lack too many edges to say that a later value is out of reach.
+    if (!step_.entries.empty()) {
+      for (ValueId id = suspect.link->target; id < step_.values.size(); ++id) {
+        const Value& value = step_.values[id];
+        const bool is_cut_loose = value.origin == Origin::kUnseen ||
+                                  step_.calls[value.producer].kind == CallKind::kGradient;
+        if (!is_cut_loose || tainted_[id]) continue;
+        tainted_[id] = true;
+        pending.push_back(id);
+      }
+    }
     while (!pending.empty()) {
       const ValueId id = pending.back();
       pending.pop_back();

@@ -27,6 +27,8 @@ class ModuleNames {
   using Paths = std::map<std::string, std::string, std::less<>>;
   [[nodiscard]] const Paths& declarations() const { return declared_; }
 
+  Paths entries;  // Names of msprobe's entries, from the target's to the golden run's.
+
  private:
   Paths declared_;
   Paths to_golden_;

@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <unordered_map>
+#include <utility>
 
 #include "analysis/data_flow.h"
 #include "analysis/pairing/arguments.h"
@@ -64,6 +65,7 @@ class Pairer {
 
   void pair() {
     pair_modules(sides_, pairing_);
+    pair_declared_entries();
     pair_in_order([](const Side& side, CallId id) -> Key {
       const Call& call = side.step.calls[id];
       if (call.kind == kOptimizer) return "optimizer";
@@ -81,6 +83,24 @@ class Pairer {
  private:
   using Key = std::optional<std::string>;
   using Scope = std::optional<CallId>;
+
+  void pair_declared_entries() {
+    if (pairing_.names.entries.empty()) return;
+    const auto is_work = [](const Call& call) { return !concerns_parameter(call.kind); };
+    std::unordered_map<std::string_view, CallId> goldens;
+    for (CallId id = 1; id < sides_.golden.entries.size(); ++id) {
+      if (is_work(sides_.golden.calls[id])) goldens[sides_.golden.entries[id]] = id;
+    }
+    for (CallId id = 1; id < sides_.target.entries.size(); ++id) {
+      const auto declared = pairing_.names.entries.find(sides_.target.entries[id]);
+      const CallId golden =
+          declared == pairing_.names.entries.end() ? 0 : goldens[declared->second];
+      if (golden == 0 || sides_.golden.calls[golden].kind != sides_.target.calls[id].kind) continue;
+      pairing_.golden_of[std::exchange(pairing_.target_of[golden], 0)] = 0;
+      pairing_.target_of[pairing_.golden_of[id]] = 0;
+      pairing_.join(golden, id);
+    }
+  }
 
   void pair_activations() {
     pair_scopes([](const Side& side, CallId id) -> Scope {
@@ -153,7 +173,8 @@ class Pairer {
   void pair_backward() {
     pair_in_order([](const Side& side, CallId id) -> Key {
       const Call& call = side.step.calls[id];
-      if (call.phase != Phase::kBackward || call.is_operation() || call.kind == kGradient)
+      if (call.phase != Phase::kBackward || call.is_operation() || call.kind == kGradient ||
+          call.kind == kApi)
         return std::nullopt;
       if (call.kind == kBackward)
         return side.step.enclosing(id, kNode) == 0 ? Key("pass") : std::nullopt;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "import/step_builder.h"
 #include "trace/error.h"
 #include "trace/file.h"
 
@@ -174,10 +175,7 @@ class IrParser {
 
 }  // namespace
 
-bool IrFrame::in_framework() const {
-  return file.find("-packages/mindspore/") != kNowhere ||
-         file.find("/python/mindspore/") != kNowhere;
-}
+bool IrFrame::in_framework() const { return is_framework_file(file); }
 
 std::vector<IrNode> parse_ir(std::string_view text) { return IrParser(text).parse(); }
 

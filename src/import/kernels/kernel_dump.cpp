@@ -235,7 +235,8 @@ std::optional<Run> open_kernel_dump(const fs::path& path) {
   for (auto& [rank, steps] : folders) {
     const Process process{rank, folders.rbegin()->first + 1};
     traces.emplace(rank,
-                   Trace(path, process, {{"framework", "MindSpore"}, {"level", "kernel"}},
+                   Trace(path, process,
+                         {{"framework", "MindSpore"}, {"level", "kernel"}, {"source", "kernels"}},
                          std::make_unique<KernelSteps>(path, rank, std::move(steps), workers)));
   }
   return Run(path, std::move(traces));

@@ -1,0 +1,73 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "export/dump_writer.h"
+
+namespace numprobe {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+// Follows a trace that is being written.
+class LiveDump {
+ public:
+  LiveDump(const DumpConfig& config, const std::filesystem::path& run, int rank)
+      : writer_(config), trace_(trace_path(run, rank)) {}
+
+  void configure(const DumpConfig& config) { writer_ = DumpWriter(config); }
+
+  void write(int64_t step, const std::string& process) {
+    trace_.catch_up();
+    writer_.write(trace_, step, process);
+  }
+
+ private:
+  DumpWriter writer_;
+  Trace trace_;
+};
+
+}  // namespace
+
+void bind_export(nb::module_& m) {
+  using Config = DumpConfig;
+  nb::class_<Config>(m, "DumpConfig")
+      .def_static("read", &Config::read, "file"_a.none(), "overrides"_a)
+      .def_ro("task", &Config::task)
+      .def_ro("level", &Config::level)
+      .def_ro("dump_path", &Config::dump_path)
+      .def_ro("async_dump", &Config::async_dump)
+      .def_ro("low_precision", &Config::low_precision)
+      .def_ro("enable_dataloader", &Config::enable_dataloader)
+      .def_ro("dump_enable", &Config::dump_enable)
+      .def_ro("list", &Config::list)
+      .def_ro("tensor_list", &Config::tensor_list)
+      .def_ro("inputs", &Config::inputs)
+      .def_ro("outputs", &Config::outputs)
+      .def_ro("summary_mode", &Config::summary_mode)
+      .def_ro("kernel_statistics", &Config::kernel_statistics)
+      .def_ro("on_device", &Config::on_device)
+      .def_ro("most_hits", &Config::most_hits)
+      .def_ro("warnings", &Config::warnings)
+      .def_prop_ro("has_modules", &Config::has_modules)
+      .def_prop_ro("has_apis", &Config::has_apis)
+      .def_prop_ro("steps", [](const Config& self) { return self.steps.text(); })
+      .def_prop_ro("ranks", [](const Config& self) { return self.ranks.text(); })
+      .def("chooses", [](const Config& self, int64_t step, int rank) {
+        return self.steps.contains(step) && self.ranks.contains(rank) && self.dump_enable != false;
+      });
+  nb::class_<LiveDump>(m, "LiveDump")
+      .def(nb::init<const Config&, const std::filesystem::path&, int>(), "config"_a, "run"_a,
+           "rank"_a)
+      .def("configure", &LiveDump::configure, "config"_a)
+      .def("write", &LiveDump::write, "step"_a, "process"_a,
+           nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace numprobe

@@ -1,0 +1,53 @@
+// msprobe's config.json, of its releases 8.x and 26.x. docs/msprobe.md describes each key.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/number_set.h"
+
+namespace numprobe {
+
+struct DumpConfig {
+  std::string task = "statistics";
+  std::string level = "L1";
+  std::string dump_path;
+  NumberSet steps;
+  NumberSet ranks;
+  bool async_dump = false;
+  bool low_precision = true;
+  bool enable_dataloader = false;
+  std::optional<bool> dump_enable;
+  bool extra_info = true;
+  std::string risk_level = "FOCUS";
+
+  std::vector<std::string> scope;
+  std::vector<std::string> list;
+  std::vector<std::string> tensor_list;
+  bool forward = true;
+  bool backward = true;
+  bool inputs = true;
+  bool outputs = true;
+  std::string summary_mode = "statistics";
+  std::vector<std::string> kernel_statistics;  // A summary_mode that is a list, for level L2.
+  bool on_device = false;
+  std::string check_mode = "all";
+  std::string bench_path;
+  int64_t most_hits = 1;  // overflow_nums or diff_nums; -1 for all.
+
+  std::vector<std::string> warnings;  // About keys that it does not know.
+
+  [[nodiscard]] bool has_modules() const { return level == "L0" || level == "mix"; }
+  [[nodiscard]] bool has_apis() const { return level == "L1" || level == "mix"; }
+
+  // `overrides` is a JSON object whose keys win. Throws Error, which names the key and what it
+  // takes.
+  static DumpConfig read(const std::optional<std::filesystem::path>& file,
+                         std::string_view overrides);
+};
+
+}  // namespace numprobe

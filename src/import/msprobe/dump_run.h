@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "trace/run.h"
+
+namespace numprobe {
+
+// Nothing if `path` is no dump of msprobe's, nor a step, a rank or a dump.json of one.
+std::optional<Run> open_msprobe_dump(const std::filesystem::path& path);
+
+}  // namespace numprobe
