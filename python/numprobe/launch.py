@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 from numprobe.frameworks import has_real_torch
+from numprobe.msprobe import aliases
 from numprobe.options import level_of
 from numprobe.script import ScriptRecording
 
@@ -63,6 +64,9 @@ def after_import(name: str, action: Callable[[], None]) -> Callable[[], None]:
 
 
 def arm() -> None:
+    if "NUMPROBE_AS_MSPROBE" in os.environ:
+        aliases.install()
+        return
     script = ScriptRecording(
         Path(os.environ["NUMPROBE_RUN"]),
         os.environ["NUMPROBE_OPTIONS"],

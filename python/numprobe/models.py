@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
-from numprobe._native import Capture, Kind, Phase
+from numprobe._native import Capture, Kind, Phase, Ticket
 
 Module = Any
 Tensor = Any
@@ -29,6 +29,13 @@ class Anatomy(Protocol):
 
     def wrapped_name(self, module: Module) -> str | None:
         """If the module only wraps a model, the name of the child that is the model."""
+
+
+class ModuleObserver(Protocol):
+    """Told of each call of a module that is recorded. The result of one that failed is None."""
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def after(self, opened: Any, forward: Ticket, result: object) -> None: ...
 
 
 class Place(NamedTuple):
@@ -55,8 +62,12 @@ class Models:
         self._owners: dict[int, tuple[str, str]] = {}
         #: Whether a backward pass has left gradients that may still be reduced or clipped.
         self.has_open_gradients = False
-        for prefix, module in given.items():
-            self._add_root(module, prefix)
+        self.adopt(given)
+
+    def adopt(self, roots: Mapping[str, Module]) -> None:
+        for prefix, module in roots.items():
+            if self.place_of(module) is None:
+                self._add_root(module, prefix)
 
     def place_of(self, module: Module) -> Place | None:
         known = self._places.get(id(module))
@@ -173,6 +184,22 @@ def modules_within(module: Module, anatomy: Anatomy) -> Iterator[Module]:
             if id(child) not in seen:
                 seen.add(id(child))
                 pending.append(child)
+
+
+def named_modules(
+    roots: Mapping[str, Module], anatomy: Anatomy
+) -> Iterator[tuple[str, str, Module]]:
+    """Each module with its path as the framework gives it, and as it is without wrappers."""
+    pending, seen = [(prefix, prefix, root) for prefix, root in roots.items()], set()
+    while pending:
+        given, path, module = pending.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield given, path, module
+            inner = anatomy.wrapped_name(module)
+            for name, child in reversed(list(anatomy.children(module))):
+                own = path if name == inner else f"{path}.{name}".lstrip(".")
+                pending.append((f"{given}.{name}".lstrip("."), own, child))
 
 
 def has_weights(module: Module, anatomy: Anatomy) -> bool:

@@ -23,9 +23,10 @@ class LiveDump {
 
   void configure(const DumpConfig& config) { writer_ = DumpWriter(config); }
 
-  void write(int64_t step, const std::string& process) {
+  // Returns a warning, or nothing.
+  std::string write(int64_t step, const std::string& process) {
     trace_.catch_up();
-    writer_.write(trace_, step, process);
+    return writer_.write(trace_, step, process);
   }
 
  private:
@@ -47,7 +48,8 @@ void bind_export(nb::module_& m) {
       .def_ro("enable_dataloader", &Config::enable_dataloader)
       .def_ro("dump_enable", &Config::dump_enable)
       .def_ro("list", &Config::list)
-      .def_ro("tensor_list", &Config::tensor_list)
+      .def_prop_ro("names_files", &Config::names_files)
+      .def("wants_files", &Config::wants_files)
       .def_ro("inputs", &Config::inputs)
       .def_ro("outputs", &Config::outputs)
       .def_ro("summary_mode", &Config::summary_mode)

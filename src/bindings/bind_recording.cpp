@@ -63,6 +63,7 @@ Ticket begin(Capture& capture, CallKind kind, std::string_view name,
              bool in_node, int64_t sequence, const Ticket* forward, bool opaque,
              nb::handle source) {
   CallStart start = start_of(capture, kind, name, module, phase, forward);
+  if (kind == CallKind::kApi && forward != nullptr) start.module = forward->module;
   start.autograd = {in_node, false, sequence};
   start.is_opaque = opaque;
   start.is_differentiated_whole = kind == CallKind::kRegion && sequence < 0;

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
+#include "export/dump_writer.h"
 #include "import/open_run.h"
 #include "record/selection.h"
 #include "report/json.h"
@@ -77,6 +78,20 @@ int nan_command(const NanArguments& arguments) {
       });
   if (verdict == NanVerdict::kInconclusive) return kCannotTell;
   return verdict == NanVerdict::kFound ? kFound : kNothingFound;
+}
+
+int export_command(const ExportArguments& arguments) {
+  const Run run(arguments.run);
+  const std::filesystem::path output = arguments.output.empty()
+                                           ? run.first().path().parent_path()
+                                           : std::filesystem::path(arguments.output);
+  const int64_t folders =
+      export_as_msprobe(run, output, NumberSet::parse(arguments.steps, "--steps"),
+                        NumberSet::parse(arguments.ranks, "--ranks"));
+  if (folders == 0) throw Error(arguments.run + " has no chosen step of a chosen rank.");
+  print(fmt::format("Wrote {} in {}\n", counted(folders, "folder"), printable(output.string())));
+  print_caveats(run.caveats());
+  return kNothingFound;
 }
 
 int show_command(const ShowArguments& arguments) {

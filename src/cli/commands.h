@@ -47,6 +47,14 @@ struct MapArguments {
   std::optional<std::string> json;
 };
 
+struct ExportArguments {
+  std::string run;
+  std::string output;
+  std::string format;
+  std::string steps;
+  std::string ranks;
+};
+
 struct RunArguments {
   std::string output;
   std::vector<std::string> command;
@@ -67,12 +75,14 @@ struct RunArguments {
   bool reread = false;
   bool overwrite = false;
   bool from_start = false;
+  bool as_msprobe = false;
 };
 
 int compare_command(const CompareArguments& arguments);
 int nan_command(const NanArguments& arguments);
 int show_command(const ShowArguments& arguments);
 int map_command(const MapArguments& arguments);
+int export_command(const ExportArguments& arguments);
 int run_command(const RunArguments& arguments);
 // Parses the words after `msprobe` itself.
 int msprobe_command(std::vector<std::string> words);

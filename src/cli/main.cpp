@@ -83,6 +83,20 @@ CLI::App* add_map(CLI::App& app, MapArguments& arguments) {
   return command;
 }
 
+CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
+  CLI::App* command = app.add_subcommand("export", "Write a run in another tool's format");
+  command->add_option("run", arguments.run, "The run's folder")->required();
+  command->add_option("--format", arguments.format, "The format")
+      ->required()
+      ->check(CLI::IsMember({"msprobe"}, CLI::ignore_case));
+  command
+      ->add_option("-o,--output", arguments.output, "The folder to write into (default: the run's)")
+      ->type_name("DIR");
+  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  return command;
+}
+
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("run", "Record a script unchanged, with the processes that it starts");
@@ -91,7 +105,6 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
     return command->add_option(name, list, help)->type_name(type)->allow_extra_args(false);
   };
   command->add_option("-o,--output", arguments.output, "The folder to record into")
-      ->required()
       ->type_name("DIR");
   command->add_option("--level", arguments.level,
                       "operator (default), module, structure or kernel");
@@ -129,6 +142,13 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   command->add_flag("--from-start", arguments.from_start,
                     "Begin when the framework is imported, not at the first call of a module");
   command->add_flag("--overwrite", arguments.overwrite, "Replace a run that is in DIR already");
+  const std::vector<CLI::Option*> own_options = command->get_options();
+  CLI::Option* as_msprobe = command->add_flag("--as-msprobe", arguments.as_msprobe,
+                                              "Stand in for msprobe in a script that imports it; "
+                                              "its config.json says what is recorded, and where");
+  for (CLI::Option* option : own_options) {
+    if (option != command->get_help_ptr()) as_msprobe->excludes(option);
+  }
   command->add_option("command", arguments.command, "The command, after --")->required();
   command->footer("Example: numprobe run -o runs/gpu --steps 0-2 -- python train.py");
   return command;
@@ -147,11 +167,13 @@ int dispatch(int argc, char** argv) {
   NanArguments nan;
   ShowArguments show;
   MapArguments map;
+  ExportArguments exported;
   const CLI::App* runs = add_run(app, run);
   const CLI::App* compares = add_compare(app, compare);
   const CLI::App* searches = add_nan(app, nan);
   const CLI::App* shows = add_show(app, show);
   const CLI::App* maps = add_map(app, map);
+  const CLI::App* exports = add_export(app, exported);
   app.add_subcommand("msprobe", "Run msprobe's commands, with its flags and its files");
   try {
     app.parse(argc, argv);
@@ -162,6 +184,7 @@ int dispatch(int argc, char** argv) {
   if (compares->parsed()) return compare_command(compare);
   if (searches->parsed()) return nan_command(nan);
   if (shows->parsed()) return show_command(show);
+  if (exports->parsed()) return export_command(exported);
   if (maps->parsed()) return map_command(map);
   std::fputs(app.help().c_str(), stderr);
   return kCannotTell;

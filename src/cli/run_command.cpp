@@ -129,6 +129,12 @@ void prepare_folder(const RunArguments& arguments) {
 }  // namespace
 
 int run_command(const RunArguments& arguments) {
+  if (arguments.as_msprobe) {
+    const StartupFolder startup;
+    return run_child(arguments.command,
+                     {{"PYTHONPATH", startup.python_path()}, {"NUMPROBE_AS_MSPROBE", "1"}});
+  }
+  if (arguments.output.empty()) throw Error("--output is required: the folder to record into.");
   const std::string options = options_json(arguments);
   const bool dumps_kernels = RecordOptions::from_json(options).level == Level::kKernel;
   prepare_folder(arguments);

@@ -152,6 +152,23 @@ void check(DumpConfig& config) {
 
 }  // namespace
 
+bool DumpConfig::wants_files(std::string_view stem) const {
+  if (!names_files() || stem.empty()) return has_all_files() || names_files();
+  const std::string name = std::string(stem) + '.';
+  return std::ranges::any_of(has_all_files() ? list : tensor_list, [&](std::string_view part) {
+    // What follows a stem are numbers and a direction.
+    while (!part.empty()) {
+      const size_t start = part.rfind('.') + 1;
+      const std::string_view last = part.substr(start);
+      if (!number_after("", last) &&
+          std::string_view("forward backward parameters_grad").find(last) == std::string_view::npos)
+        break;
+      part = part.substr(0, std::max<size_t>(start, 1) - 1);
+    }
+    return name.find(part) != std::string::npos;
+  });
+}
+
 DumpConfig DumpConfig::read(const std::optional<std::filesystem::path>& file,
                             std::string_view overrides) {
   DumpConfig config;

@@ -43,6 +43,12 @@ struct DumpConfig {
 
   [[nodiscard]] bool has_modules() const { return level == "L0" || level == "mix"; }
   [[nodiscard]] bool has_apis() const { return level == "L1" || level == "mix"; }
+  // Whether a list says which entries have tensor files.
+  [[nodiscard]] bool names_files() const { return !(has_all_files() ? list : tensor_list).empty(); }
+  [[nodiscard]] bool has_all_files() const { return task == "tensor" || task == "diff_check"; }
+  // Whether an entry that begins so, such as "Module.fc.Linear", may have them. Any, if it is
+  // empty.
+  [[nodiscard]] bool wants_files(std::string_view stem) const;
 
   // `overrides` is a JSON object whose keys win. Throws Error, which names the key and what it
   // takes.

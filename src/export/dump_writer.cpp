@@ -137,7 +137,7 @@ std::string DumpWriter::data_json(const Trace& trace, const Step& step,
   });
 }
 
-void DumpWriter::write(const Trace& trace, int64_t number, const std::string& process) {
+std::string DumpWriter::write(const Trace& trace, int64_t number, const std::string& process) {
   const Step step = trace.has_step(number) ? trace.load(number) : Step{};
   const StepEntries all = entries_of(trace, step, config_);
   const std::vector<const Entry*> chosen = chosen_entries(all, config_);
@@ -151,9 +151,13 @@ void DumpWriter::write(const Trace& trace, int64_t number, const std::string& pr
   fs::create_directories(folder);
   write_output(folder / (config_.level == "debug" ? "debug.json" : "dump.json"),
                data_json(trace, step, entries, hits, folder / "dump_tensor_data"));
-  if (config_.level == "debug" || !config_.extra_info) return;
-  write_output(folder / "stack.json", stack_json(step, chosen));
-  write_output(folder / "construct.json", construct_json(all, config_));
+  if (config_.level != "debug" && config_.extra_info) {
+    write_output(folder / "stack.json", stack_json(step, chosen));
+    write_output(folder / "construct.json", construct_json(all, config_));
+  }
+  if (!chosen.empty() || all.entries.empty()) return "";
+  return fmt::format("scope, list and data_mode leave no entry. The names are like '{}'.",
+                     all.entries.front().name);
 }
 
 int64_t export_as_msprobe(const Run& run, const fs::path& output, const NumberSet& steps,

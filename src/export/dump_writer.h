@@ -18,7 +18,8 @@ class DumpWriter {
   explicit DumpWriter(DumpConfig config) : config_(std::move(config)) {}
 
   // Into "{dump_path}/step{N}/{process}". A step may be written again when it has grown.
-  void write(const Trace& trace, int64_t number, const std::string& process);
+  // Returns a warning if the configuration leaves none of its entries.
+  std::string write(const Trace& trace, int64_t number, const std::string& process);
 
  private:
   // For the tasks that look for something: the entries in which it shows.

@@ -74,14 +74,15 @@ class EntryMaker {
     } else if (call.kind == kGradient && call.parent == 0) {
       add_gradient(call);
     } else if (call.name == kUnit) {
-      unit_name_ = text_argument(call, "name");
+      unit_name_ = text_argument(call, "label");
       unit_class_ = text_argument(call, "class");
     } else if (call.name == kMicroStep) {
       micro_step_ = counts_[text_argument(call, "direction")]++;
       result_.highest_micro_step = std::max(result_.highest_micro_step.value_or(0), micro_step_);
     } else if (call.kind == kModule && call.forward == 0) {
       open_module(id);
-    } else if (call.kind == (has_apis_ ? kApi : kModule) && call.forward != 0) {
+    } else if (call.forward != 0 &&
+               (call.kind == kApi || (call.kind == kModule && (is_mindspore_ || !has_apis_)))) {
       add_backward(id);
     } else if (config_.has_apis() && (has_apis_ ? call.kind == kApi || call.name.starts_with("jit.")
                                                 : call.is_operation())) {

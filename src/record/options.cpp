@@ -117,6 +117,7 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "sharding")       options.sharding = sharding_of(option);
   else if (name == "reread")         options.reread = option.flag();
   else if (name == "checksum")       options.checksum = static_cast<Checksum>(option.choice(kChecksums));
+  else if (name == "quiet")          options.quiet = option.flag();
   else if (name == "rank")           options.rank = static_cast<int>(option.count());
   else if (name == "overwrite")      options.overwrite = option.flag();
   else if (name == "kernel")         for (const auto& [key, value] : option.members()) set_kernel(options.kernel, key, value);

@@ -45,6 +45,7 @@ struct RecordOptions {
   KernelDumpOptions kernel;
   // For numprobe.msprobe alone.
   Checksum checksum = Checksum::kNone;
+  bool quiet = false;       // No warning of patterns that matched nothing.
   std::optional<int> rank;  // In place of the one that the framework tells.
 
   [[nodiscard]] bool may_keep_tensors() const {

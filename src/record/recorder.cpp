@@ -185,7 +185,8 @@ void Recorder::close(bool interrupted) {
   if (!calls_) return;
   if (has_recorded_) {
     for (const std::string& pattern : calls_->unused_patterns()) {
-      warn_(fmt::format("'{}' matched no module, operator or parameter.", pattern));
+      if (!options_.quiet)
+        warn_(fmt::format("'{}' matched no module, operator or parameter.", pattern));
     }
   } else {
     warn_(fmt::format("{} holds no calls: the run ended in step {}, and no chosen step did work.",

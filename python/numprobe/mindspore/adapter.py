@@ -24,7 +24,7 @@ from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
 from numprobe.mindspore.silence import Silence
 from numprobe.mindspore.tensors import MindSporeBridge
-from numprobe.models import Models, checked_roots
+from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import level_of
 from numprobe.patch import Patch, Switch, turn
 
@@ -53,8 +53,8 @@ class MindSporeAdapter:
         self.capture = capture = Capture(
             path, _within_reach(options), *rank_and_world_size(), MindSporeBridge()
         )
-        models = Models(capture, anatomy, roots)
-        silence = Silence()
+        self.models = models = Models(capture, anatomy, roots)
+        self.silence = silence = Silence()
         nodes = BackwardNodes(capture, silence)
         self._taps = GradientTaps(capture, edge_of)
         self._cell_taps = GradientTaps(capture, inner_edge_of)
@@ -78,6 +78,9 @@ class MindSporeAdapter:
     ) -> None:
         self._cells.on_outermost = on_model
         self._cells.on_step = on_step
+
+    def observe_modules(self, observer: ModuleObserver) -> None:
+        self._cells.observer = observer
 
     def finish_step(self) -> None:
         self._taps.clear()

@@ -18,7 +18,7 @@ from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, updates_of
 from numprobe.mindspore.silence import Silence
-from numprobe.models import Models
+from numprobe.models import Models, ModuleObserver
 from numprobe.patch import Patch
 
 
@@ -49,6 +49,7 @@ class CellCalls:
         self.on_outermost: Callable[[object], None] | None = None
         #: Called after each optimizer step, once the cells around it have returned.
         self.on_step: Callable[[], None] | None = None
+        self.observer: ModuleObserver | None = None
         self.patches = [
             Patch(kind, "__call__", self._wrap) for kind in (nn.Cell, *anatomy.other_modules)
         ]
@@ -125,6 +126,7 @@ class CellCalls:
         self, original: Callable[..., Any], cell: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         ticket: Ticket | None = None
+        observed = None
         name, inputs, edges, path = type(cell).__name__, {"args": args, **kwargs}, None, None
         with self._guard:
             if self._thread.depth == 1 and not self._nodes.in_pass:
@@ -139,13 +141,20 @@ class CellCalls:
                 )
                 if not self.sees_operators:
                     edges = self._taps.edges_of(inputs)
+                if self.observer is not None:
+                    observed = self.observer.before(args, kwargs)
         if ticket is None:
             return original(cell, *args, **kwargs)
+        result = None
         try:
             result = original(cell, *args, **kwargs)
         except BaseException:
             self._capture.end(ticket, {}, failed=True)
             raise
+        finally:
+            if observed is not None and self.observer is not None:
+                with self._guard:
+                    self.observer.after(observed, ticket, result)
         self._capture.end(ticket, {"out": result}, None if self.sees_operators else inputs)
         if private.builds_graph():
             with self._guard:

@@ -53,6 +53,10 @@ def sub_cells(cell: Any) -> Iterable[tuple[str, Any]]:
     return cell._cells.items()  # type: ignore[no-any-return]
 
 
+def own_primitives(cell: Any) -> Iterable[tuple[str, Any]]:
+    return getattr(cell, "_primitives", {}).items()
+
+
 def operator_class(name: str) -> type | None:
     found = getattr(gen_ops_prim, name, None) or getattr(mindspore.ops.operations, name, None)
     return found if inspect.isclass(found) else None

@@ -10,7 +10,7 @@ import torch
 from numprobe._native import Capture
 from numprobe.adapter import Guard, rank_from_environment
 from numprobe.gradients import GradientTaps
-from numprobe.models import Models, checked_roots
+from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.patch import turn
 from numprobe.torch.anatomy import TorchAnatomy
 from numprobe.torch.backward import BackwardPasses, edge_of
@@ -25,7 +25,7 @@ class TorchAdapter:
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = TorchAnatomy()
         roots = checked_roots(model, anatomy)
-        self.capture = capture = Capture(path, options, *_rank_and_world_size(), TorchBridge())
+        self.capture = capture = Capture(path, options, *rank_and_world_size(), TorchBridge())
         models = Models(capture, anatomy, roots)
         backward = BackwardPasses(capture, models)
         self._mode = OperatorMode(capture, backward.enter_node)
@@ -33,7 +33,7 @@ class TorchAdapter:
         self._taps = GradientTaps(capture, edge_of)
         self._modules = ModuleCalls(capture, models, self._mode, backward, self._taps)
         self._optimizers = OptimizerSteps(capture, models)
-        self._models = models
+        self.models = models
         self._engine = backward.patch
         self._regions = CompiledRegions(capture, self._mode, backward)
         self._facts: dict[str, str] = {}
@@ -45,11 +45,14 @@ class TorchAdapter:
         self._modules.on_outermost = on_model
         self._optimizers.on_step = on_step
 
+    def observe_modules(self, observer: ModuleObserver) -> None:
+        self._modules.observer = observer
+
     def finish_step(self) -> None:
         self._taps.clear()
-        if self._models.has_open_gradients and self.capture.is_active:
+        if self.models.has_open_gradients and self.capture.is_active:
             with Guard(self.capture):
-                self._models.record_gradients(final=True)
+                self.models.record_gradients(final=True)
 
     def follow_capture(self) -> None:
         active = self.capture.is_active
@@ -75,7 +78,7 @@ class TorchAdapter:
                     self.capture.add_fact(key, value)
 
 
-def _rank_and_world_size() -> tuple[int, int]:
+def rank_and_world_size() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return rank_from_environment("RANK", "WORLD_SIZE")

@@ -16,7 +16,7 @@ from torch import nn
 from numprobe._native import Capture, Kind, Ticket
 from numprobe.adapter import Guard
 from numprobe.gradients import GradientTaps
-from numprobe.models import Models
+from numprobe.models import Models, ModuleObserver
 from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
@@ -29,13 +29,14 @@ class _Thread(threading.local):
 
 
 class _OpenCall:
-    __slots__ = ("edges", "inputs", "path", "ticket")
+    __slots__ = ("edges", "inputs", "observed", "path", "ticket")
 
     def __init__(self) -> None:
         self.ticket: Ticket | None = None
         self.path: str | None = None
         self.inputs: dict[str, Any] | None = None
         self.edges: Any = None
+        self.observed: Any = None
 
 
 def wrap_module_calls(
@@ -77,6 +78,7 @@ class ModuleCalls:
         self._thread = _Thread()
         #: Called before each call of a module from outside any other, selected or not.
         self.on_outermost: Callable[[nn.Module], None] | None = None
+        self.observer: ModuleObserver | None = None
         self.patch = Patch(
             nn.Module, "__call__", lambda call: wrap_module_calls(call, self._before, self._after)
         )
@@ -104,6 +106,8 @@ class ModuleCalls:
             if not self._sees_operators:
                 call.inputs = inputs
                 call.edges = self._taps.edges_of(inputs)
+            if self.observer is not None:
+                call.observed = self.observer.before(args, kwargs)
         return call
 
     def _prepare_outermost(self, module: nn.Module) -> None:
@@ -124,6 +128,9 @@ class ModuleCalls:
                 with self._guard:
                     name = type(module).__name__
                     self._taps.tap_module(call.ticket, name, call.path, call.edges, result)
+            if call.observed is not None and self.observer is not None:
+                with self._guard:
+                    self.observer.after(call.observed, call.ticket, result)
         if thread.depth == 0 and thread.is_visitor:
             thread.is_visitor = False
             self._mode.leave()

@@ -6,6 +6,7 @@ test_compiled.py.
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -107,6 +108,22 @@ def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> 
     from torch._inductor.output_code import CompiledFxGraph
 
     return Patch(CompiledFxGraph, "__call__", wrap)
+
+
+def patch_data_loader(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
+    """A patch of the fetch of a batch from any ``DataLoader``."""
+    return Patch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", wrap)
+
+
+def script_as(wrapper: Any, original: Any) -> None:
+    """Have TorchScript take ``wrapper`` for ``original``."""
+    builtins: Any = torch.jit._builtins
+    if (builtin := builtins._find_builtin(original)) is not None:
+        builtins._register_builtin(wrapper, builtin)
+    elif inspect.isfunction(original):
+        wrapper.__prepare_scriptable__ = lambda: original
+        if original in (dispatched := torch._jit_internal.boolean_dispatched):
+            dispatched[wrapper] = dispatched[original]
 
 
 class Parameter(NamedTuple):

@@ -1,0 +1,1 @@
+"""msprobe's interface on numprobe's recorder: import ``pytorch`` or ``mindspore`` from here."""

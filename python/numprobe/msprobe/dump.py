@@ -1,0 +1,133 @@
+"""One trace that a debugger records, and the files of msprobe's that are written from it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from numprobe import recording
+from numprobe._native import DumpConfig, Kind, LiveDump
+from numprobe.models import roots_of
+from numprobe.msprobe.api_calls import ApiCalls
+from numprobe.msprobe.arguments import record_text
+from numprobe.msprobe.configuration import warn
+from numprobe.msprobe.frontend import Frontend
+from numprobe.msprobe.shares import GradientShares
+from numprobe.options import encode
+
+
+class Dump:
+    def __init__(
+        self,
+        frontend: Frontend,
+        apis: ApiCalls,
+        config: DumpConfig,
+        folder: Path,
+        options: Mapping[str, object],
+    ) -> None:
+        self.options = options
+        self.steps: set[int] = set()  # That have been recorded.
+        self._frontend = frontend
+        self._apis = apis
+        self._config = config
+        self._folder = folder
+        self._adapter = frontend.make_adapter(folder, encode(options), None)
+        self._capture = capture = self._adapter.capture
+        self._shares = GradientShares(capture, frontend)
+        self._files: LiveDump | None = None
+        self._roots: list[int] | None = None
+        self._is_written = True
+        self._warnings: set[str] = set()
+        capture.keep_all_arguments(
+            functools.partial(record_text, frontend), frontend.name == "pytorch"
+        )
+        capture.pause(True)
+        capture.add_fact("msprobe framework", frontend.name)
+        capture.add_fact("msprobe roots", "one")
+        recording.start(self._adapter)
+        self._adapter.observe_modules(self._shares)
+
+    def configure(self, config: DumpConfig) -> None:
+        self._config = config
+        if self._files is not None:
+            self._files.configure(config)
+
+    def take_names_from(self, model: object) -> None:
+        roots = roots_of(model)
+        if not roots or self._roots == [*map(id, roots.values())]:
+            return
+        self._roots = [*map(id, roots.values())]
+        self._adapter.models.adopt(roots)
+        self._frontend.attach(self._apis, self._adapter, roots.values())
+        wrapper = "" in roots and self._frontend.anatomy.wrapped_name(roots[""])
+        self._capture.add_fact("msprobe roots", "one" if "" in roots else "list")
+        self._capture.add_fact("msprobe wrapper", wrapper or "")
+
+    def report_models_to(self, on_model: Callable[[object], None] | None) -> None:
+        self._adapter.report_to(on_model, None)
+        self._adapter.follow_capture()
+
+    def resume(self, step: int) -> None:
+        self._enter(step)
+        self._adapter.follow_capture()
+        if self._config.has_apis:
+            self._apis.install()
+            self._apis.feed(self._capture, self._shares)
+
+    def pause(self) -> None:
+        self._apis.feed(None)
+        self._adapter.finish_step()
+        self._capture.pause(True)
+        self._adapter.follow_capture()
+
+    def save(self, step: int, name: str, value: object, with_gradient: bool) -> None:
+        """At level debug nothing else is recorded, so the capture stays on, unfed."""
+        self._enter(step)
+        if with_gradient:
+            self._adapter.save(name, value)
+        else:
+            self._capture.snapshot(Kind.SAVED, name, None, {"out": value})
+
+    def mark(self, name: str, **facts: Any) -> None:
+        self._capture.end(self._capture.begin(Kind.API, f"msprobe.{name}", None, facts), {})
+
+    def write(self) -> None:
+        if self._is_written or not self._capture.is_open:
+            return
+        self._is_written = True
+        is_ranked = self.options.get("rank") is not None or self._frontend.rank() is not None
+        process = f"rank{self._capture.rank}" if is_ranked else f"proc{os.getpid()}"
+        try:
+            self._files = self._files or LiveDump(self._config, self._folder, self._capture.rank)
+            message = self._files.write(self._capture.step, process)
+        except (OSError, ValueError, RuntimeError) as error:
+            message = f"msprobe's files were not written: {error}"
+            self._capture.add_gap("steps without msprobe's files", str(error))
+        if message and message not in self._warnings:
+            self._warnings.add(message)
+            warn(message)
+
+    def close(self, *, interrupted: bool) -> None:
+        self.pause()
+        self.write()
+        self._adapter.report_to(None, None)
+        recording.stop(self._adapter, interrupted=interrupted)
+
+    def end_step(self) -> None:
+        self.pause()
+        self.write()
+        self._capture.next_step()
+
+    def holds_earlier(self, step: int) -> bool:
+        """Whether the step has ended here. A trace cannot hold it twice."""
+        return step in self.steps and step != self._capture.step
+
+    def _enter(self, step: int) -> None:
+        if step != self._capture.step:
+            self._capture.go_to_step(step)
+        self.steps.add(step)
+        self._is_written = False
+        self._capture.pause(False)

@@ -1,0 +1,66 @@
+"""What msprobe's interface needs of a framework, beside its adapter."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from numprobe.adapter import Adapter
+from numprobe.models import Anatomy, Models, ModuleObserver
+
+Node = Any
+
+
+class Api(NamedTuple):
+    prefix: str
+    owner: object
+    name: str
+
+
+class ObservableAdapter(Adapter, Protocol):
+    models: Models
+
+    def observe_modules(self, observer: ModuleObserver) -> None: ...
+
+
+class Graph(Protocol):
+    """A framework's graph of backward nodes. They have ``next_functions`` and take hooks."""
+
+    def source_of(self, value: object) -> tuple[Node, int] | None:
+        """The node and its output that ``value`` is, if a gradient will reach it."""
+
+    def key_of(self, node: Node) -> Hashable:
+        """Also takes what ``source_of`` gives in place of a leaf's node."""
+
+    def is_leaf(self, node: Node) -> bool: ...
+
+    def unrecorded(self) -> contextlib.AbstractContextManager[object]: ...
+
+
+class Frontend(Graph, Protocol):
+    #: As dump.json names it.
+    name: str
+    #: Whether an API's backward entry shows its last node, and not all its inputs' gradients.
+    shows_last_node: bool
+    anatomy: Anatomy
+
+    def make_adapter(self, path: Path, options: str, model: object) -> ObservableAdapter: ...
+    def kernel_adapter(self, path: Path, options: str) -> Adapter: ...
+    def apis(self) -> Iterable[Api]: ...
+
+    def rank(self) -> int | None:
+        """None for a process that is no part of a job."""
+
+    def describe(self, value: object, name: str) -> Mapping[str, object] | None:
+        """The record of an argument that is the framework's own and no tensor."""
+
+    def is_compiling(self) -> bool: ...
+    def in_backward(self) -> bool: ...
+
+    def adapt(self, wrapper: Callable[..., Any], original: Any) -> None:
+        """Let the framework's compilers see through a wrapper."""
+
+    def attach(self, calls: Any, adapter: ObservableAdapter, roots: Iterable[Any]) -> None:
+        """Called with the ``ApiCalls`` whenever a recording is given other models."""

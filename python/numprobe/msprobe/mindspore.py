@@ -1,0 +1,75 @@
+"""In place of ``msprobe.mindspore``."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import mindspore
+from mindspore import mint, nn, ops
+from mindspore.train import Callback
+
+from numprobe.msprobe.debugger import Debugger
+from numprobe.msprobe.mindspore_frontend import MindSporeFrontend
+from numprobe.msprobe.seeds import seed_python
+from numprobe.patch import Patch
+
+__all__ = ["MsprobeInitStep", "MsprobeStep", "PrecisionDebugger", "seed_all"]
+
+
+class PrecisionDebugger(Debugger):
+    __doc__ = Debugger.__doc__
+    _make_frontend = MindSporeFrontend
+
+
+class MsprobeStep(Callback):  # type: ignore[misc]
+    """Starts and ends a debugger's step with each step of ``Model.train``."""
+
+    def __init__(self, debugger: PrecisionDebugger) -> None:
+        super().__init__()
+        self.debugger = debugger
+
+    def on_train_step_begin(self, run_context: Any) -> None:
+        self.debugger.start()
+
+    def on_train_step_end(self, run_context: Any) -> None:
+        self.debugger.stop()
+        self.debugger.step()
+
+
+class MsprobeInitStep(Callback):  # type: ignore[misc]
+    """Numbers the debugger's steps as ``Model.train`` does when it resumes."""
+
+    def on_train_begin(self, run_context: Any) -> None:
+        PrecisionDebugger.set_init_step(run_context.original_args().cur_step_num)
+
+
+def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
+    """Seed Python, NumPy and MindSpore.
+
+    Args:
+        mode: Demand deterministic algorithms.
+        rm_dropout: Have dropout drop nothing, in the cells that are made from now on.
+    """
+    seed_python(seed, mode=mode, rm_dropout=rm_dropout)
+    mindspore.set_seed(seed)
+    mindspore.manual_seed(seed)
+    mindspore.set_deterministic(mode)
+    if rm_dropout:
+        for module in (ops, mint.nn.functional):
+            module.dropout = _without_dropout
+        for kind in (nn.Dropout, mint.nn.Dropout):
+            Patch(kind, "__init__", _with_no_chance).install()
+
+
+def _without_dropout(input: Any, *args: Any, **kwargs: Any) -> Any:
+    return input
+
+
+def _with_no_chance(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def __init__(cell: Any, *args: Any, **kwargs: Any) -> None:
+        original(cell, p=0.0)
+
+    return __init__

@@ -1,0 +1,106 @@
+"""What msprobe's interface needs of PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+
+from numprobe.adapter import Adapter
+from numprobe.models import Anatomy
+from numprobe.msprobe.arguments import group_record
+from numprobe.msprobe.frontend import Api, Node, ObservableAdapter
+from numprobe.torch import private
+from numprobe.torch.adapter import TorchAdapter, rank_and_world_size
+from numprobe.torch.anatomy import TorchAnatomy
+
+
+class TorchFrontend:
+    name = "pytorch"
+    shows_last_node = True
+
+    def __init__(self) -> None:
+        self.anatomy: Anatomy = TorchAnatomy()
+
+    def make_adapter(self, path: Path, options: str, model: object) -> ObservableAdapter:
+        return TorchAdapter(path, options, model)
+
+    def kernel_adapter(self, path: Path, options: str) -> Adapter:
+        raise ValueError(
+            "Level L2 and the task exception_dump are for MindSpore. For PyTorch use level mix: "
+            "the trace beside its files holds every operator."
+        )
+
+    def apis(self) -> Iterator[Api]:
+        prefix, owner = "", None
+        for line in Path(__file__).with_name("pytorch_apis.txt").read_text().splitlines():
+            if line.startswith(" "):
+                yield from (Api(prefix, owner, n) for n in line.split() if hasattr(owner, n))
+            elif line and not line.startswith("#"):
+                prefix, path = line.split()
+                owner = operator.attrgetter(path.partition(".")[2])(torch) if "." in path else torch
+        npu = sys.modules.get("torch_npu")
+        for name in dir(npu):
+            if name.startswith("npu_") and callable(getattr(npu, name)):
+                yield Api("NPU", npu, name)
+
+    def rank(self) -> int | None:
+        rank, world_size = rank_and_world_size()
+        is_in_job = world_size > 1 or (distributed.is_available() and distributed.is_initialized())
+        return rank if is_in_job else None
+
+    def describe(self, value: object, name: str) -> Mapping[str, object] | None:
+        is_keyword = name in ("dtype", "device", "output_dtype")
+        if isinstance(value, torch.Size):
+            return {"type": "torch.Size", "value": [*map(int, value)]}
+        if isinstance(value, torch.dtype):
+            return {"type": "torch.dtype", "value": str(value)} if is_keyword else {}
+        if isinstance(value, torch.device):
+            text = f"{value.type}:{value.index}"
+            return {"type": "torch.device", "value": text} if is_keyword else {}
+        if isinstance(value, torch.memory_format):
+            return {"type": "torch.memory_format", "format": str(value).removeprefix("torch.")}
+        if not distributed.is_available():
+            return None
+        if isinstance(value, distributed.ProcessGroup):
+            return group_record("torch.ProcessGroup", distributed.get_process_group_ranks(value))
+        if isinstance(value, distributed.ReduceOp | distributed.ReduceOp.RedOpType):
+            return {"type": "torch.distributed.ReduceOp", "value": str(getattr(value, "op", value))}
+        return None
+
+    is_compiling = staticmethod(torch.compiler.is_compiling)
+
+    def in_backward(self) -> bool:
+        return private.current_node() is not None
+
+    def adapt(self, wrapper: Callable[..., Any], original: Any) -> None:
+        private.uncompiled(wrapper, callees=False)
+        if original is not None:
+            private.script_as(wrapper, original)
+
+    def attach(self, calls: Any, adapter: ObservableAdapter, roots: Iterable[Any]) -> None:
+        pass
+
+    def source_of(self, value: object) -> tuple[Node, int] | None:
+        if not (isinstance(value, torch.Tensor) and value.requires_grad):
+            return None
+        # Asking for a leaf's node would run an operator, so the leaf stands for it.
+        return (value, 0) if value.grad_fn is None else (value.grad_fn, value.output_nr)
+
+    def key_of(self, node: Node) -> Hashable:
+        leaf = node if isinstance(node, torch.Tensor) else private.accumulated_leaf(node)
+        return node if leaf is None else id(leaf)
+
+    def is_leaf(self, node: Node) -> bool:
+        return isinstance(self.key_of(node), int)
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        with private.unobserved(), torch.no_grad():
+            yield

@@ -1,0 +1,182 @@
+"""What a debugger does between its construction and the end of the process."""
+
+from __future__ import annotations
+
+import atexit
+import glob
+import multiprocessing.util
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from numprobe.adapter import Adapter
+from numprobe.launch import after_import
+from numprobe.models import checked_roots, named_modules
+from numprobe.msprobe.api_calls import ApiCalls
+from numprobe.msprobe.configuration import Configuration, kernel_options, trace_options, warn
+from numprobe.msprobe.dump import Dump
+from numprobe.msprobe.frontend import Frontend
+from numprobe.options import encode
+from numprobe.patch import Patch
+
+_MEGATRON = "megatron.core.pipeline_parallel.schedules"
+
+
+class Session:
+    def __init__(self, frontend: Frontend, configuration: Configuration, model: object) -> None:
+        self.apis = ApiCalls(frontend)
+        self.step = 0
+        #: Whether a data loader, and not the user, starts and ends the steps.
+        self.follows_loader = False
+        self._frontend = frontend
+        self._configuration = configuration
+        self._model = model
+        self._rank: int | None = None
+        self._dump: Dump | None = None
+        self._settings: object = None  # What the dump was opened for.
+        self._folders: set[Path] = set()
+        self._process = os.getpid()
+        self._is_in_unit = False
+        self._kernels: Adapter | None = None
+        config = configuration.current
+        if config.level == "L2":
+            options = encode(kernel_options(config))
+            self._kernels = frontend.kernel_adapter(Path(config.dump_path), options)
+        elif config.has_apis and frontend.name == "pytorch":
+            self.apis.install()  # A model that is built from now on may keep such a function.
+        after_import(_MEGATRON, self._mark_micro_steps)
+        atexit.register(self.close)
+        # The children of multiprocessing leave without running atexit.
+        multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+
+    def start(self, model: object, token_range: Sequence[int] | None, rank: int | None) -> None:
+        if model is not None:
+            checked_roots(model, self._frontend.anatomy)
+            self._model = model
+        self._rank = self._rank if rank is None else rank
+        if self._kernels is not None:
+            self._switch_kernels(self._kernels, True)
+        elif (dump := self._chosen_dump()) and self._configuration.current.level != "debug":
+            dump.take_names_from(self._model)
+            if token_range is None:
+                dump.resume(self.step)
+            else:
+                dump.report_models_to(self._token_counter(dump, *token_range))
+
+    def stop(self) -> None:
+        self.end_unit()
+        if self._kernels is not None:
+            self._switch_kernels(self._kernels, False)
+        elif self._dump is not None and self._configuration.current.level != "debug":
+            self._dump.pause()
+            self._dump.report_models_to(None)
+            self._dump.write()
+        if self._frontend.name != "pytorch":
+            self.apis.remove()
+
+    def go_to_step(self, number: int) -> None:
+        self.stop()
+        if self._dump is not None and self.step in self._dump.steps:
+            self._dump.end_step()
+        self.step = number
+
+    def save(self, name: str, value: object, with_gradient: bool) -> None:
+        if self._configuration.current.level != "debug":
+            warn(f"{name!r} is not saved: that needs the level 'debug'.")
+        elif dump := self._chosen_dump():
+            dump.save(self.step, name, value, with_gradient)
+
+    def begin_unit(self, module: object, name: str) -> None:
+        self.end_unit()
+        if self._dump is not None:
+            self._is_in_unit = True
+            self.apis.thread.depth += 1
+            self._dump.mark("module_dump", **{"label": name, "class": type(module).__name__})
+
+    def end_unit(self) -> None:
+        if self._is_in_unit and self._dump is not None:
+            self._is_in_unit = False
+            self.apis.thread.depth -= 1
+            self._dump.mark("module_dump", label="")
+
+    def close(self) -> None:
+        dump, self._dump = self._dump, None
+        if dump is not None and os.getpid() == self._process:
+            # Python sets this when an exception ends the script.
+            dump.close(interrupted=hasattr(sys, "last_value"))
+
+    def _chosen_dump(self) -> Dump | None:
+        """The dump for this step and rank, or None if they are not chosen."""
+        configuration = self._configuration
+        if configuration.refresh() and self._dump is not None:
+            self._dump.pause()
+            self._dump.write()
+            self._dump.configure(configuration.current)
+        config = configuration.current
+        rank = self._rank if self._rank is not None else self._frontend.rank() or 0
+        if not configuration.is_sound or not config.chooses(self.step, rank):
+            return None
+        options = trace_options(config, self._stems() if self._model else None)
+        settings = config.dump_path, rank, options
+        if self._dump is None or settings != self._settings or self._dump.holds_earlier(self.step):
+            self.close()
+            folder = self._free_folder(Path(config.dump_path).absolute())
+            options = options | {"rank": self._rank}
+            self._dump = Dump(self._frontend, self.apis, config, folder, options)
+            self._settings, self._process = settings, os.getpid()
+        return self._dump
+
+    def _free_folder(self, root: Path) -> Path:
+        """A trace has one set of options, and each step once. Another goes into a subfolder."""
+        folder = root if root not in self._folders else root / f"trace{len(self._folders)}"
+        self._folders.add(folder)
+        return folder
+
+    def _stems(self) -> Iterator[tuple[str, str]]:
+        for name in self.apis.names:
+            yield name, name
+        word = "Cell" if self._frontend.name == "mindspore" else "Module"
+        anatomy = self._frontend.anatomy
+        for given, path, module in named_modules(checked_roots(self._model, anatomy), anatomy):
+            if given:
+                yield f"{word}.{given}.{type(module).__name__}", glob.escape(path) or "*"
+
+    def _token_counter(self, dump: Dump, first: int, last: int) -> Callable[[object], None]:
+        roots = checked_roots(self._model, self._frontend.anatomy).values()
+        calls = 0
+
+        def count(module: object) -> None:
+            nonlocal calls
+            if roots and all(module is not root for root in roots):
+                return
+            if calls == first:
+                dump.resume(self.step)
+            elif calls == last + 1:
+                dump.pause()
+            calls += 1
+
+        return count
+
+    def _switch_kernels(self, kernels: Adapter, on: bool) -> None:
+        kernels.finish_step()
+        kernels.capture.go_to_step(self.step)
+        kernels.capture.pause(not on)
+        kernels.follow_capture()
+
+    def _mark_micro_steps(self) -> None:
+        def marking(direction: str) -> Callable[[Any], Any]:
+            def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+                def micro_step(*args: Any, **kwargs: Any) -> Any:
+                    if self._dump is not None:
+                        self._dump.mark("micro_step", direction=direction)
+                    return original(*args, **kwargs)
+
+                return micro_step
+
+            return wrap
+
+        for direction in ("forward", "backward"):
+            if hasattr(sys.modules[_MEGATRON], f"{direction}_step"):
+                Patch(sys.modules[_MEGATRON], f"{direction}_step", marking(direction)).install()
