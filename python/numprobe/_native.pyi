@@ -95,6 +95,7 @@ class Capture:
         forward: Ticket | None = None,
         opaque: bool = False,
         source: tuple[CodeType, int] | None = None,
+        awaits: bool = False,
     ) -> Ticket: ...
     def end(
         self,

@@ -33,6 +33,8 @@ class Culprit(_Fields):
     file: str | None
     code: str | None
     node: str | None
+    #: Its name in a dump of msprobe's.
+    entry: str | None
     recomputed: bool
     call: int | None
     error_in: float | None

@@ -97,6 +97,13 @@ class Models:
                     values = {"out": gradient}
                     self._capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final)
 
+    def parameters(self) -> Iterator[tuple[str, str, Tensor]]:
+        """Each with the path of its module and its name there."""
+        for root in self._roots:
+            for path, is_parameter, name, tensor in self._state(root):
+                if is_parameter:
+                    yield path, name, tensor
+
     def record_state(self) -> None:
         for root in self._roots:
             self._record_state(root)

@@ -58,7 +58,10 @@ Measure compare_statistics(const Summary& golden, const Summary& target, double 
   measure.distance = std::max(extremes, sums - summing);
   if (roundoff == 0 && measure.state == kDifferent)
     measure.distance = std::max(measure.distance, 1.0);
-  const double relative = golden.peak() > 0 ? extremes / golden.peak() : 0;
+  // The extremes are two elements only, and the others may be off by as much or by their share.
+  constexpr double kFewSamples = 3;
+  const double typical = std::sqrt(golden.peak() * golden.rms());
+  const double relative = typical > 0 ? std::min(kFewSamples * extremes / typical, 2.0) : 0;
   measure.likely_distance = is_blind ? std::numeric_limits<double>::infinity()
                             : measure.state == kAlike
                                 ? 0

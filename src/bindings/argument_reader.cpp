@@ -23,6 +23,8 @@ std::optional<int64_t> integer_of(PyObject* object) {
 
 bool is_sequence(PyObject* object) { return PyList_Check(object) || PyTuple_Check(object); }
 
+bool is_dataclass(nb::handle object) { return nb::hasattr(object.type(), "__dataclass_fields__"); }
+
 std::span<PyObject*> items_of(PyObject* sequence) {
   return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
 }
@@ -89,8 +91,7 @@ bool ArgumentReader::add_other(std::vector<Argument>& to, std::string_view name,
   }
   const nb::object text =
       object.is_none() ? nb::none() : describe_(object, nb::str(name.data(), name.size()));
-  if (text.is_none() && (PyTuple_Check(raw) || nb::hasattr(object.type(), "__dataclass_fields__")))
-    return false;
+  if (text.is_none() && (PyTuple_Check(raw) || is_dataclass(object))) return false;
   to.push_back({name, index, std::nullopt, text.is_none() ? Scalar() : Setting{text_of(text)}});
   return true;
 }
@@ -130,9 +131,9 @@ void ArgumentReader::add(std::vector<Argument>& to, std::string_view name, uint3
     const nb::tuple items(object);
     uint32_t position = 0;
     for (const nb::handle item : items) add(to, name, ++position, item, depth + 1);
-  } else if (PyDict_Check(object.ptr())) {
+  } else if (PyDict_Check(object.ptr()) && !(keeps_all_ && is_dataclass(object))) {
     add_items(to, name, object, depth);
-  } else if (nb::hasattr(object.type(), "__dataclass_fields__")) {
+  } else if (is_dataclass(object)) {
     add_items(to, name, nb::getattr(object, "__dict__", nb::dict()), depth);
   }
 }

@@ -13,8 +13,9 @@ namespace {
 using enum CallKind;
 using Type = Entry::Type;
 
-// Calls of these names carry no tensors. They are how numprobe.msprobe tells what else happened.
+// Calls of these names are how numprobe.msprobe tells what else happened.
 constexpr std::string_view kModuleBackward = "msprobe.module";
+constexpr std::string_view kAccumulated = "msprobe.gradient";
 constexpr std::string_view kUnit = "msprobe.module_dump";
 constexpr std::string_view kMicroStep = "msprobe.micro_step";
 
@@ -68,11 +69,13 @@ class EntryMaker {
     if (call.kind == kParameter && !call.outputs.empty()) {
       parameters_[call.module].push_back(call.outputs[0]);
       parameters_[call.module].back().name = call.name;
-    } else if (call.kind == kBackward) {
+    } else if (call.kind == kBackward && call.parent == 0) {
       pass_gradients_.clear();
       pass_start_ = result_.entries.size();
     } else if (call.kind == kGradient && call.parent == 0) {
-      add_gradient(call);
+      add_gradient(call.module, call.name, call.outputs[0].value);
+    } else if (call.name == kAccumulated) {
+      add_gradient(call.module, call.outputs[0].name, call.outputs[0].value);
     } else if (call.name == kUnit) {
       unit_name_ = text_argument(call, "label");
       unit_class_ = text_argument(call, "class");
@@ -117,7 +120,10 @@ class EntryMaker {
         top->module.starts_with(top->name) && top->module.find('.') == std::string_view::npos;
     const bool is_root =
         has_numbered_roots_ ? call.module.find('.') == std::string_view::npos : call.module.empty();
-    if (is_foreign || (is_root && wrapper_.empty())) return "";
+    const Call& outer = step_.calls[step_.enclosing(call.parent, kModule)];
+    const bool is_unnamed =
+        call.parent != 0 && outer.kind == kModule && outer.module == call.module;
+    if (is_foreign || is_unnamed || (is_root && wrapper_.empty())) return "";
     return fmt::format("{}.{}{}{}.{}", module_word_, wrapper_,
                        wrapper_.empty() || is_root ? "" : ".", call.module, call.name);
   }
@@ -199,14 +205,16 @@ class EntryMaker {
     entry.parent = names_[names.outer].backward;
   }
 
-  // They are recorded after the pass, and belong just before their module's backward entry.
-  void add_gradient(const Call& call) {
-    const auto stem = stems_.find(call.module);
-    if (stem == stems_.end() || !pass_gradients_.insert(qualified_name(call)).second) return;
+  // It belongs just before its module's backward entry.
+  void add_gradient(std::string_view module, std::string_view name, ValueId gradient) {
+    const auto stem = stems_.find(module);
+    if (gradient == 0 || stem == stems_.end() || !pass_gradients_.emplace(module, name).second)
+      return;
     std::vector<Entry>& entries = result_.entries;
     const auto of_pass = entries.begin() + static_cast<ptrdiff_t>(pass_start_);
+    const std::string prefix = stem->second + '.';
     auto place = std::find_if(of_pass, entries.end(), [&](const Entry& entry) {
-      return entry.type != Type::kForward && entry.name.starts_with(stem->second + '.');
+      return entry.type != Type::kForward && entry.name.starts_with(prefix);
     });
     if (place == entries.end() || place->type != Type::kParameterGradients) {
       Entry entry;
@@ -217,7 +225,7 @@ class EntryMaker {
       place = entries.insert(place, std::move(entry));
       backward_entries_.clear();
     }
-    place->outputs.push_back({call.name, 1, call.outputs[0].value, {}});
+    place->outputs.push_back({name, 1, gradient, {}});
   }
 
   void add_saved(CallId id) {
@@ -256,7 +264,7 @@ class EntryMaker {
   std::unordered_map<std::string_view, std::vector<Slot>> parameters_;
   std::unordered_map<std::string_view, std::string> stems_;
   std::unordered_map<CallId, size_t> backward_entries_;
-  std::set<std::string> pass_gradients_;
+  std::set<std::pair<std::string_view, std::string_view>> pass_gradients_;
   size_t pass_start_ = 0;
   std::string unit_name_;
   std::string unit_class_;

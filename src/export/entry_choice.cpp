@@ -44,10 +44,8 @@ std::vector<bool> within_scope(const std::vector<Entry>& entries,
   const auto last = std::ranges::find(first, entries.end(), scope.back(), &Entry::name);
   if (first == entries.end()) return is_within;
   for (auto entry = entries.begin(); entry != entries.end() && entry <= last; ++entry) {
-    const bool began_before = entry->type == Entry::Type::kForward && entry->call < first->call;
     const bool is_inside_first = first->type == Entry::Type::kForward && entry->call > first->call;
-    is_within[static_cast<size_t>(entry - entries.begin())] =
-        entry >= first ? !began_before : is_inside_first;
+    is_within[static_cast<size_t>(entry - entries.begin())] = entry >= first || is_inside_first;
   }
   return is_within;
 }

@@ -220,8 +220,8 @@ void EntryWriter::write_statistics(ValueId id) {
     numbers[3] *= std::sqrt(Magnitude::of(step_, id).count / static_cast<double>(summary->count));
     if (value.shape().empty()) numbers.fill(numbers[0]);
   }
-  const bool has_sums = value.shape().empty() || is_inexact(value.dtype) ||
-                        (is_mindspore_ && value.dtype != DType::kBool);
+  const bool has_sums = value.dtype != DType::kBool &&
+                        (value.shape().empty() || is_inexact(value.dtype) || is_mindspore_);
   for (size_t i = 0; i < kKeys.size(); ++i) {
     json_.Key(kKeys[i]);
     if (!is_known || (i >= 2 && !has_sums)) {
@@ -265,7 +265,11 @@ void EntryWriter::write_tensor(const Slot& slot, const std::string& file) {
   if (const std::string checksum = checksum_text(step_, slot.value, config_.summary_mode);
       !checksum.empty()) {
     json_.Key("md5");
-    write_text(json_, checksum);
+    const std::optional<double> item =
+        config_.summary_mode == "xor" && value.shape().empty() && is_inexact(value.dtype)
+            ? step_.item(slot.value)
+            : std::nullopt;
+    item ? void(json_.Double(*item)) : write_text(json_, checksum);
   }
   json_.EndObject();
 }

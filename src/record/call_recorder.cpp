@@ -253,7 +253,8 @@ ValueRequest CallRecorder::output_request(const Ticket& ticket) const {
     if (ticket.kind == kGradient || ticket.kind == kSaved) request.origin = Origin::kUnseen;
     if (ticket.kind == kModule || ticket.kind == kUpdate) request.origin = Origin::kResult;
   }
-  if (ticket.kind == kGradient && ticket.awaits) request.reading = Reading::kFinal;
+  if ((ticket.kind == kGradient || ticket.kind == kApi) && ticket.awaits)
+    request.reading = Reading::kFinal;
   const bool is_wanted =
       options_.outputs || concerns_parameter(ticket.kind) || ticket.kind == kSaved;
   if (options_.level == Level::kStructure || !is_wanted) request.reading = Reading::kName;

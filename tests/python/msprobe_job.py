@@ -59,7 +59,7 @@ class Block(nn.Module):
         super().__init__()
         self.fc, self.norm, self.skip = nn.Linear(4, 4), nn.LayerNorm(4), nn.Identity()
 
-    def forward(self, x, options=None):
+    def forward(self, x, mask=None, options=None):
         y = self.skip(self.norm(functional.gelu(self.fc(x)))) + x
         y.to(torch.float64).view(y.shape).sum(dim=(0, 1), dtype=torch.float32)
         return y, {"largest": y.argmax(), "nothing": None}
@@ -73,7 +73,7 @@ class Toy(nn.Module):
 
     def forward(self, x):
         options = [torch.Size([1]), slice(1, None), ..., {"z": 1.5}, (), "a", numpy.float32(2)]
-        x = self.first(x * 2, options=options)[0]
+        x = self.first(x * 2, x > 0, options=options)[0]
         if self.recomputes:
             return checkpoint(lambda x: self.second(x)[0], x, use_reentrant=True)
         return self.second(x)[0]
@@ -126,8 +126,9 @@ def custom(case):
     debugger.register_custom_api(kernels, "twice", "Own")
     debugger.start(model)
     x = kernels.twice(torch.ones(2, 4))
-    module_dump(model.first, "alone")
-    model.first(x)
+    block = Block()
+    module_dump(block, "alone")
+    block(x)
     module_dump_end()
     debugger.restore_custom_api(kernels, "twice")
     kernels.twice(x)
@@ -152,7 +153,9 @@ def rank_of_two(case, rank):
     debugger.start(model)
     loss = model(torch.full((3, 4), rank + 1.0)).square().sum()
     loss.backward()
-    distributed.all_reduce(loss.detach(), op=distributed.ReduceOp.MAX, group=distributed.group.WORLD)
+    distributed.all_reduce(
+        loss.detach(), op=distributed.ReduceOp.MAX, group=distributed.group.WORLD
+    )
     debugger.stop()
     debugger.step()
 

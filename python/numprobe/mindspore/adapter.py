@@ -22,11 +22,11 @@ from numprobe.mindspore.dispatch import OperatorMode
 from numprobe.mindspore.graph.calls import GraphCalls
 from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
-from numprobe.mindspore.silence import Silence
 from numprobe.mindspore.tensors import MindSporeBridge
 from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import level_of
 from numprobe.patch import Patch, Switch, turn
+from numprobe.silence import Silence
 
 
 def make_adapter(path: Path, options: str, model: object) -> Adapter:

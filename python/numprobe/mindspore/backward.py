@@ -11,8 +11,8 @@ from numprobe._native import Capture, Kind, Phase
 from numprobe.adapter import Guard
 from numprobe.mindspore import private
 from numprobe.mindspore.nodes import BackwardNodes
-from numprobe.mindspore.silence import Silence
 from numprobe.models import Models
+from numprobe.silence import Silence
 
 
 class BackwardPasses:

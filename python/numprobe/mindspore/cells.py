@@ -17,9 +17,9 @@ from numprobe.mindspore import imitations, private
 from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, updates_of
-from numprobe.mindspore.silence import Silence
 from numprobe.models import Models, ModuleObserver
 from numprobe.patch import Patch
+from numprobe.silence import Silence
 
 
 class _Thread(threading.local):

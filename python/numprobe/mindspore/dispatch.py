@@ -12,8 +12,8 @@ from numprobe._native import Capture, OperatorSpec
 from numprobe.adapter import Guard
 from numprobe.mindspore import collectives, operators, private
 from numprobe.mindspore.nodes import BackwardNodes
-from numprobe.mindspore.silence import Silence
 from numprobe.patch import Patch, Switch, turn
+from numprobe.silence import Silence
 
 _Mode: Any = getattr(mindspore, "MsDispatchMode", object)
 

@@ -15,7 +15,7 @@ from numprobe.adapter import Guard
 from numprobe.gradients import Edge, Handle, Listener, leaves
 from numprobe.mindspore import private
 from numprobe.mindspore.private import Tensor, address_of, node_key, node_of
-from numprobe.mindspore.silence import Silence
+from numprobe.silence import Silence
 
 #: The backward of a copy that MindSpore makes by itself only hands its gradient on.
 _HIDDEN_COPY = "Contiguous"

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
-from numprobe._native import Capture, Kind, Phase, Ticket
+from numprobe._native import Capture, Kind, Ticket
 from numprobe.adapter import Guard
-from numprobe.msprobe.frontend import Api, Frontend
+from numprobe.msprobe.frontend import Api, Frontend, NameOf
 from numprobe.msprobe.imported_names import ImportedNames
-from numprobe.msprobe.shares import GradientShares
+from numprobe.msprobe.shares import GradientShares, record_backward
 from numprobe.patch import Patch, turn
-
-
-class _Thread(threading.local):
-    #: APIs inside an API are neither recorded nor counted.
-    depth = 0
+from numprobe.silence import Silence
 
 
 class ApiCalls:
@@ -28,7 +23,8 @@ class ApiCalls:
         self._is_installed = False
         self._capture: Capture | None = None
         self._shares: GradientShares | None = None
-        self.thread = _Thread()
+        #: APIs inside an API are neither recorded nor counted.
+        self.silence = Silence()
         self.names: set[str] = set()
         for api in frontend.apis():
             self.add(api)
@@ -36,8 +32,7 @@ class ApiCalls:
     def feed(self, capture: Capture | None, shares: GradientShares | None = None) -> None:
         self._capture, self._shares = capture, shares
 
-    def add(self, api: Api, name_of: Callable[[Any], str | None] | None = None) -> None:
-        """``name_of`` is for a ``__call__``: it names the call by its object, or leaves it out."""
+    def add(self, api: Api, name_of: NameOf | None = None) -> None:
         if (id(api.owner), api.name) in self._patches:
             return
         self.names.add(f"{api.prefix}.{api.name}")
@@ -59,10 +54,6 @@ class ApiCalls:
             patch.remove()
             self._imported.forget(getattr(owner, name))
 
-    @property
-    def is_installed(self) -> bool:
-        return self._is_installed
-
     def install(self) -> None:
         if not self._is_installed:
             self._is_installed = True
@@ -74,14 +65,12 @@ class ApiCalls:
             self._is_installed = False
             turn([*self._patches.values(), self._imported], False)
 
-    def _wrap(
-        self, api: Api, original: Any, name_of: Callable[[Any], str | None] | None
-    ) -> Callable[..., Any]:
-        name, thread = f"{api.prefix}.{api.name}", self.thread
+    def _wrap(self, api: Api, original: Any, name_of: NameOf | None) -> Callable[..., Any]:
+        name, silence = f"{api.prefix}.{api.name}", self.silence
         is_compiling = self._frontend.is_compiling
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or self._capture is None or thread.depth:
+            if is_compiling() or self._capture is None or silence.depth:
                 return original(*args, **kwargs)
             if name_of is None:
                 return self._record(self._capture, name, original, args, kwargs)
@@ -109,10 +98,16 @@ class ApiCalls:
         kwargs: dict[str, Any],
     ) -> Any:
         frontend, shares, opened = self._frontend, self._shares, None
-        self.thread.depth += 1
+        self.silence.depth += 1
         try:
             inputs = {"args": args, **kwargs}
-            ticket = capture.begin(Kind.API, name, None, inputs, None, frontend.in_backward())
+            is_collective = name.partition(".")[0].endswith("Distributed")
+            awaits = is_collective and not (
+                kwargs.get("async_op") or name.endswith(("isend", "irecv"))
+            )
+            ticket = capture.begin(
+                Kind.API, name, None, inputs, None, frontend.in_backward(), awaits=awaits
+            )
             if shares is not None and not frontend.shows_last_node:
                 with Guard(capture):
                     opened = shares.before(args, kwargs)
@@ -124,16 +119,15 @@ class ApiCalls:
                     shares.after(opened, ticket, None)
                 raise
             # What a collective gives is in its arguments.
-            is_collective = name.partition(".")[0].endswith("Distributed")
             capture.end(ticket, {"out": (*args, *kwargs.values()) if is_collective else result})
             with Guard(capture):
                 if shares is not None and opened is not None:
                     shares.after(opened, ticket, result, name)
-                elif frontend.shows_last_node:
+                elif shares is not None and not shares.hand_on(name, ticket, result):
                     self._watch_last_node(capture, name, ticket, result)
             return result
         finally:
-            self.thread.depth -= 1
+            self.silence.depth -= 1
 
     def _watch_last_node(self, capture: Capture, name: str, forward: Ticket, result: Any) -> None:
         first = result[0] if isinstance(result, tuple | list) and result else result
@@ -142,9 +136,7 @@ class ApiCalls:
             return
 
         def record(results: object, gradients: object) -> None:
-            inputs = {"grad": gradients}
-            ticket = capture.begin(Kind.API, name, None, inputs, Phase.BACKWARD, forward=forward)
-            capture.end(ticket, {"out": results})
+            record_backward(capture, name, forward, gradients, results)
 
         self._frontend.adapt(record, None)
         node.register_hook(record)

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from numprobe import recording
-from numprobe._native import DumpConfig, Kind, LiveDump
+from numprobe._native import DumpConfig, Kind, LiveDump, Phase
+from numprobe.adapter import Guard
+from numprobe.gradients import Handle
 from numprobe.models import roots_of
 from numprobe.msprobe.api_calls import ApiCalls
 from numprobe.msprobe.arguments import record_text
@@ -17,6 +19,7 @@ from numprobe.msprobe.configuration import warn
 from numprobe.msprobe.frontend import Frontend
 from numprobe.msprobe.shares import GradientShares
 from numprobe.options import encode
+from numprobe.patch import turn
 
 
 class Dump:
@@ -36,9 +39,11 @@ class Dump:
         self._folder = folder
         self._adapter = frontend.make_adapter(folder, encode(options), None)
         self._capture = capture = self._adapter.capture
-        self._shares = GradientShares(capture, frontend)
+        self._shares = GradientShares(capture, frontend, apis.silence)
         self._files: LiveDump | None = None
         self._roots: list[int] | None = None
+        self._hooks: list[Handle] = []
+        self._hiding = frontend.hide_from_compiler(apis)
         self._is_written = True
         self._warnings: set[str] = set()
         capture.keep_all_arguments(
@@ -61,7 +66,8 @@ class Dump:
             return
         self._roots = [*map(id, roots.values())]
         self._adapter.models.adopt(roots)
-        self._frontend.attach(self._apis, self._adapter, roots.values())
+        for api, name_of in self._frontend.callables_in(roots.values()):
+            self._apis.add(api, name_of)
         wrapper = "" in roots and self._frontend.anatomy.wrapped_name(roots[""])
         self._capture.add_fact("msprobe roots", "one" if "" in roots else "list")
         self._capture.add_fact("msprobe wrapper", wrapper or "")
@@ -73,12 +79,20 @@ class Dump:
     def resume(self, step: int) -> None:
         self._enter(step)
         self._adapter.follow_capture()
+        if self._config.has_modules and not self._hooks:
+            with Guard(self._capture):
+                self._watch_gradients()
         if self._config.has_apis:
-            self._apis.install()
+            turn([self._apis, *self._hiding], True)
             self._apis.feed(self._capture, self._shares)
 
     def pause(self) -> None:
         self._apis.feed(None)
+        if self._hiding:
+            turn([self._apis, *self._hiding], False)
+        self._shares.flush()
+        while self._hooks:
+            self._hooks.pop().remove()
         self._adapter.finish_step()
         self._capture.pause(True)
         self._adapter.follow_capture()
@@ -124,6 +138,18 @@ class Dump:
     def holds_earlier(self, step: int) -> bool:
         """Whether the step has ended here. A trace cannot hold it twice."""
         return step in self.steps and step != self._capture.step
+
+    def _watch_gradients(self) -> None:
+        """msprobe's entry is a gradient as it is accumulated, before any reduction."""
+
+        def record(path: str, name: str, gradient: object) -> None:
+            call = self._capture.begin(Kind.API, "msprobe.gradient", path, {}, Phase.BACKWARD)
+            self._capture.end(call, {name: gradient})
+
+        for path, name, parameter in self._adapter.models.parameters():
+            listener = functools.partial(record, path, name)
+            if hook := self._frontend.watch_gradient(parameter, listener):
+                self._hooks.append(hook)
 
     def _enter(self, step: int) -> None:
         if step != self._capture.step:

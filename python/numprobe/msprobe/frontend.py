@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from numprobe.adapter import Adapter
+from numprobe.gradients import Handle, Listener
 from numprobe.models import Anatomy, Models, ModuleObserver
+from numprobe.patch import Patch, Switch
 
 Node = Any
+#: Names a call by its object, or leaves it out.
+NameOf = Callable[[Any], str | None]
 
 
 class Api(NamedTuple):
@@ -56,11 +60,17 @@ class Frontend(Graph, Protocol):
     def describe(self, value: object, name: str) -> Mapping[str, object] | None:
         """The record of an argument that is the framework's own and no tensor."""
 
+    def watch_gradient(self, parameter: Any, listener: Listener) -> Handle | None:
+        """None where the gradient that the adapter records after the pass is the right one."""
+
     def is_compiling(self) -> bool: ...
     def in_backward(self) -> bool: ...
 
     def adapt(self, wrapper: Callable[..., Any], original: Any) -> None:
         """Let the framework's compilers see through a wrapper."""
 
-    def attach(self, calls: Any, adapter: ObservableAdapter, roots: Iterable[Any]) -> None:
-        """Called with the ``ApiCalls`` whenever a recording is given other models."""
+    def callables_in(self, roots: Iterable[Any]) -> Iterable[tuple[Api, NameOf]]:
+        """The ``__call__`` of the objects in a model that count as APIs."""
+
+    def hide_from_compiler(self, calls: Switch) -> list[Patch]:
+        """Patches that have ``calls`` removed while the framework compiles, if it needs that."""

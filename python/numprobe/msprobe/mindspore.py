@@ -55,7 +55,8 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> 
     seed_python(seed, mode=mode, rm_dropout=rm_dropout)
     mindspore.set_seed(seed)
     mindspore.manual_seed(seed)
-    mindspore.set_deterministic(mode)
+    if mode and mindspore.get_context("deterministic") != "ON":  # It can be set only once.
+        mindspore.set_deterministic(True)
     if rm_dropout:
         for module in (ops, mint.nn.functional):
             module.dropout = _without_dropout

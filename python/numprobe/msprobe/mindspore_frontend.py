@@ -15,15 +15,15 @@ from mindspore import mint, ops
 
 from numprobe.adapter import Adapter
 from numprobe.frameworks import IMITATIONS
+from numprobe.gradients import Handle, Listener
 from numprobe.mindspore import private
 from numprobe.mindspore.adapter import MindSporeAdapter
 from numprobe.mindspore.anatomy import MindSporeAnatomy
 from numprobe.mindspore.collectives import rank_and_world_size
 from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.models import Anatomy, modules_within
-from numprobe.msprobe.api_calls import ApiCalls
-from numprobe.msprobe.frontend import Api, Node, ObservableAdapter
-from numprobe.patch import turn
+from numprobe.msprobe.frontend import Api, NameOf, Node, ObservableAdapter
+from numprobe.patch import Patch, Switch, turn
 
 _OPERATIONS = "abs add and eq floordiv ge gt le lt matmul mod mul ne neg or pow sub truediv xor"
 #: They compute nothing, or numprobe and MindSpore's own machinery call them.
@@ -83,7 +83,6 @@ class MindSporeFrontend:
         self.anatomy: Anatomy = MindSporeAnatomy()
         self._adapter: MindSporeAdapter | None = None
         self._primitives: dict[int, str] = {}
-        self._guards_compiler = False
 
     def make_adapter(self, path: Path, options: str, model: object) -> ObservableAdapter:
         self._adapter = MindSporeAdapter(path, options, model)
@@ -119,6 +118,9 @@ class MindSporeFrontend:
         is_dtype = isinstance(value, mindspore.Type)
         return {"type": "mindspore.dtype", "value": str(value)} if is_dtype else None
 
+    def watch_gradient(self, parameter: Any, listener: Listener) -> Handle | None:
+        return None
+
     def is_compiling(self) -> bool:
         return self._adapter is None or self._adapter.silence.depth > 0
 
@@ -128,17 +130,32 @@ class MindSporeFrontend:
     def adapt(self, wrapper: Callable[..., Any], original: Any) -> None:
         pass
 
-    def attach(self, calls: ApiCalls, adapter: ObservableAdapter, roots: Iterable[Any]) -> None:
+    def callables_in(self, roots: Iterable[Any]) -> Iterator[tuple[Api, NameOf]]:
         """Primitives go by the name under which a cell holds them."""
         for cell in (part for root in roots for part in modules_within(root, self.anatomy)):
             for name, value in private.own_primitives(cell):
                 self._primitives[id(value)] = f"Primitive.{name}.{type(value).__name__}"
                 api = Api("Primitive", type(value), "__call__")
-                calls.add(api, lambda primitive: self._primitives.get(id(primitive)))
-        if not self._guards_compiler:
-            self._guards_compiler = True
-            hide = _hiding(calls)
-            turn([private.patch_jit("compile", hide), private.patch_cell_compiler(hide)], True)
+                yield api, lambda primitive: self._primitives.get(id(primitive))
+
+    def hide_from_compiler(self, calls: Switch) -> list[Patch]:
+        """It knows MindSpore's functions by their identity."""
+        depth = 0
+
+        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+            def compile(*args: Any, **kwargs: Any) -> Any:
+                nonlocal depth
+                depth += 1
+                calls.remove()
+                try:
+                    return original(*args, **kwargs)
+                finally:
+                    depth -= 1
+                    turn([calls], depth == 0)
+
+            return compile
+
+        return [private.patch_jit("compile", wrap), private.patch_cell_compiler(wrap)]
 
     def source_of(self, value: object) -> tuple[Node, int] | None:
         if not (isinstance(value, private.Tensor) and private.builds_graph()):
@@ -159,20 +176,3 @@ class MindSporeFrontend:
 def _functions_in(module: Any) -> list[str]:
     public = (name for name in dir(module) if not name.startswith("_") and name not in _PLUMBING)
     return [name for name in public if inspect.isfunction(getattr(module, name))]
-
-
-def _hiding(calls: ApiCalls) -> private.Wrap:
-    """MindSpore's compiler knows its functions by their identity."""
-
-    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-        def compile(*args: Any, **kwargs: Any) -> Any:
-            was_installed = calls.is_installed
-            calls.remove()
-            try:
-                return original(*args, **kwargs)
-            finally:
-                turn([calls], was_installed)
-
-        return compile
-
-    return wrap

@@ -50,7 +50,7 @@ class PrecisionDebugger(Debugger):
             return __next__
 
         session.follows_loader = True
-        private.patch_data_loader(around).install()
+        session.keep(private.patch_data_loader(around))
 
 
 def module_dump(module: nn.Module, dump_name: str) -> None:

@@ -13,9 +13,11 @@ import torch
 from torch import distributed
 
 from numprobe.adapter import Adapter
+from numprobe.gradients import Handle, Listener
 from numprobe.models import Anatomy
 from numprobe.msprobe.arguments import group_record
-from numprobe.msprobe.frontend import Api, Node, ObservableAdapter
+from numprobe.msprobe.frontend import Api, NameOf, Node, ObservableAdapter
+from numprobe.patch import Patch, Switch
 from numprobe.torch import private
 from numprobe.torch.adapter import TorchAdapter, rank_and_world_size
 from numprobe.torch.anatomy import TorchAnatomy
@@ -27,6 +29,7 @@ class TorchFrontend:
 
     def __init__(self) -> None:
         self.anatomy: Anatomy = TorchAnatomy()
+        private.learn_functions()
 
     def make_adapter(self, path: Path, options: str, model: object) -> ObservableAdapter:
         return TorchAdapter(path, options, model)
@@ -74,6 +77,12 @@ class TorchFrontend:
             return {"type": "torch.distributed.ReduceOp", "value": str(getattr(value, "op", value))}
         return None
 
+    def watch_gradient(self, parameter: Any, listener: Listener) -> Handle | None:
+        if not (parameter.requires_grad and parameter.is_leaf) or hasattr(parameter, "main_grad"):
+            return None
+        hook = private.uncompiled(lambda tensor: listener(tensor.grad))
+        return parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-any-return]
+
     is_compiling = staticmethod(torch.compiler.is_compiling)
 
     def in_backward(self) -> bool:
@@ -84,8 +93,11 @@ class TorchFrontend:
         if original is not None:
             private.script_as(wrapper, original)
 
-    def attach(self, calls: Any, adapter: ObservableAdapter, roots: Iterable[Any]) -> None:
-        pass
+    def callables_in(self, roots: Iterable[Any]) -> Iterable[tuple[Api, NameOf]]:
+        return ()
+
+    def hide_from_compiler(self, calls: Switch) -> list[Patch]:
+        return []
 
     def source_of(self, value: object) -> tuple[Node, int] | None:
         if not (isinstance(value, torch.Tensor) and value.requires_grad):

@@ -19,7 +19,7 @@ from numprobe.msprobe.configuration import Configuration, kernel_options, trace_
 from numprobe.msprobe.dump import Dump
 from numprobe.msprobe.frontend import Frontend
 from numprobe.options import encode
-from numprobe.patch import Patch
+from numprobe.patch import Patch, turn
 
 _MEGATRON = "megatron.core.pipeline_parallel.schedules"
 
@@ -40,13 +40,14 @@ class Session:
         self._process = os.getpid()
         self._is_in_unit = False
         self._kernels: Adapter | None = None
+        self._patches: list[Patch] = []
         config = configuration.current
         if config.level == "L2":
             options = encode(kernel_options(config))
             self._kernels = frontend.kernel_adapter(Path(config.dump_path), options)
-        elif config.has_apis and frontend.name == "pytorch":
+        elif config.has_apis and not frontend.hide_from_compiler(self.apis):
             self.apis.install()  # A model that is built from now on may keep such a function.
-        after_import(_MEGATRON, self._mark_micro_steps)
+        self._cancel_marks = after_import(_MEGATRON, self._mark_micro_steps)
         atexit.register(self.close)
         # The children of multiprocessing leave without running atexit.
         multiprocessing.util.Finalize(None, self.close, exitpriority=0)
@@ -73,8 +74,6 @@ class Session:
             self._dump.pause()
             self._dump.report_models_to(None)
             self._dump.write()
-        if self._frontend.name != "pytorch":
-            self.apis.remove()
 
     def go_to_step(self, number: int) -> None:
         self.stop()
@@ -92,16 +91,26 @@ class Session:
         self.end_unit()
         if self._dump is not None:
             self._is_in_unit = True
-            self.apis.thread.depth += 1
+            self.apis.silence.depth += 1
             self._dump.mark("module_dump", **{"label": name, "class": type(module).__name__})
 
     def end_unit(self) -> None:
         if self._is_in_unit and self._dump is not None:
             self._is_in_unit = False
-            self.apis.thread.depth -= 1
+            self.apis.silence.depth -= 1
             self._dump.mark("module_dump", label="")
 
+    def keep(self, patch: Patch) -> None:
+        """Install it until the session closes."""
+        self._patches.append(patch)
+        patch.install()
+
     def close(self) -> None:
+        self._close_dump()
+        self._cancel_marks()
+        turn([self.apis, *self._patches], False)
+
+    def _close_dump(self) -> None:
         dump, self._dump = self._dump, None
         if dump is not None and os.getpid() == self._process:
             # Python sets this when an exception ends the script.
@@ -121,7 +130,7 @@ class Session:
         options = trace_options(config, self._stems() if self._model else None)
         settings = config.dump_path, rank, options
         if self._dump is None or settings != self._settings or self._dump.holds_earlier(self.step):
-            self.close()
+            self._close_dump()
             folder = self._free_folder(Path(config.dump_path).absolute())
             options = options | {"rank": self._rank}
             self._dump = Dump(self._frontend, self.apis, config, folder, options)
@@ -179,4 +188,4 @@ class Session:
 
         for direction in ("forward", "backward"):
             if hasattr(sys.modules[_MEGATRON], f"{direction}_step"):
-                Patch(sys.modules[_MEGATRON], f"{direction}_step", marking(direction)).install()
+                self.keep(Patch(sys.modules[_MEGATRON], f"{direction}_step", marking(direction)))

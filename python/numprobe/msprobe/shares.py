@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from numprobe._native import Capture, Kind, Phase, Ticket
 from numprobe.adapter import Guard
 from numprobe.gradients import leaves
 from numprobe.msprobe.frontend import Graph, Node
+from numprobe.silence import Silence
 
 _Edge = tuple[Hashable, int]
 
@@ -28,51 +29,84 @@ class _Use(NamedTuple):
 
 class _Opened(NamedTuple):
     moment: int
-    edges: list[_Edge | None]
+    edges: list[_Edge]
+    #: APIs inside the call that returned one of its arguments as it is.
+    idle: list[tuple[int, str, Ticket]]
 
 
 class GradientShares:
-    def __init__(self, capture: Capture, graph: Graph) -> None:
+    def __init__(self, capture: Capture, graph: Graph, silence: Silence) -> None:
         self._capture = capture
         self._graph = graph
-        self._depth = 0
+        self._silence = silence
+        self._open: list[_Opened] = []
         self._found: dict[Hashable, Node] = {}
         self._uses: dict[_Edge, list[_Use]] = {}
+        self._returned: set[_Edge] = set()
+        self._incomplete: dict[_BackwardEntry, None] = {}
+
+    def flush(self) -> None:
+        """Record the entries that wait in vain, for the backward of a result that was not used."""
+        for entry in [*self._incomplete]:
+            entry.record()
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Opened:
-        graph = self._graph
         nodes = self._nodes_of((args, kwargs))
-        if self._depth == 0:
-            self._found.update((graph.key_of(node), node) for node in nodes)
-        else:
+        if self._open:
             self._explore(nodes)
-        sources = map(graph.source_of, args)
-        edges = [source and (graph.key_of(source[0]), source[1]) for source in sources]
-        self._depth += 1
-        return _Opened(len(self._found), edges)
+        else:
+            self._found.update((self._graph.key_of(node), node) for node in nodes)
+        edges = [self._edge(*source) for source in map(self._graph.source_of, args) if source]
+        self._open.append(_Opened(len(self._found), edges, []))
+        return self._open[-1]
 
     def after(
         self, opened: _Opened, forward: Ticket, result: object, name: str = "msprobe.module"
     ) -> None:
-        self._depth -= 1
-        results = result if isinstance(result, tuple) else (result,)
-        sources = [*map(self._graph.source_of, results)]
-        sources = [None if one and self._graph.is_leaf(one[0]) else one for one in sources]
-        if any(sources):
-            self._explore(self._nodes_of(result))
-            entry = _BackwardEntry(self._capture, self._graph, name, forward, opened, len(results))
+        self._open = [other for other in self._open if other is not opened]
+        sources = [self._graph.source_of(value) for _, value in leaves(result)]
+        results = [one for one in sources if one and not self._graph.is_leaf(one[0])]
+        if results:
+            self._explore(node for node, _ in results)
+            entry = self._entry(name, forward, opened, len(results))
             for place, edge in enumerate(opened.edges):
-                for use in self._uses.get(edge, ()) if edge else ():
+                for use in self._uses.get(edge, ()):
                     if use.moment >= opened.moment:
                         entry.await_share(place, use)
-            for place, source in enumerate(sources):
-                if source is not None:
-                    edge = self._graph.key_of(source[0]), source[1]
-                    same = [index for index, other in enumerate(opened.edges) if other == edge]
-                    entry.await_result(place, *source, same)
-        if self._depth == 0:
-            self._found.clear()
-            self._uses.clear()
+            for place, source in enumerate(results):
+                edge = self._edge(*source)
+                self._returned.add(edge)
+                same = [index for index, other in enumerate(opened.edges) if other == edge]
+                entry.await_result(place, *source, same)
+        if not self._open:
+            for found in (self._found, self._uses, self._returned):
+                found.clear()
+
+    def hand_on(self, name: str, forward: Ticket, result: object) -> bool:
+        """For an API that only returns what a module took or gave. It has no node to show."""
+        source = self._graph.source_of(result)
+        if source is None or not self._open:
+            return False
+        edge, opened = self._edge(*source), self._open[-1]
+        if edge in opened.edges:
+            opened.idle.append((opened.edges.index(edge), name, forward))
+        elif edge in self._returned:
+            self._entry(name, forward, _Opened(0, [edge], []), 1).await_result(0, *source, [0])
+        return edge in opened.edges or edge in self._returned
+
+    def _entry(self, name: str, forward: Ticket, opened: _Opened, results: int) -> _BackwardEntry:
+        def record(gradients: list[Any], shares: list[list[Any]]) -> None:
+            with self._silence, self._graph.unrecorded():
+                sums = [functools.reduce(operator.add, one) if one else None for one in shares]
+            for place, api, ticket in reversed(idle):
+                record_backward(self._capture, api, ticket, [sums[place]], [sums[place]])
+            record_backward(self._capture, name, forward, gradients, sums)
+
+        idle = opened.idle
+        return _BackwardEntry(self._capture, self._incomplete, record, len(opened.edges), results)
+
+    def _edge(self, node: Node, output: int) -> _Edge:
+        return self._graph.key_of(node), output
 
     def _nodes_of(self, values: object) -> list[Node]:
         sources = (self._graph.source_of(value) for _, value in leaves(values))
@@ -98,18 +132,16 @@ class _BackwardEntry:
     def __init__(
         self,
         capture: Capture,
-        graph: Graph,
-        name: str,
-        forward: Ticket,
-        opened: _Opened,
+        incomplete: dict[_BackwardEntry, None],
+        record: Callable[[list[Any], list[list[Any]]], None],
+        arguments: int,
         results: int,
     ) -> None:
         self._capture = capture
-        self._graph = graph
-        self._name = name
-        self._forward = forward
+        self._incomplete = incomplete
+        self._write = record
         self._gradients: list[Any] = [None] * results
-        self._shares: list[list[Any]] = [[] for _ in opened.edges]
+        self._shares: list[list[Any]] = [[] for _ in range(arguments)]
         self._awaited = 0
 
     def await_share(self, place: int, use: _Use) -> None:
@@ -120,7 +152,7 @@ class _BackwardEntry:
                 self._shares[place].append(results[position])
             self._awaited -= 1
             if self._awaited == 0:
-                self._record()
+                self.record()
 
         self._awaited += 1
         use.node.register_hook(arrive)
@@ -130,31 +162,28 @@ class _BackwardEntry:
         is_all = self._awaited == 0
 
         def arrive(gradients: Any) -> None:
+            self._incomplete[self] = None
             self._gradients[place] = gradients[output]
             for position in handed_on if is_all else ():
                 self._shares[position].append(gradients[output])
             if is_all:
-                self._record()
+                self.record()
 
         node.register_prehook(arrive)
 
-    def _record(self) -> None:
-        capture = self._capture
+    def record(self) -> None:
+        self._incomplete.pop(self, None)
         gradients, self._gradients = self._gradients, [None] * len(self._gradients)
         shares, self._shares = self._shares, [[] for _ in self._shares]
-        if not capture.is_active:
-            return
-        with Guard(capture):
-            with self._graph.unrecorded():
-                sums = [
-                    functools.reduce(operator.add, parts) if parts else None for parts in shares
-                ]
-            ticket = capture.begin(
-                Kind.API,
-                self._name,
-                None,
-                {"grad": gradients},
-                Phase.BACKWARD,
-                forward=self._forward,
-            )
-            capture.end(ticket, {"out": sums})
+        if self._capture.is_active:
+            with Guard(self._capture):
+                self._write(gradients, shares)
+
+
+def record_backward(
+    capture: Capture, name: str, forward: Ticket, gradients: object, results: object
+) -> None:
+    ticket = capture.begin(
+        Kind.API, name, None, {"grad": gradients}, Phase.BACKWARD, forward=forward
+    )
+    capture.end(ticket, {"out": results})

@@ -115,6 +115,15 @@ def patch_data_loader(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) 
     return Patch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", wrap)
 
 
+def learn_functions() -> None:
+    """Have the compilers note PyTorch's functions, which they know by identity, as they are now."""
+    from torch._dynamo import trace_rules
+
+    trace_rules.get_torch_obj_rule_map()
+    trace_rules.get_tensor_method()
+    torch.overrides.get_overridable_functions()
+
+
 def script_as(wrapper: Any, original: Any) -> None:
     """Have TorchScript take ``wrapper`` for ``original``."""
     builtins: Any = torch.jit._builtins

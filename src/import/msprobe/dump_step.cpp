@@ -336,7 +336,12 @@ class EntryImporter {
 
 void add_entries(const MsprobeDump& dump, StepBuilder& builder, Workers& workers, Unread& unread) {
   EntryImporter importer(dump, builder, workers, unread);
-  for (const DumpEntry& entry : dump.entries) importer.add(entry);
+  // 8.x lists the gradients of a module's parameters with its forward entry.
+  for (const bool gradients : {false, true}) {
+    for (const DumpEntry& entry : dump.entries) {
+      if ((entry.name.direction == Direction::kParametersGrad) == gradients) importer.add(entry);
+    }
+  }
 }
 
 }  // namespace numprobe

@@ -20,10 +20,10 @@ from numprobe.mindspore.graph.sinks import CallbackSink, FileSink, Sink
 from numprobe.mindspore.graph.taps import Role, Site, Taps
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, Update, updates_of
-from numprobe.mindspore.silence import Silence
 from numprobe.mindspore.tensors import describe_array
 from numprobe.models import Models
 from numprobe.patch import Patch
+from numprobe.silence import Silence
 
 
 class _Run:

@@ -16,8 +16,8 @@ from numprobe._native import Capture
 from numprobe.mindspore import private
 from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
 from numprobe.mindspore.graph.taps import Taps
-from numprobe.mindspore.silence import Silence
 from numprobe.models import modules_within
+from numprobe.silence import Silence
 
 _DRAWS = re.compile("dropout.*|rand(n|int|perm)?(_like)?|bernoulli|uniform|normal|multinomial")
 #: In these phases MindSpore looks a graph up by the phase alone.

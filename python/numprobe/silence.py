@@ -6,7 +6,7 @@ import threading
 
 
 class Silence(threading.local):
-    """Inside ``with``, this thread's operators, cells and graphs pass unrecorded."""
+    """Inside ``with``, this thread's calls pass those who hold it unrecorded."""
 
     depth = 0
 

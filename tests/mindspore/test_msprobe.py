@@ -1,0 +1,142 @@
+"""numprobe.msprobe.mindspore."""
+
+import json
+
+import mindspore
+import numpy
+import pytest
+from mindspore import mint, nn, ops
+
+import numprobe
+from numprobe.msprobe.mindspore import MsprobeStep, PrecisionDebugger, seed_all
+
+X = numpy.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
+
+
+class Net(nn.Cell):
+    def __init__(self, epsilon=1e-5):
+        super().__init__()
+        seed_all(0)
+        self.fc, self.norm = nn.Dense(4, 4), nn.LayerNorm((4,), epsilon=epsilon)
+        self.join = ops.Concat(1)
+
+    def construct(self, x):
+        hidden = ops.tanh(self.fc(x))
+        joined = self.join((self.norm(hidden), mint.exp(hidden)))
+        return mint.nn.functional.relu(joined) * 2
+
+
+def end_process():
+    session, PrecisionDebugger._session = PrecisionDebugger._session, None
+    if session is not None:
+        session.close()
+
+
+@pytest.fixture
+def debugger(tmp_path):
+    def make(name="dump", task="statistics", level="mix", **section):
+        end_process()
+        config = {"task": task, "dump_path": str(tmp_path / name), "level": level, task: section}
+        (tmp_path / "config.json").write_text(json.dumps({**config, "risk_level": "ALL"}))
+        return PrecisionDebugger(tmp_path / "config.json")
+
+    original = ops.tanh
+    yield make
+    end_process()
+    assert ops.tanh is original
+
+
+def dumped(path, step=0):
+    (file,) = path.glob(f"step{step}/*/d*.json")
+    return file.parent, json.loads(file.read_text())["data"]
+
+
+def gradients(net, compiled=False):
+    def loss(x):
+        return net(x).sum()
+
+    step = mindspore.value_and_grad(loss, None, net.trainable_params())
+    return (mindspore.jit(step) if compiled else step)(mindspore.Tensor(X))[1]
+
+
+def one_step(debugger, net, compiled=False):
+    debugger.start(net)
+    result = gradients(net, compiled)
+    debugger.stop()
+    debugger.step()
+    return result
+
+
+def test_cells_apis_and_primitives_have_entries_and_the_bits_stay(debugger, tmp_path):
+    plain = gradients(Net())
+    recorded = one_step(debugger(task="tensor"), Net())
+    assert all((a == b).all() for a, b in zip(plain, recorded, strict=True))
+    folder, data = dumped(tmp_path / "dump")
+    for stem in [
+        "Functional.tanh",
+        "Mint.exp",
+        "MintFunctional.relu",
+        "Tensor.__mul__",
+        "Primitive.join.Concat",
+    ]:
+        assert {f"{stem}.0.forward", f"{stem}.0.backward"} <= data.keys()
+    dense = data["Cell.fc.Dense.forward.0"]
+    assert dense["input_args"][0]["dtype"] == "Float32"
+    assert (
+        numpy.load(folder / "dump_tensor_data" / dense["input_args"][0]["data_name"]) == X
+    ).all()
+    weight = data["Cell.fc.Dense.parameters_grad.0"]["weight"][0]
+    assert weight["Max"] == pytest.approx(plain[0].max().item())
+    # Two calls use the hidden value, and each has its own share of that value's gradient.
+    names = "Cell.norm.LayerNorm.backward.0", "Mint.exp.0.backward"
+    shares = sum(data[name]["output"][0]["Mean"] for name in names)
+    assert shares == pytest.approx(data["Functional.tanh.0.backward"]["input"][0]["Mean"], rel=1e-4)
+
+
+@pytest.mark.parametrize("task", ["statistics", "tensor"])
+def test_its_dumps_are_runs(debugger, tmp_path, task):
+    for name, epsilon in (("golden", 1e-5), ("target", 1e-2)):
+        one_step(debugger(name, task), Net(epsilon))
+    result = numprobe.compare(tmp_path / "golden/step0", tmp_path / "target/step0")
+    assert (result.culprit.module, result.culprit.entry[:5]) == ("norm", "Primi"), str(result)
+
+
+def test_cells_in_a_compiled_graph_have_entries(debugger, tmp_path):
+    plain = gradients(Net(), compiled=True)
+    recorded = one_step(debugger(), Net(), compiled=True)
+    assert all((a == b).all() for a, b in zip(plain, recorded, strict=True))
+    names = dumped(tmp_path / "dump")[1].keys()
+    assert {"Cell.norm.LayerNorm.forward.0", "Cell.norm.LayerNorm.backward.0"} <= names
+    assert any(name.startswith("Jit.") for name in names)
+
+
+def test_the_callback_ends_a_step_with_each_of_the_model(debugger, tmp_path):
+    net, labels = Net(), numpy.ones((2, 3, 8), "float32")
+    batches = mindspore.dataset.NumpySlicesDataset((numpy.stack([X, X]), labels), shuffle=False)
+    model = mindspore.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.1))
+    model.train(1, batches, callbacks=[MsprobeStep(debugger(level="L0"))], dataset_sink_mode=False)
+    weights = [
+        entry["parameters"]["weight"]["Norm"]
+        for step in (0, 1)
+        for name, entry in dumped(tmp_path / "dump", step)[1].items()
+        if name.endswith("fc.Dense.forward.0")
+    ]
+    assert len(set(weights)) == 2
+
+
+def test_saved_variables_and_their_gradients(debugger, tmp_path):
+    recorder = debugger(level="debug")
+
+    def loss(x):
+        recorder.save({"doubled": (doubled := x * 2)}, "v")
+        return (doubled * 3).sum()
+
+    mindspore.grad(loss)(mindspore.Tensor(X))
+    recorder.step()
+    data = dumped(tmp_path / "dump")[1]
+    assert (data["v.0.debug"]["doubled"]["Max"], data["v_grad.0.debug"]["doubled"]["Max"]) == (2, 3)
+
+
+def test_what_a_cpu_cannot_dump_is_refused(debugger):
+    with pytest.raises(ValueError, match="Ascend"):
+        debugger(task="exception_dump")
