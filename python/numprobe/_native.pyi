@@ -64,7 +64,7 @@ class Capture:
         awaits: bool,
         returns_arguments: bool,
         parameters: Sequence[tuple[str, Access, object]],
-        only_first_result: bool = False,
+        most_results: int = 0,
     ) -> OperatorSpec: ...
     def run_operator(
         self,

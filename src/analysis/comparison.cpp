@@ -338,6 +338,11 @@ Comparison compare_runs(const std::filesystem::path& golden, const std::filesyst
   Run golden_run = open_run(golden);
   Run target_run = open_run(target);
   prefer_like_with_like(golden_run, target_run);
+  if ((golden_run.first().fact("level") == "kernel") !=
+      (target_run.first().fact("level") == "kernel")) {
+    throw Error(
+        "A kernel dump can only be compared with another. Record both runs at the same level.");
+  }
   Comparison result;
   result.golden = golden.string();
   result.target = target.string();

@@ -8,8 +8,12 @@
 namespace numprobe {
 namespace {
 
+// MindSpore's scalers are compiled functions of the scale and the loss or the gradients.
+constexpr std::string_view kScales = "_grad_scale_map";
+constexpr std::string_view kUnscales = "_grad_unscale_map";
+
 bool unscales(const Call& call) {
-  return find_slot(call.inputs, "inv_scale") != nullptr ||
+  return call.name.ends_with(kUnscales) || find_slot(call.inputs, "inv_scale") != nullptr ||
          find_slot(call.inputs, "grad_scale") != nullptr;
 }
 
@@ -17,6 +21,8 @@ bool unscales(const Call& call) {
 
 double loss_scale_of(const Step& step) {
   for (const Call& call : step.calls) {
+    if (call.name.ends_with(kScales) && !call.inputs.empty())
+      return step.item(call.inputs[0].value).value_or(1);
     if (const Slot* scale = find_slot(call.inputs, "grad_scale"))
       return step.item(scale->value).value_or(1);
     const Slot* inverse = find_slot(call.inputs, "inv_scale");
@@ -37,7 +43,9 @@ void undo_loss_scale(Step& step) {
     if (!is_inexact(value.dtype) || unscales(producer) || producer.phase == Phase::kOptimizer)
       continue;
     is_scaled[id] = std::ranges::any_of(flow.sources(id), [&](ValueId source) {
-      return is_scaled[source] || (base_name(producer.name) == "mul" && step.item(source) == scale);
+      return is_scaled[source] ||
+             ((base_name(producer.name) == "mul" || producer.name.ends_with(kScales)) &&
+              step.item(source) == scale);
     });
   }
   for (ValueId id = 1; id < step.values.size(); ++id) {

@@ -39,6 +39,22 @@ void unwrap_numbers(const Step& step, const std::unordered_set<ValueId>& named, 
   }
 }
 
+// What 'same' amounts to, if that does not depend on the input's size.
+std::optional<Dims> even_padding(const Call& call) {
+  const auto sizes = [&](std::string_view name) {
+    const Slot* slot = find_slot(call.inputs, name);
+    const Dims* dims = slot != nullptr ? std::get_if<Dims>(&slot->scalar) : nullptr;
+    return dims != nullptr && dims->size() >= 2 ? Dims{(*dims)[dims->size() - 2], dims->back()}
+                                                : Dims{};
+  };
+  const Dims kernel = sizes("kernel_size");
+  const Dims dilation = sizes("dilation");
+  if (kernel.empty() || dilation.empty() || sizes("stride") != Dims{1, 1}) return std::nullopt;
+  const Dims both{(kernel[0] - 1) * dilation[0], (kernel[1] - 1) * dilation[1]};
+  if (both[0] % 2 != 0 || both[1] % 2 != 0) return std::nullopt;
+  return Dims{both[0] / 2, both[1] / 2};
+}
+
 // Sizes of a window come with those of the batch and the channels, and padding in two arguments.
 void restate_window(Call& call) {
   const Slot* pad = find_slot(call.inputs, "pad");
@@ -51,6 +67,8 @@ void restate_window(Call& call) {
     std::ranges::transform(*mode, mode->begin(), [](unsigned char c) { return std::tolower(c); });
     if (*mode == "valid") {
       slot.scalar = Dims{0, 0};
+    } else if (const std::optional<Dims> same = even_padding(call); *mode == "same" && same) {
+      slot.scalar = *same;
     } else if (*mode == "pad" && sides != nullptr && sides->size() == 4) {
       slot.scalar = Dims{(*sides)[0], (*sides)[2]};
     }

@@ -62,6 +62,11 @@ MeasuredCall measured_call(const Step& step, const Link& link, Charges::Judged j
           scale > 0 ? judged.limit / scale : 0};
 }
 
+// A module may also be handed gradients, which can be all rounding.
+bool is_activation(const Step& step, ValueId value) {
+  return step.calls[step.values[value].producer].phase == Phase::kForward;
+}
+
 // A safety net: a model's first outputs cannot be unrelated through rounding, even if no single
 // call is past its limit.
 std::string doubt_outputs(const Evidence& evidence) {
@@ -78,7 +83,7 @@ std::string doubt_outputs(const Evidence& evidence) {
       continue;
     for (const Slot& output : call.outputs) {
       const Link* link = evidence.nearest_link(output.value);
-      if (link == nullptr ||
+      if (link == nullptr || !is_activation(evidence.sides.target, output.value) ||
           link->measure.relative() < std::min(kUnrelated, kMostRoundings * roundoff) ||
           link->measure.distance <= evidence.noise_limit(*link))
         continue;
@@ -189,7 +194,9 @@ void Tally::add_largest(const Evidence& evidence) {
     if (call.kind != CallKind::kModule || call.phase != Phase::kForward) continue;
     for (const Slot& output : call.outputs) {
       const Link* link = evidence.nearest_link(output.value);
-      if (link == nullptr || !is_inexact(step.values[output.value].dtype)) continue;
+      if (link == nullptr || !is_activation(step, output.value) ||
+          !is_inexact(step.values[output.value].dtype))
+        continue;
       if (link->measure.relative() > (result_.largest ? result_.largest->measure.relative() : 0)) {
         result_.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};
       }

@@ -139,8 +139,7 @@ void bind_recording(nb::module_& m) {
           [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
       .def_prop_ro("is_open", [](const Capture& self) { return self.recorder().is_open(); })
       .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
-           "returns_arguments"_a, "parameters"_a, "only_first_result"_a = false,
-           nb::keep_alive<0, 1>())
+           "returns_arguments"_a, "parameters"_a, "most_results"_a = 0, nb::keep_alive<0, 1>())
       .def("run_operator", &run_operator, "spec"_a, "function"_a, "args"_a, "kwargs"_a.none(),
            "shown"_a, "in_node"_a, "sequence"_a)
       .def("run_differentiable", &run_differentiable, "spec"_a, "function"_a, "args"_a, "in_node"_a)

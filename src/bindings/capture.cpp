@@ -60,9 +60,8 @@ void Capture::exclusively(const Work& work) {
 OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, uint16_t flags,
                                       bool awaits, bool returns_arguments,
                                       const std::vector<ParameterTuple>& parameters,
-                                      bool only_first_result) {
-  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments,
-                    only_first_result, {}};
+                                      size_t most_results) {
+  OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments, most_results, {}};
   for (const auto& [keyword, access, fallback] : parameters) {
     spec.parameters.push_back(
         {texts_.keep(keyword), nb::str(keyword.c_str()), access, arguments_.scalar_of(fallback)});
@@ -98,7 +97,8 @@ std::vector<Argument> Capture::operator_outputs(const OperatorSpec& spec, nb::ha
   } else if (!spec.returns_arguments) {
     arguments_.add(outputs, "out", result);
   }
-  if (spec.only_first_result && !outputs.empty()) outputs.resize(1);
+  if (spec.most_results > 0 && outputs.size() > spec.most_results)
+    outputs.resize(spec.most_results);
   const size_t returned = outputs.size();
   for (size_t position = 0; position < spec.parameters.size(); ++position) {
     const OperatorSpec::Parameter& parameter = spec.parameters[position];

@@ -33,8 +33,7 @@ class Capture {
 
   OperatorSpec define_operator(const std::string& name, CallKind kind, uint16_t flags, bool awaits,
                                bool returns_arguments,
-                               const std::vector<ParameterTuple>& parameters,
-                               bool only_first_result);
+                               const std::vector<ParameterTuple>& parameters, size_t most_results);
 
   // Calls `function(*args, **kwargs)` and records it, with `shown` in place of `args`. If `ticket`
   // is given it receives the call's, and the call's backward is to be recorded as one call.

@@ -34,7 +34,7 @@ struct OperatorSpec {
   bool awaits;
   // Whether all that it returns is among the arguments that it writes.
   bool returns_arguments;
-  bool only_first_result;
+  size_t most_results;
   std::vector<Parameter> parameters;
 };
 

@@ -157,6 +157,59 @@ def test_dropout_in_a_graph_keeps_its_stream(tmp_path):
     assert "compiled before the recording began" in " ".join(shown(tmp_path / "warm")["notes"])
 
 
+class Noisy(nn.Cell):
+    def construct(self, x):
+        return self.sample(x)
+
+    def sample(self, x):
+        return x + ops.standard_normal(x.shape)
+
+
+def test_any_draw_in_a_graph_keeps_its_stream(tmp_path):
+    def draws(path):
+        ms.set_seed(1)
+        draw, drawn = ms.jit(function_of(Noisy())), []
+        with numprobe.record(path, steps=1) if path else contextlib.nullcontext() as run:
+            for _ in range(3):
+                drawn.append(draw(matrix()).asnumpy().tobytes())
+                run and run.step()
+        return [*drawn, draw(matrix()).asnumpy().tobytes()]
+
+    assert draws(tmp_path) == draws(None)
+    assert calls_of(tmp_path, name="Noisy")
+
+
+class Choosing(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Dense(6, 6), nn.Dense(6, 6)
+
+    def construct(self, x):
+        hidden = self.first(x)
+        hidden += x
+        return self.second(hidden) if hidden.abs().sum() > 0 else self.first(hidden)
+
+
+def test_a_graph_with_branches_and_writes_keeps_its_forward_taps(runs):
+    model = Choosing()
+    gradients = ms.grad(function_of(model), None, model.trainable_params())
+    for path, function in zip(runs, (gradients, ms.jit(gradients)), strict=True):
+        with numprobe.record(path, model):
+            function(matrix())
+    assert calls_of(runs[1], module="second", kind="module")
+    assert "gradients were not recorded" in " ".join(shown(runs[1])["notes"])
+    numprobe.assert_equivalent(*runs)
+
+
+def test_bytecode_capture_is_counted_as_not_recorded(tmp_path):
+    model = nn.Dense(6, 6)
+    with numprobe.record(tmp_path, model):
+        captured = ms.jit(function_of(model), capture_mode="bytecode")(matrix())
+        assert (captured == model(matrix())).all()
+    assert len(calls_of(tmp_path, name="Dense")) == 1
+    assert "capture mode 'bytecode'" in " ".join(shown(tmp_path)["notes"])
+
+
 def function_of(cell):
     def call(x):
         return cell(x)

@@ -28,6 +28,8 @@ from numprobe.options import level_of
 from numprobe.patch import Patch, Switch, turn
 from numprobe.silence import Silence
 
+_BYTECODE_GAP = "calls of jit functions in the capture mode 'bytecode', not recorded ('ast' is)"
+
 
 def make_adapter(path: Path, options: str, model: object) -> Adapter:
     if level_of(options) == "kernel":
@@ -68,6 +70,7 @@ class MindSporeAdapter:
             self._while_active.append(OperatorMode(capture, nodes, silence))
         self._while_open: list[Switch] = [
             *self._graphs.patches,
+            *private.patch_bytecode_capture(self._wrap_bytecode_entry, self._wrap_bytecode_exit),
             Patch(saving, "on_save", lambda _: self._save_value),
             Patch(saving, "on_save_grad", lambda _: self._save_with_gradient),
         ]
@@ -98,6 +101,29 @@ class MindSporeAdapter:
         if self.capture.is_active:
             with Guard(self.capture):
                 self._taps.save(name, value)
+
+    def _wrap_bytecode_entry(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        """That compiler would trace numprobe's own code, and runs its graphs out of sight."""
+
+        def __enter__(context: Any) -> Any:
+            if self.capture.is_active:
+                self.capture.add_gap(_BYTECODE_GAP, context.fn.__name__)
+            self.silence.depth += 1
+            turn([*self._cells.patches, *self._while_active], False)
+            return original(context)
+
+        return __enter__
+
+    def _wrap_bytecode_exit(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def __exit__(context: Any, *details: object) -> Any:
+            try:
+                return original(context, *details)
+            finally:
+                self.silence.depth -= 1
+                if self.silence.depth == 0:
+                    self.follow_capture()
+
+        return __exit__
 
     def _save_value(self, name: str, value: object) -> None:
         if self.capture.is_active:

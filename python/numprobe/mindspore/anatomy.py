@@ -11,6 +11,8 @@ from mindspore.experimental import optim
 from numprobe.mindspore import imitations, private
 
 OPTIMIZERS = (nn.Optimizer, optim.Optimizer)
+#: Cells of MindSpore's that work on gradients. They are no part of a model.
+GRADIENT_WORK = ("_ClipByGlobalNorm", "DistributedGradReducer")
 _WRAPPERS = ((nn.TrainOneStepCell, "network"), (nn.WithLossCell, "_backbone"))
 _WRAPPERS_BY_NAME = {
     "WithEvalCell": "_network",

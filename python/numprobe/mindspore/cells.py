@@ -14,7 +14,7 @@ from numprobe._native import Capture, Kind, Ticket
 from numprobe.adapter import Guard
 from numprobe.gradients import GradientTaps
 from numprobe.mindspore import imitations, private
-from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
+from numprobe.mindspore.anatomy import GRADIENT_WORK, OPTIMIZERS, MindSporeAnatomy
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, updates_of
 from numprobe.models import Models, ModuleObserver
@@ -100,7 +100,7 @@ class CellCalls:
 
     def _wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def __call__(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._silence.depth:
+            if self._silence.depth or type(cell).__name__ in GRADIENT_WORK:
                 return original(cell, *args, **kwargs)
             if isinstance(cell, OPTIMIZERS):
                 given = (*args, *kwargs.values())

@@ -85,9 +85,15 @@ def define_named(
         for label, access in zip([*names, *attributes], accesses, strict=True)
     ]
     # The other results of these are scratch memory, which may be garbage.
-    only_first = name in ("BatchNorm", "BatchNormExt", "Dropout")
+    results = {"BatchNorm": 1, "BatchNormExt": 1, "Dropout": 1, "LSTM": 3, "LSTMV2": 3, "GRUV2": 2}
     return capture.define_operator(
-        NAMESPACE + name, Kind.OPERATOR, _flags(name), False, in_place, parameters, only_first
+        NAMESPACE + name,
+        Kind.OPERATOR,
+        _flags(name),
+        False,
+        in_place,
+        parameters,
+        results.get(name, 0),
     )
 
 

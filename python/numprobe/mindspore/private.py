@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import mindspore
@@ -132,6 +133,29 @@ def patch_cache_miss(wrap: Wrap) -> Patch:
 
 def extend_jit_cache_key(jit_call: Any, suffix: str) -> None:
     jit_call._cell_cache_key_extend = jit_call._cell_cache_key_extend.partition("#")[0] + suffix
+
+
+def listing_of(executor: Any, cache_key: str) -> bytes:
+    """A compiled graph with the names of its operators, less those in its branches."""
+    return executor._graph_executor.get_func_graph_proto(cache_key, "anf_ir", False)  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def seeds_kept() -> Iterator[None]:
+    """Compiling a random operator moves on the seed that the next one will get."""
+    seeds = importlib.import_module("mindspore.common.seed")._KERNEL_SEED
+    before = dict(seeds)
+    try:
+        yield
+    finally:
+        seeds.clear()
+        seeds.update(before)
+
+
+def patch_bytecode_capture(wrap_enter: Wrap, wrap_exit: Wrap) -> tuple[Patch, Patch]:
+    """Of the context in which a function of ``jit(capture_mode="bytecode")`` runs."""
+    context = _api.PIJitCaptureContext
+    return Patch(context, "__enter__", wrap_enter), Patch(context, "__exit__", wrap_exit)
 
 
 class KernelDumpSwitch:

@@ -44,6 +44,19 @@ std::vector<SlotPair> scalars_against(Sides sides, const std::vector<CallId>& go
 }
 
 void blame_work(const Evidence& evidence, Region golden, Region target, Suspect& suspect) {
+  // What one run alone does to finished gradients, such as clipping, says more than all before it.
+  const auto follows_backward = [](const Step& step, const std::vector<CallId>& work) {
+    return !work.empty() && step.calls[work.back()].phase == Phase::kOptimizer;
+  };
+  if (follows_backward(evidence.sides.golden, golden.work) !=
+      follows_backward(evidence.sides.target, target.work)) {
+    std::erase_if(golden.work, [&](CallId id) {
+      return evidence.sides.golden.calls[id].phase != Phase::kOptimizer;
+    });
+    std::erase_if(target.work, [&](CallId id) {
+      return evidence.sides.target.calls[id].phase != Phase::kOptimizer;
+    });
+  }
   const bool only_rearranges = golden.work.empty() && target.work.empty();
   suspect.golden_work = std::move(only_rearranges ? golden.rearrangements : golden.work);
   suspect.target_work = std::move(only_rearranges ? target.rearrangements : target.work);
@@ -120,8 +133,8 @@ class ArrivalJudge {
       return first != &link ? track.error(value) : track.predicted(value);
     };
     const double error =
-        std::max(expected(evidence_.golden, link.golden, evidence_.golden_link(link.golden)),
-                 expected(evidence_.target, link.target, evidence_.target_link(link.target)));
+        reconcile(link, expected(evidence_.golden, link.golden, evidence_.golden_link(link.golden)),
+                  expected(evidence_.target, link.target, evidence_.target_link(link.target)));
     Suspect suspect;
     suspect.cause = Cause::kWiring;
     suspect.call = link.call;
@@ -174,6 +187,28 @@ class ArrivalJudge {
   }
 
  private:
+  // Both are predictions of one error. One that was carried through many unseen calls is loose, so
+  // it gives way to one that operators bear out.
+  [[nodiscard]] double reconcile(const Link& link, double golden, double target) const {
+    constexpr double kMostApart = 30;
+    const Sides sides = evidence_.sides;
+    const auto is_seen = [](const Step& step, ValueId id) {
+      return step.values[id].producer != 0 && step.calls[step.values[id].producer].is_operation();
+    };
+    const bool golden_is_seen = is_seen(sides.golden, link.golden) ||
+                                sides.golden.values[link.golden].origin == Origin::kAssembled;
+    const bool target_is_seen = is_seen(sides.target, link.target) ||
+                                sides.target.values[link.target].origin == Origin::kAssembled;
+    if (golden_is_seen == target_is_seen ||
+        sides.target.calls[link.call].kind != CallKind::kGradient)
+      return std::max(golden, target);
+    const double seen = golden_is_seen ? golden : target;
+    const double rounding = rounding_error(
+        evidence_.target.size(link.target),
+        coarser(sides.golden.values[link.golden].dtype, sides.target.values[link.target].dtype));
+    return std::max(seen, std::min(std::max(golden, target), kMostApart * (seen + rounding)));
+  }
+
   // Work that only adds, copies and scales amplifies nothing, and so needs less margin. Work that
   // keeps the gain can be put to the gain test.
   void look_closer(Suspect& suspect, double expected) const {

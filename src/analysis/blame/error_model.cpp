@@ -65,7 +65,9 @@ Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& si
   const double flips = std::min(relative * kFlipsPerError, 1.0) * size.count;
   const double step = std::max(2 * size.peak, 1.0);
   const bool is_unbounded = accompanies_values || size.count < 16 || relative > kLinearRange;
-  return {std::sqrt(flips / kFlipsPerError) * step / 4,
+  // Any error that is expected of an index excuses all that is made with it.
+  constexpr double kUnlikely = 1e-3;
+  return {flips < kUnlikely ? 0 : std::sqrt(flips / kFlipsPerError) * step / 4,
           is_unbounded ? kUnbounded : 2 * step * std::sqrt(flips + 2)};
 }
 

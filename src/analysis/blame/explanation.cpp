@@ -6,13 +6,17 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "report/text.h"
+
 namespace numprobe {
 namespace {
 
 std::string names_of(const Step& step, const std::vector<CallId>& calls) {
   constexpr size_t kMostNames = 6;
   std::string names =
-      calls.size() > kMostNames ? fmt::format("{} other operators", calls.size() - kMostNames) : "";
+      calls.size() > kMostNames
+          ? counted(static_cast<int64_t>(calls.size() - kMostNames), "earlier operator")
+          : "";
   for (size_t i = calls.size() - std::min(calls.size(), kMostNames); i < calls.size(); ++i) {
     const Call& call = step.calls[calls[i]];
     names += fmt::format("{}{}", names.empty() ? "" : ", ", call.name);
@@ -65,7 +69,7 @@ std::string describe_difference(Sides sides, const Link& link) {
   const double factor = target->norm / golden->norm;
   if (golden->count > 1 &&
       length(scaled(*golden, factor).sketch - target->sketch) < 0.25 * link.measure.distance) {
-    return fmt::format(" It is the golden one times {:.{}g}.", factor,
+    return fmt::format(" The value is the golden one times {:.{}g}.", factor,
                        std::clamp(3 - static_cast<int>(std::log10(relative)), 3, 9));
   }
   return "";
@@ -136,6 +140,7 @@ class Explainer {
         finding.error_in = suspect_.error_in;
         finding.error_out = link->measure.relative();
         if (!suspect_.is_off_in_size && std::isfinite(suspect_.limit) &&
+            (suspect_.cause != Cause::kUpdate || suspect_.limit < link->measure.distance) &&
             !link->measure.specials_differ)
           finding.error_limit = suspect_.limit / link->measure.scale;
       }

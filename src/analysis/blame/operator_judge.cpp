@@ -227,7 +227,10 @@ class OperatorJudge {
       }
       // A number that was read from a tensor brings that tensor's error along.
       const double relative = std::abs(*a - *b) / std::max(std::abs(*a), std::abs(*b));
-      const double rounding = info(coarser(golden_type, target_type)).roundoff;
+      const DTypeInfo& type = info(coarser(golden_type, target_type));
+      // A subnormal number, as 1e-5 is in float16, has fewer digits.
+      const double rounding = std::clamp(type.roundoff * type.smallest / std::abs(*a),
+                                         type.roundoff, std::max(type.roundoff, 0.05));
       if (relative <= std::max(rounding, 8 * host_error_) && !evidence_.circumstances.exact) {
         sorted.rounding += relative;
       } else {

@@ -54,9 +54,8 @@ void judge_drifted(const Evidence& evidence, const std::vector<const Link*>& lin
   const auto middle = per_element.begin() + std::ssize(per_element) / 2;
   std::ranges::nth_element(per_element, middle);
   for (const Link* link : links) {
-    // Statistics of activations may be all noise, as the mean after another normalisation is.
-    if (common_argument(evidence.sides.target.calls[link->call].name).starts_with("running_"))
-      continue;
+    // The mean of activations may be all noise, as it is after another normalisation.
+    if (common_argument(evidence.sides.target.calls[link->call].name) == "running_mean") continue;
     const double drift = is_buffer(*link) ? kFarBuffer * link->measure.scale
                                           : kStandsOut * *middle * root_count(*link);
     const double rounding = steps * storage_error(evidence, *link);

@@ -38,6 +38,15 @@ std::string cause_of(const Infection& infection, ValueId value, const Summary& r
       return kind == kLogarithm ? "it takes the logarithm of zero" : "it divides by zero";
     }
   }
+  if (kind == kDerivative && !sources.empty()) {
+    const OperatorKind forward = kind_of_base(differentiated(call.name));
+    const bool has_zero = std::ranges::any_of(call.inputs, [&](const Slot& slot) {
+      const Summary* summary = step.statistics_of(slot.value);
+      return slot.name != "grad_output" && summary != nullptr && summary->zeros > 0;
+    });
+    if (has_zero && (forward == kQuotient || forward == kPower || forward == kLogarithm))
+      return "it divides by zero";
+  }
   if (result.nans > 0 && result.non_finite() == result.nans) return "all its inputs are finite";
   const DTypeInfo& type = info(step.values[value].dtype);
   return fmt::format("it overflows {}, whose largest number is {:.5g}", type.name, type.largest);

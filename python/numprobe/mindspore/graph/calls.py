@@ -133,6 +133,7 @@ class GraphCalls:
         with self._guard:
             for model in models if self._cells.is_outside else ():
                 self._models.meet(model)
+            self._models.record_state()  # Before an optimizer in the graph changes it.
             for optimizer in optimizers:
                 run.updates[id(optimizer)] = updates_of(optimizer, self._read_now)
             if self._cells.sees_operators:

@@ -3,36 +3,41 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import re
 import uuid
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mindspore import nn
 
 from numprobe._native import Capture
 from numprobe.mindspore import private
-from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
-from numprobe.mindspore.graph.taps import Taps
+from numprobe.mindspore.anatomy import GRADIENT_WORK, OPTIMIZERS, MindSporeAnatomy
+from numprobe.mindspore.graph.taps import Reach, Taps
 from numprobe.models import modules_within
 from numprobe.silence import Silence
 
-_DRAWS = re.compile("dropout.*|rand(n|int|perm)?(_like)?|bernoulli|uniform|normal|multinomial")
+#: Kernels that hold the state of their random numbers, and branches, whose kernels are not listed.
+_MAY_DRAW = re.compile(
+    rb"Dropout|Rand[^a-z]|Rand(om|n|perm)|Uniform|Normal(?!iz)|Bernoulli|Multinomial|Gamma|Poisson"
+    rb"|Laplace|Exponential|Sampler|Switch|Partial"
+)
 #: In these phases MindSpore looks a graph up by the phase alone.
 _INFERENCE_PHASES = ("prefill", "increment")
-GAP = "graphs recorded at their boundary only"
+#: By the reach with which a graph did not compile.
+_GAPS = {
+    Reach.GRADIENTS: "graphs whose cells' gradients were not recorded, as MindSpore refused the taps",
+    Reach.VALUES: "graphs whose cells were not recorded, as MindSpore refused the taps",
+    Reach.OPTIMIZERS: "graphs recorded at their boundary only",
+}
+#: Compiles, or finds in the cache, under a key with this suffix.
+_Attempt = Callable[[str], Any]
 
 
-class _Plan:
-    """How one function or cell is compiled during this recording."""
-
-    def __init__(self, draws: bool) -> None:
-        #: A graph's kernels hold the state of their random numbers, so such a graph is compiled
-        #: once, with taps unless it has been compiled before, and is used for all steps.
-        self.draws = draws
-        self.can_be_tapped = True
+class _Tapped(NamedTuple):
+    cells: list[weakref.ref[Any]]
+    draws: bool
 
 
 class TappingCompiler:
@@ -41,8 +46,8 @@ class TappingCompiler:
         self._taps = taps
         self._silence = silence
         self._suffix = f"#numprobe{uuid.uuid4().hex[:8]}"
-        self._plans: dict[tuple[int, int], _Plan] = {}
-        self._cells_in: dict[str, list[weakref.ref[Any]]] = {}  # By the graph's cache key.
+        self._reaches: dict[tuple[int, int], Reach | None] = {}  # Of those that had to give way.
+        self._tapped: dict[str, _Tapped] = {}  # By the graph's cache key.
         self._suffixes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._on_miss: Callable[[], None] | None = None
         #: Told the cells that have taps, when a graph is ready to run.
@@ -60,7 +65,7 @@ class TappingCompiler:
                 private.extend_jit_cache_key(call, suffix)
                 return original(call, *args, **kwargs)
 
-            return self._compile(call.fn, call.obj, attempt)
+            return self._compile(call.fn, call.obj, call, attempt)
 
         return compile
 
@@ -71,7 +76,7 @@ class TappingCompiler:
                 return original(executor, cell, *args, **kwargs)
 
             is_export = kwargs.get("phase", "").startswith("export")
-            return attempt("") if is_export else self._compile(type(cell), cell, attempt)
+            return attempt("") if is_export else self._compile(type(cell), cell, executor, attempt)
 
         return compile
 
@@ -89,64 +94,69 @@ class TappingCompiler:
 
         return before_compiling
 
-    def _compile(self, function: Any, owner: Any, attempt: Callable[[str], Any]) -> Any:
+    def _compile(self, function: Any, owner: Any, executor: Any, attempt: _Attempt) -> Any:
         on_ready, self.on_ready = self.on_ready, None
         is_nested = self._silence.depth > (on_ready is not None)
         if is_nested or not self._capture.is_open or isinstance(owner, OPTIMIZERS):
             return attempt("")
-        plan = self._plan_for(function, owner)
         with self._silence:
-            if plan.can_be_tapped and (plan.draws or self._capture.is_active):
-                result = self._compile_tapped(function, owner, plan, attempt)
-            else:
-                result = attempt("")
+            result, tapped = self._choose(function, owner, executor, attempt)
         if on_ready is not None:
-            cells = (cell() for cell in self._cells_in.get(_cache_key(result), ()))
+            cells = (cell() for cell in (tapped.cells if tapped else ()))
             on_ready([cell for cell in cells if cell is not None])
         return result
 
-    def _compile_tapped(
-        self, function: Any, owner: Any, plan: _Plan, attempt: Callable[[str], Any]
+    def _choose(
+        self, function: Any, owner: Any, executor: Any, attempt: _Attempt
+    ) -> tuple[Any, _Tapped | None]:
+        """A graph with taps is a copy, unless it draws: then one graph must serve all steps."""
+        key = id(getattr(function, "__code__", function)), id(owner)
+        reach = self._reaches.get(key, Reach.GRADIENTS)
+        if reach is None or getattr(owner, "phase", "") in _INFERENCE_PHASES:
+            return attempt(""), None
+        try:
+            with private.seeds_kept():
+                copy = self._with_taps(owner, executor, reach, attempt, self._suffix)
+        except Exception as error:
+            self._reaches[key] = Reach(reach - 1) if reach else None
+            result = self._choose(function, owner, executor, attempt)  # It raises the user's fault.
+            if self._reaches[key] == (reach - 1 if reach else None):
+                cause = next((line for line in str(error).splitlines() if line[:1].isalpha()), "")
+                self._capture.add_gap(_GAPS[reach], f"{function.__name__}: {cause[:100]}")
+            return result
+        tapped = self._tapped.get(_cache_key(copy))
+        if tapped is None or not tapped.draws:
+            return copy if self._capture.is_active else attempt(""), tapped
+        only = self._with_taps(owner, executor, reach, attempt, "")
+        if _cache_key(only) in self._tapped or not self._capture.is_active:
+            return only, tapped
+        self._capture.add_gap(
+            _GAPS[Reach.OPTIMIZERS],
+            f"{function.__name__} may draw random numbers and was compiled before the recording "
+            "began; compiling it again would change them",
+        )
+        return only, None
+
+    def _with_taps(
+        self, owner: Any, executor: Any, reach: Reach, attempt: _Attempt, suffix: str
     ) -> Any:
         is_new = False
 
         def arm() -> None:
             nonlocal is_new
             is_new = True
-            self._taps.arm(cell for cell in _cells_to_tap() if cell is not owner)
+            self._taps.arm((cell for cell in _cells_to_tap() if cell is not owner), reach)
 
         self._on_miss = arm
         try:
-            result = attempt("" if plan.draws else self._suffix)
-        except Exception as error:
-            self._taps.disarm()
-            self._on_miss = None
-            plan.can_be_tapped = False
-            result = attempt("")  # If the fault is the user's own, this raises it.
-            cause = str(error).strip().partition("\n")[0]
-            self._capture.add_gap(GAP, f"{function.__name__} did not compile with taps: {cause}")
-            return result
+            result = attempt(suffix)
         finally:
             cells = self._taps.disarm()
             self._on_miss = None
         if is_new:
-            self._cells_in[_cache_key(result)] = cells
-        elif _cache_key(result) not in self._cells_in and self._capture.is_active:
-            self._capture.add_gap(
-                GAP,
-                f"{function.__name__} draws random numbers and was compiled before the recording "
-                "began; compiling it again would change them",
-            )
+            draws = _MAY_DRAW.search(private.listing_of(executor, _cache_key(result)))
+            self._tapped[_cache_key(result)] = _Tapped(cells, draws is not None)
         return result
-
-    def _plan_for(self, function: Any, owner: Any) -> _Plan:
-        key = id(getattr(function, "__code__", function)), id(owner)
-        if key not in self._plans:
-            is_cell = isinstance(owner, nn.Cell)
-            cells = modules_within(owner, MindSporeAnatomy()) if is_cell else _cells_near(function)
-            plan = self._plans[key] = _Plan(_mentions_draws(function) or any(map(_draws, cells)))
-            plan.can_be_tapped = getattr(owner, "phase", "") not in _INFERENCE_PHASES
-        return self._plans[key]
 
 
 def _cache_key(compiled: str | tuple[str, bool]) -> str:
@@ -168,40 +178,6 @@ def _cells_to_tap() -> list[Any]:
     closed = {
         id(part) for cell in cells if cell.has_bprop for part in modules_within(cell, anatomy)
     }
+    closed |= {id(cell.grad_reducer) for cell in cells if isinstance(cell, nn.TrainOneStepCell)}
+    closed |= {id(cell) for cell in cells if type(cell).__name__ in GRADIENT_WORK}
     return [cell for cell in cells if id(cell) not in closed]
-
-
-def _cells_near(function: Any) -> list[Any]:
-    """The cells that a function can reach through its closure, its globals and their functions."""
-    cells: list[Any] = []
-    pending = [function]
-    seen: set[int] = set()
-    while pending and len(seen) < 10_000:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, nn.Cell):
-            cells += modules_within(value, MindSporeAnatomy())
-        elif inspect.isfunction(value):
-            names = value.__code__.co_names if not value.__module__.startswith("mindspore") else ()
-            pending += [value.__globals__.get(name) for name in names]
-            pending += gc.get_referents(*(value.__closure__ or ()))
-        elif isinstance(value, list | tuple):
-            pending += value
-    return cells
-
-
-def _mentions_draws(function: Any) -> bool:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code is not None and any(map(_DRAWS.fullmatch, code.co_names))
-
-
-def _draws(cell: Any) -> bool:
-    if type(cell).__name__.startswith("Dropout"):
-        return bool(cell.training) and getattr(cell, "p", None) != 0
-    # `self.dropout` is judged as the cell that it is.
-    names = (
-        set(inspect.unwrap(cell.construct).__code__.co_names) - dict(private.sub_cells(cell)).keys()
-    )
-    return bool(cell.training) and any(map(_DRAWS.fullmatch, names))

@@ -25,6 +25,14 @@ class Role(enum.IntEnum):
     CLOSE = 3
 
 
+class Reach(enum.IntEnum):
+    """What taps send. Each includes those before it."""
+
+    OPTIMIZERS = 0
+    VALUES = 1
+    GRADIENTS = 2
+
+
 class Site(NamedTuple):
     """A place in a graph that sends a tensor."""
 
@@ -47,8 +55,8 @@ class Taps:
         self._used: dict[int, weakref.ref[Any]] = {}
         self._tap, self._mark = self._graph_functions()
 
-    def arm(self, cells: Iterable[Any]) -> None:
-        self._cells = list(cells)
+    def arm(self, cells: Iterable[Any], reach: Reach) -> None:
+        self._cells = [cell for cell in cells if reach or isinstance(cell, OPTIMIZERS)]
         self._used = {}
         on_save, on_save_grad = self._saving_functions()
         self._patches = [
@@ -56,7 +64,9 @@ class Taps:
             Patch(saving, "on_save_grad", lambda _: on_save_grad),
         ]
         for number, cell in enumerate(self._cells):
-            self._patches.append(Patch(cell, "construct", self._wrapper_for(number, cell)))
+            self._patches.append(
+                Patch(cell, "construct", self._wrapper_for(number, cell, reach is Reach.GRADIENTS))
+            )
         for patch in self._patches:
             patch.install()
 
@@ -98,7 +108,10 @@ class Taps:
                 # A parameter that went through an operator could no longer be assigned to.
                 is_parameter = isinstance(value, mindspore.Parameter)
                 if with_gradient and value.dtype in inexact and not is_parameter:
-                    return watch(address, value), receipts
+                    value = watch(address, value)
+                if not is_parameter:
+                    value = ops.depend(value, receipts[0])  # It is sent before it is overwritten.
+                return value, receipts
             if isinstance(value, (tuple, list)):
                 items: Any = ()
                 for position in range(len(value)):
@@ -117,16 +130,18 @@ class Taps:
 
         return tap, mark
 
-    def _wrapper_for(self, number: int, cell: Any) -> Callable[[Any], Any]:
+    def _wrapper_for(self, number: int, cell: Any, with_gradient: bool) -> Callable[[Any], Any]:
         tap, mark = self._tap, self._mark
         opens, takes, returns, closes = map(int, Role)
 
         def wrap(original: Any) -> Any:
             def construct(self: Any, *args: Any, **kwargs: Any) -> Any:
                 mark(number, opens, None)
-                args, of_args = tap(number, takes, ("args",), args, True)
-                kwargs, of_kwargs = tap(number, takes, (), kwargs, True)
-                result, of_result = tap(number, returns, ("out",), original(*args, **kwargs), True)
+                args, of_args = tap(number, takes, ("args",), args, with_gradient)
+                kwargs, of_kwargs = tap(number, takes, (), kwargs, with_gradient)
+                result, of_result = tap(
+                    number, returns, ("out",), original(*args, **kwargs), with_gradient
+                )
                 mark(number, closes, of_args + of_kwargs + of_result)
                 return result
 
