@@ -104,10 +104,10 @@ class Comparer {
     const bool is_whole = is_judged_whole();
     for (const Finding& culprit : comparison_.culprits) {
       if (!is_whole || (culprit.place.rank == target.rank && culprit.place.step == target.step)) {
-        Ruling::Culprit& known = ruling.culprits[entry_of(culprit)];
+        Ruling::Culprit& known = ruling.culprits[culprit.place.entry];
         if (known.finding == nullptr || known.is_elsewhere) known = {&culprit, false};
       } else if (culprit.repeats > 0) {
-        ruling.culprits.emplace(entry_of(culprit), Ruling::Culprit{&culprit, true});
+        ruling.culprits.emplace(culprit.place.entry, Ruling::Culprit{&culprit, true});
       }
     }
     return ruling;
@@ -192,7 +192,7 @@ class Comparer {
     console_.say(fmt::format("{}: {}", to_string(comparison_.verdict), comparison_.summary));
     if (comparison_.culprits.empty()) return;
     const Finding& first = comparison_.culprits.front();
-    console_.say(fmt::format("First culprit: {}. {}", entry_of(first), first.reason));
+    console_.say(fmt::format("First culprit: {}. {}", first.place.entry.empty() ? describe(first.place) : first.place.entry, first.reason));
   }
 
   void report_first_difference() {

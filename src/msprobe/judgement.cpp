@@ -13,7 +13,8 @@ void add_entry_pairs(const Rows& rows, EntryPairs& pairs) {
 }
 
 Comparison judge(const std::filesystem::path& golden, const std::filesystem::path& target,
-                 CompareOptions options, const EntryPairs& /*pairs*/) {
+                 CompareOptions options, const EntryPairs& pairs) {
+  options.entry_pairs.assign(pairs.begin(), pairs.end());
   try {
     return compare_runs(golden, target, options);
   } catch (const Error& error) {
@@ -22,7 +23,5 @@ Comparison judge(const std::filesystem::path& golden, const std::filesystem::pat
     return failed;
   }
 }
-
-const std::string& entry_of(const Finding& culprit) { return culprit.place.op; }
 
 }  // namespace numprobe::msprobe

@@ -23,7 +23,4 @@ void add_entry_pairs(const Rows& rows, EntryPairs& pairs);
 Comparison judge(const std::filesystem::path& golden, const std::filesystem::path& target,
                  CompareOptions options, const EntryPairs& pairs);
 
-// The full name of the target's entry that is blamed.
-const std::string& entry_of(const Finding& culprit);
-
 }  // namespace numprobe::msprobe
