@@ -16,7 +16,7 @@ Cell statistic_cell(std::optional<double> number, bool is_integer, bool is_bool)
   if (!number) return {"None"};
   if (std::isnan(*number)) return {"Nan"};
   if (std::isinf(*number)) return {*number > 0 ? " inf" : " -inf"};
-  if (is_bool) return Cell::of(*number != 0);
+  if (is_bool) return {*number != 0 ? "True" : "False"};
   return is_integer ? Cell{fmt::format("{:.0f}", *number), Cell::Kind::kNumber} : Cell::of(*number);
 }
 
@@ -24,6 +24,8 @@ std::array<std::optional<double>, 4> numbers_of(const DumpLeaf& leaf) {
   if (leaf.kind == Kind::kScalar) return {leaf.number, leaf.number, leaf.number, leaf.number};
   return {leaf.max, leaf.min, leaf.mean, leaf.norm};
 }
+
+bool is_truth(const Cell& cell) { return cell.text == "True" || cell.text == "False"; }
 
 // The difference and the relative error of one statistic.
 std::pair<Cell, Cell> statistic_metrics(const Row& row, size_t which, const Cell& target_cell,
@@ -36,8 +38,7 @@ std::pair<Cell, Cell> statistic_metrics(const Row& row, size_t which, const Cell
   }
   const std::optional<double> target = numbers_of(*row.leaf)[which];
   const std::optional<double> golden = numbers_of(*row.golden)[which];
-  if (!target || !golden || target_cell.kind == Cell::Kind::kBool ||
-      golden_cell.kind == Cell::Kind::kBool) {
+  if (!target || !golden || is_truth(target_cell) || is_truth(golden_cell)) {
     const bool are_devices = is_device(*row.leaf) && is_device(*row.golden);
     return both(is_version_8 || are_devices ? kNotAvailable : "Diff");
   }

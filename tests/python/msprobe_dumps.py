@@ -151,7 +151,7 @@ def write_edge_cases():
         names = [f"Torch.f.0.forward.input.{i}.pt" for i in range(len(tensors))]
         values = [pair[side] for pair in tensors]
         leaves = [
-            tensor(1.0, value.shape, str(value.dtype), data_name=name)
+            tensor(None, value.shape, str(value.dtype), data_name=name)
             for value, name in zip(values, names, strict=True)
         ]
         folder = Path(f"edge_tensor_{run}")

@@ -251,7 +251,7 @@ def test_layer_mapping_pairs_by_place(runs, tmp_path, out):
 
 
 def dump_of_files(run, suffix, count):
-    leaves = [tensor(data_name=f"{number}{suffix}") for number in range(count)]
+    leaves = [tensor(None, data_name=f"{number}{suffix}") for number in range(count)]
     write_dump(run, {"Torch.f.0.forward": call([], leaves)}, "tensor")
     return [run / "dump_tensor_data" / leaf["data_name"] for leaf in leaves]
 
