@@ -20,7 +20,7 @@ struct ZipArchive::Source {
     switch (command) {
       case ZIP_SOURCE_READ:
         last_read = bytes.subspan(position, std::min<size_t>(size, bytes.size() - position));
-        std::ranges::copy(last_read, static_cast<std::byte*>(data));
+        std::copy_n(last_read.data(), last_read.size(), static_cast<std::byte*>(data));
         position += last_read.size();
         return std::ssize(last_read);
       case ZIP_SOURCE_SEEK: {

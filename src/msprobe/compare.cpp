@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <future>
 
 #include "msprobe/commands.h"
@@ -35,6 +36,14 @@ bool has_checksums(const MsprobeDump& dump) {
   });
 }
 
+// Without parsing it.
+bool may_have_checksums(const fs::path& dump) {
+  constexpr std::string_view kKey = "\"md5\"";
+  const Mapping file = map_input(dump);
+  const std::string_view text = text_of(file);
+  return !text.empty() && memmem(text.data(), text.size(), kKey.data(), kKey.size()) != nullptr;
+}
+
 // The most that both dumps allow.
 Mode mode_of(const DumpPair& dumps, bool may_read_tensors) {
   if (may_read_tensors && has_tensors(dumps.golden) && has_tensors(dumps.target)) {
@@ -55,6 +64,13 @@ std::string data_mapping_of(const Rows& rows) {
   return yaml;
 }
 
+// With all ranks in view, the engine does not blame the call that brings another rank's error in.
+bool can_be_judged_together(const std::vector<FilePair>& files) {
+  return files.size() > 1 && std::ranges::all_of(files, [](const FilePair& pair) {
+           return pair.golden.rank == pair.target.rank && pair.golden.step == pair.target.step;
+         });
+}
+
 class Comparer {
  public:
   Comparer(const CompareRequest& request, const Console& console)
@@ -67,50 +83,32 @@ class Comparer {
         report_first_difference();
       }
     }
-    if (is_judged_whole()) report_verdict();
+    if (is_judged_whole_) report_verdict();
   }
 
  private:
-  // The ranks are then judged together, so that an error is not blamed on the call that brings it
-  // in.
-  [[nodiscard]] bool is_judged_whole() const {
-    return files_.size() > 1 && std::ranges::all_of(files_, [](const FilePair& pair) {
-             return pair.golden.rank == pair.target.rank && pair.golden.step == pair.target.step;
-           });
-  }
-
-  void consult_engine(const FilePair& files, const Rows& rows, Mode mode) {
-    const bool is_whole = is_judged_whole();
-    if (is_whole && &files != files_.data()) return;
-    CompareOptions options;
-    options.exact = mode == Mode::kChecksum;
-    EntryPairs pairs;
-    add_entry_pairs(rows, pairs);
-    if (!is_whole) {
-      comparison_ = judge(files.golden.file, files.target.file, options, pairs);
+  void start_judgement(const FilePair& files, CompareOptions options) {
+    if (!is_judged_whole_) {
+      judgement_.emplace(files.golden.file, files.target.file, std::move(options));
       return;
-    }
-    for (size_t i = 1; i < files_.size() && !request_.mappings.empty(); ++i) {
-      const DumpPair dumps = read_pair(files_[i]);
-      add_entry_pairs(match_rows(dumps, request_.mappings), pairs);
     }
     options.steps = request_.steps;
     options.ranks = request_.ranks;
-    comparison_ = judge(request_.golden, request_.target, options, pairs);
+    judgement_.emplace(request_.golden, request_.target, std::move(options));
   }
 
-  [[nodiscard]] Ruling ruling_for(const DumpLocation& target) const {
-    Ruling ruling{comparison_.verdict, {}};
-    const bool is_whole = is_judged_whole();
-    for (const Finding& culprit : comparison_.culprits) {
-      if (!is_whole || (culprit.place.rank == target.rank && culprit.place.step == target.step)) {
-        Ruling::Culprit& known = ruling.culprits[culprit.place.entry];
-        if (known.finding == nullptr || known.is_elsewhere) known = {&culprit, false};
-      } else if (culprit.repeats > 0) {
-        ruling.culprits.emplace(culprit.place.entry, Ruling::Culprit{&culprit, true});
-      }
+  // What the engine must know from the dumps themselves.
+  [[nodiscard]] CompareOptions options_for(const Rows& rows, Mode mode) const {
+    EntryPairs pairs;
+    if (!request_.mappings.empty()) add_entry_pairs(rows, pairs);
+    for (size_t i = 1; i < files_.size() && !request_.mappings.empty() && is_judged_whole_; ++i) {
+      const DumpPair dumps = read_pair(files_[i]);
+      add_entry_pairs(match_rows(dumps, request_.mappings), pairs);
     }
-    return ruling;
+    CompareOptions options;
+    options.exact = mode == Mode::kChecksum;
+    options.entry_pairs.assign(pairs.begin(), pairs.end());
+    return options;
   }
 
   void check(const FilePair& files, const DumpPair& dumps, const Rows& rows) const {
@@ -140,6 +138,10 @@ class Comparer {
   }
 
   void compare_pair(const FilePair& files) {
+    if (!is_judged_whole_) judgement_.reset();
+    if (!judgement_ && request_.mappings.empty() && !may_have_checksums(files.target.file)) {
+      start_judgement(files, {});
+    }
     const DumpPair dumps = read_pair(files);
     const Rows rows = match_rows(dumps, request_.mappings);
     check(files, dumps, rows);
@@ -147,12 +149,12 @@ class Comparer {
       write_output(path_for("data_mapping", files, "yaml"), data_mapping_of(rows));
     }
     const Mode mode = mode_of(dumps, !request_.finds_first_difference);
-    consult_engine(files, rows, mode);
+    if (!judgement_) start_judgement(files, options_for(rows, mode));
     const DumpStacks stacks =
         read_msprobe_stacks(request_.stack_folder.value_or(dumps.target.folder));
     ResultTable table(dumps, stacks, {mode, request_.is_version_8});
     write_result(files, rows, stacks, table);
-    if (!is_judged_whole()) report_verdict();
+    if (!is_judged_whole_) report_verdict();
   }
 
   void write_result(const FilePair& files, const Rows& rows, const DumpStacks& stacks,
@@ -162,16 +164,17 @@ class Comparer {
                                    request_.finds_first_difference ? "json"
                                    : request_.as_xlsx              ? "xlsx"
                                                                    : "csv");
+    const Ruling ruling{*judgement_, is_judged_whole_ ? &files.target : nullptr};
     std::array<int64_t, 3> results{};
     const auto fill = [&](const auto& take) {
-      table.fill(rows.all, ruling_for(files.target), *workers_,
-                 [&](std::span<const ResultRow> some) {
-                   for (const ResultRow& row : some) ++results.at(static_cast<size_t>(row.result));
-                   take(some);
-                 });
+      table.fill(rows.all, ruling, *workers_, [&](std::span<const ResultRow> some) {
+        for (const ResultRow& row : some) ++results.at(static_cast<size_t>(row.result));
+        take(some);
+      });
     };
     if (request_.finds_first_difference) {
-      DifferenceLog log(table.header(), stacks, files.target.rank, !comparison_.culprits.empty());
+      DifferenceLog log(table.header(), stacks, files.target.rank,
+                        !judgement_->comparison().culprits.empty());
       fill([&](std::span<const ResultRow> some) { log.add(some); });
       write_output(path, log.json());
       timelines_.push_back(log.timeline());
@@ -189,10 +192,13 @@ class Comparer {
   }
 
   void report_verdict() const {
-    console_.say(fmt::format("{}: {}", to_string(comparison_.verdict), comparison_.summary));
-    if (comparison_.culprits.empty()) return;
-    const Finding& first = comparison_.culprits.front();
-    console_.say(fmt::format("First culprit: {}. {}", first.place.entry.empty() ? describe(first.place) : first.place.entry, first.reason));
+    const Comparison& comparison = judgement_->comparison();
+    console_.say(fmt::format("{}: {}", to_string(comparison.verdict), comparison.summary));
+    if (comparison.culprits.empty()) return;
+    const Finding& first = comparison.culprits.front();
+    console_.say(fmt::format("First culprit: {}. {}",
+                             first.place.entry.empty() ? describe(first.place) : first.place.entry,
+                             first.reason));
   }
 
   void report_first_difference() {
@@ -210,9 +216,10 @@ class Comparer {
   const CompareRequest& request_;
   const Console& console_;
   std::vector<FilePair> files_;
+  bool is_judged_whole_ = can_be_judged_together(files_);
   std::string stamp_ = time_stamp();
   std::unique_ptr<Workers> workers_ = make_thread_pool();
-  Comparison comparison_;
+  std::optional<Judgement> judgement_;
   std::vector<Timeline> timelines_;  // Of the current step.
 };
 

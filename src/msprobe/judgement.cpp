@@ -3,6 +3,20 @@
 #include "trace/error.h"
 
 namespace numprobe::msprobe {
+namespace {
+
+Comparison judge(const std::filesystem::path& golden, const std::filesystem::path& target,
+                 const CompareOptions& options) {
+  try {
+    return compare_runs(golden, target, options);
+  } catch (const Error& error) {
+    Comparison failed;
+    failed.summary = error.what();
+    return failed;
+  }
+}
+
+}  // namespace
 
 void add_entry_pairs(const Rows& rows, EntryPairs& pairs) {
   for (const Row& row : rows.all) {
@@ -12,16 +26,26 @@ void add_entry_pairs(const Rows& rows, EntryPairs& pairs) {
   }
 }
 
-Comparison judge(const std::filesystem::path& golden, const std::filesystem::path& target,
-                 CompareOptions options, const EntryPairs& pairs) {
-  options.entry_pairs.assign(pairs.begin(), pairs.end());
-  try {
-    return compare_runs(golden, target, options);
-  } catch (const Error& error) {
-    Comparison failed;
-    failed.summary = error.what();
-    return failed;
+Judgement::Judgement(std::filesystem::path golden, std::filesystem::path target,
+                     CompareOptions options)
+    : comparison_(std::async(std::launch::async, judge, std::move(golden), std::move(target),
+                             std::move(options))) {}
+
+bool Judgement::is_ready() const {
+  return comparison_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+const Finding* Judgement::culprit(const std::string& entry, const DumpLocation* where,
+                                  bool is_far_off) const {
+  const Finding* repeated = nullptr;
+  for (const Finding& finding : comparison().culprits) {
+    const Place& place = finding.place;
+    if (place.entry != entry) continue;
+    if (where == nullptr || (place.rank == where->rank && place.step == where->step))
+      return &finding;
+    if (finding.repeats > 0 && is_far_off) repeated = &finding;
   }
+  return repeated;
 }
 
 }  // namespace numprobe::msprobe

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "analysis/comparison.h"
+#include "import/msprobe/dump_tree.h"
 #include "msprobe/rows.h"
 
 namespace numprobe::msprobe {
@@ -18,9 +19,23 @@ using EntryPairs = std::set<std::pair<std::string, std::string>>;
 // Adds the pairs whose names differ.
 void add_entry_pairs(const Rows& rows, EntryPairs& pairs);
 
-// If the engine cannot use the dumps, the verdict is
-// kIncomparable and the summary says why.
-Comparison judge(const std::filesystem::path& golden, const std::filesystem::path& target,
-                 CompareOptions options, const EntryPairs& pairs);
+// The engine works on it in a thread of its own, while the caller measures the rows.
+class Judgement {
+ public:
+  Judgement(std::filesystem::path golden, std::filesystem::path target, CompareOptions options);
+
+  [[nodiscard]] bool is_ready() const;
+  // Waits. If the engine cannot use the dumps, the verdict is kIncomparable.
+  [[nodiscard]] const Comparison& comparison() const { return comparison_.get(); }
+
+  // Waits. Null if the entry is not blamed. Give `where` if the judgement covers several files: the
+  // engine names a repeated finding once, so elsewhere it holds if the entry `is_far_off` there
+  // too.
+  [[nodiscard]] const Finding* culprit(const std::string& entry, const DumpLocation* where,
+                                       bool is_far_off) const;
+
+ private:
+  std::shared_future<Comparison> comparison_;
+};
 
 }  // namespace numprobe::msprobe

@@ -37,11 +37,9 @@ void add_descriptions(const Row& row, std::vector<Cell>& cells) {
 }
 
 const Finding* culprit_among(std::span<const ResultRow> rows, const Ruling& ruling) {
-  const auto found = ruling.culprits.find(rows.front().row.entry->full_name);
-  if (found == ruling.culprits.end()) return nullptr;
   const auto is_far = [](const ResultRow& row) { return row.gap.size == kLarge; };
-  if (found->second.is_elsewhere && std::ranges::none_of(rows, is_far)) return nullptr;
-  return found->second.finding;
+  return ruling.judgement.culprit(rows.front().row.entry->full_name, ruling.where,
+                                  std::ranges::any_of(rows, is_far));
 }
 
 // Why a row that is no culprit cannot pass; empty if it can.
@@ -96,17 +94,28 @@ bool ResultTable::has_messages() const {
 
 void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling, Workers& workers,
                        const std::function<void(std::span<const ResultRow>)>& visit) {
-  std::vector<ResultRow> results;
-  while (!rows.empty()) {
-    size_t count = 0;
-    for (; count < rows.size() && rows[count].entry == rows[0].entry; ++count) {
-      if (count == results.size()) results.emplace_back();
-      results[count].row = rows[count];
-      measure(results[count], workers);
+  // Bounds the memory of rows that wait for the verdict.
+  constexpr size_t kMostWaiting = 50'000;
+  std::vector<ResultRow> waiting;
+  std::vector<size_t> counts;  // Of each waiting entry's rows.
+  for (size_t next = 0, used = 0; next < rows.size();) {
+    counts.push_back(0);
+    for (const DumpEntry* entry = rows[next].entry; next < rows.size() && rows[next].entry == entry;
+         ++next) {
+      if (used == waiting.size()) waiting.emplace_back().cells.reserve(header_.size());
+      waiting[used].row = rows[next];
+      measure(waiting[used++], workers);
+      ++counts.back();
     }
-    conclude(std::span(results).first(count), ruling);
-    visit(std::span(results).first(count));
-    rows = rows.subspan(count);
+    if (next < rows.size() && used < kMostWaiting && !ruling.judgement.is_ready()) continue;
+    std::span<ResultRow> rest = waiting;
+    for (const size_t count : counts) {
+      conclude(rest.first(count), ruling);
+      visit(rest.first(count));
+      rest = rest.subspan(count);
+    }
+    counts.clear();
+    used = 0;
   }
 }
 
@@ -132,8 +141,10 @@ void ResultTable::measure(ResultRow& result, Workers& workers) {
 
 void ResultTable::conclude(std::span<ResultRow> rows, const Ruling& ruling) {
   const Finding* culprit = culprit_among(rows, ruling);
+  const Verdict verdict = ruling.judgement.comparison().verdict;
   for (ResultRow& one : rows) {
-    const std::string reason = culprit ? culprit->reason : warning_for(one.gap, ruling.verdict);
+    std::string reason = culprit ? culprit->reason : warning_for(one.gap, verdict);
+    if (culprit && one.gap.size == kNotCompared) reason += ' ' + warning_for(one.gap, verdict);
     one.result = culprit ? Result::kError : reason.empty() ? Result::kPass : Result::kWarning;
     const char* level = kResultNames.at(static_cast<size_t>(one.result));
     one.cells.push_back({level});

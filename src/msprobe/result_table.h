@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/comparison.h"
+#include "msprobe/judgement.h"
 #include "msprobe/metrics.h"
 
 namespace numprobe::msprobe {
@@ -18,13 +18,8 @@ struct TableStyle {
 
 // What the engine says about one pair of dumps.
 struct Ruling {
-  struct Culprit {
-    const Finding* finding = nullptr;
-    bool is_elsewhere = false;  // Found on another rank or step, and known to repeat.
-  };
-
-  Verdict verdict = Verdict::kIncomparable;
-  std::unordered_map<std::string, Culprit> culprits;  // By the target's entry.
+  const Judgement& judgement;
+  const DumpLocation* where = nullptr;  // Of the target, if the judgement covers several files.
 };
 
 enum class Result : uint8_t { kPass, kWarning, kError };

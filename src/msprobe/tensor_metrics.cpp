@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 
 #include "import/stored_tensor.h"
 #include "kernels/difference.h"
@@ -41,6 +42,15 @@ double max_relative_of_integers(const TensorView& golden, const TensorView& targ
   return largest;
 }
 
+// Much cheaper to find out than a difference, and true of all that precedes a fault.
+bool are_same_bytes(const TensorView& golden, const TensorView& target) {
+  const int64_t count = element_count(golden.layout.shape);
+  return golden.dtype == target.dtype && golden.layout == target.layout && count > 0 &&
+         golden.layout == Layout::row_major(golden.layout.shape) &&
+         std::memcmp(golden.data, target.data,
+                     static_cast<size_t>(count) * info(golden.dtype).bytes) == 0;
+}
+
 Cell cosine_cell(const Difference& found, const TensorView& golden, const TensorView& target,
                  Workers& workers) {
   if (element_count(golden.layout.shape) == 1) return {kUnsupported};
@@ -57,7 +67,8 @@ Gap add_measured(const Row& row, const TensorView& golden, const TensorView& tar
     cells.insert(cells.end(), kTensorMetrics, {"shape unmatched"});
     return *gap;
   }
-  Difference found = difference(golden, target, workers);
+  Difference found =
+      are_same_bytes(golden, target) ? Difference{} : difference(golden, target, workers);
   const bool is_one_number = element_count(target.layout.shape) == 1 &&
                              (target.layout.shape.empty() || row.leaf->data_name.ends_with(".pt"));
   if (found.max_relative >= 0x1p23 && !is_inexact(golden.dtype)) {
