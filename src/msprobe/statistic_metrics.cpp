@@ -33,7 +33,7 @@ std::pair<Cell, Cell> statistic_metrics(const Row& row, size_t which, const Cell
   const auto both = [](std::string_view text) {
     return std::pair(Cell{std::string(text)}, Cell{std::string(text)});
   };
-  if (target_cell.text == golden_cell.text) {
+  if (!is_version_8 && target_cell.text == golden_cell.text) {
     return {{"0", Cell::Kind::kNumber}, {"0", Cell::Kind::kNumber}};
   }
   const std::optional<double> target = numbers_of(*row.leaf)[which];
