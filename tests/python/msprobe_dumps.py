@@ -5,10 +5,9 @@ Run with msprobe's interpreter, it fills the current folder.
 
 import csv
 import json
-import os
+import multiprocessing
 import shutil
 import sys
-import traceback
 import zipfile
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -75,15 +74,10 @@ def xlsx_sheets(path):
 
 def in_child(work, *arguments):
     """msprobe's debugger is a singleton, and importing it anew takes seconds."""
-    if child := os.fork():
-        assert os.waitpid(child, 0)[1] == 0, arguments
-        return
-    try:
-        work(*arguments)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+    child = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+    child.start()
+    child.join()
+    assert child.exitcode == 0, arguments
 
 
 def debugger(folder, mode, level="mix"):
@@ -157,7 +151,7 @@ def write_edge_cases():
         names = [f"Torch.f.0.forward.input.{i}.pt" for i in range(len(tensors))]
         values = [pair[side] for pair in tensors]
         leaves = [
-            tensor(1.0, value.shape, str(value.dtype), data_name=name)
+            tensor(None, value.shape, str(value.dtype), data_name=name)
             for value, name in zip(values, names, strict=True)
         ]
         folder = Path(f"edge_tensor_{run}")

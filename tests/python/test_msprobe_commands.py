@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import torch
 
-import msprobe_references
+import msprobe_dumps
 from command import numprobe_command
-from msprobe_references import FAULTS, MODES, call, csv_rows, only, tensor, write_dump, xlsx_sheets
+from msprobe_dumps import FAULTS, MODES, call, csv_rows, only, tensor, write_dump, xlsx_sheets
 
 VERDICT_COLUMNS = ("Result", "Err_message")
 ONE = call([tensor()], [tensor()])
@@ -23,7 +23,7 @@ NAN = float("nan")
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
     folder = tmp_path_factory.mktemp("msprobe")
-    command = [msprobe_references.MSPROBE_PYTHON, msprobe_references.__file__]
+    command = [msprobe_dumps.MSPROBE_PYTHON, msprobe_dumps.__file__]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=180)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     return folder
