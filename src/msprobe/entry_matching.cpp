@@ -58,6 +58,7 @@ std::string key_of(const EntryName& name, std::string callee, const Renames& cel
 std::vector<std::string> golden_keys(const DumpPair& dumps, const Mappings& mappings) {
   if (mappings.layers) return layer_scopes(dumps.golden, {});
   std::vector<std::string> keys;
+  keys.reserve(dumps.golden.entries.size());
   for (const DumpEntry& entry : dumps.golden.entries) {
     keys.push_back(key_of(entry.name, callee_of(entry.name), {}, mappings.is_fuzzy));
   }
