@@ -45,6 +45,10 @@ require(XLSX_LIBRARY libxlsxwriter-dev)
 find_library(EXPAT_LIBRARY expat)
 require(EXPAT_LIBRARY libexpat1-dev)
 
+# Reading a dump makes millions of small objects, which takes glibc half as long again.
+find_library(MIMALLOC_LIBRARY mimalloc)
+require(MIMALLOC_LIBRARY libmimalloc-dev)
+
 if(NUMPROBE_TESTS)
   find_package(GTest CONFIG QUIET)
   require(GTest_FOUND "libgtest-dev libgmock-dev")

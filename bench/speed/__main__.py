@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numprobe
 from bench.speed import recording
+from bench.speed.drop_in import PROGRAM, compare_seconds, run_worker
 from bench.speed.workloads import build, seconds
 
-PROGRAM = Path(sys.executable).with_name("numprobe")
 HEAP_LIMIT = 256 << 20
 
 
@@ -26,12 +26,6 @@ class Row(NamedTuple):
     goal: str = ""
     is_met: bool = True
     theirs: str = ""
-
-
-def run_msprobe(python: Path, *arguments: object) -> float:
-    command = [python, "-m", "bench.speed.msprobe_worker", *map(str, arguments)]
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    return next(float(line) for line in output.splitlines() if line.replace(".", "").isdecimal())
 
 
 def megabytes(folder: Path) -> float:
@@ -46,7 +40,7 @@ def recording_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     ):
         workload = build(name)
         ratio = recording.slowdown(workload, scratch / name, rounds)
-        theirs = msprobe and run_msprobe(
+        theirs = msprobe and run_worker(
             msprobe, name, "statistics", scratch / f"ms-{name}", max(rounds // 5, 3)
         )
         yield Row(
@@ -108,8 +102,8 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         return
     for run in runs:
         shutil.rmtree(run)
-    run_msprobe(msprobe, "gpt2", "tensor", scratch / "golden", 1)
-    run_msprobe(msprobe, "gpt2", "tensor", scratch / "target", 1, "nudged")
+    run_worker(msprobe, "gpt2", "tensor", scratch / "golden", 1)
+    run_worker(msprobe, "gpt2", "tensor", scratch / "target", 1, "nudged")
     their_size = megabytes(scratch / "golden")
     yield Row(
         "... with all tensors",
@@ -118,20 +112,8 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         size <= their_size / 2,
         f"{their_size / 1e3:.2f} GB",
     )
-    golden, target = (next((scratch / side).rglob("dump.json")) for side in ("golden", "target"))
-    command = [
-        msprobe.with_name("msprobe"),
-        "compare",
-        "-gp",
-        golden,
-        "-tp",
-        target,
-        "-o",
-        scratch / "result",
-    ]
-    their_time = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-    if not any((scratch / "result").glob("compare_result*")):
-        raise RuntimeError("msprobe compare wrote no result")
+    dumps = scratch / "golden", scratch / "target"
+    their_time = compare_seconds(msprobe, *dumps, scratch / "their result")
     ratio = their_time / time
     yield Row(
         "Compare two such steps, within 256 MB of heap",
@@ -140,6 +122,36 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         ratio >= 30,
         f"{their_time:.0f} s",
     )
+    yield compare_row("msprobe's own two dumps of them", dumps, their_time, 30)
+
+
+def compare_row(what: str, dumps: tuple[Path, Path], their_time: float, goal: int) -> Row:
+    time = compare_seconds(None, *dumps, dumps[0].with_suffix(".result"))
+    ratio = their_time / time
+    ours, theirs = f"{time:.2f} s ({ratio:.0f}x)", f"{their_time:.1f} s"
+    return Row(f"`numprobe msprobe compare` on {what}", ours, f"{goal}x", ratio >= goal, theirs)
+
+
+def drop_in_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
+    if msprobe is None:
+        return
+    for name, title, rounds in (("gpt2", "GPT-2", 5), ("llama", "the Llama", 25)):
+        ours, theirs = (
+            run_worker(python, name, "statistics", scratch / f"api-{name}{bool(python)}", rounds)
+            for python in (None, msprobe)
+        )
+        share = (ours - 1) / (theirs - 1)
+        work = f"Record {title} through msprobe's interface at level mix"
+        yield Row(work, f"{ours:.2f}x ({share:.0%} of its)", "25%", share <= 0.25, f"{theirs:.1f}x")
+    for name, task, title, goal in (
+        ("llama", "tensor", "tensors of the Llama", 30),
+        ("llama-deep", "statistics", "statistics of a Llama of 128 layers", 50),
+    ):
+        dumps = scratch / f"{task}-golden", scratch / f"{task}-target"
+        run_worker(msprobe, name, task, dumps[0], 1)
+        run_worker(msprobe, name, task, dumps[1], 1, "nudged")
+        their_time = compare_seconds(msprobe, *dumps, scratch / f"{task}-result")
+        yield compare_row(title, dumps, their_time, goal)
 
 
 def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
@@ -162,6 +174,7 @@ def main() -> int:
         "recording": recording_rows,
         "summary": summary_rows,
         "disk": disk_rows,
+        "drop-in": drop_in_rows,
         "scaling": scaling_rows,
     }
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)

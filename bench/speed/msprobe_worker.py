@@ -1,4 +1,4 @@
-"""Runs in msprobe's environment: ``MODEL TASK FOLDER ROUNDS [nudged]``. Prints its slowdown."""
+"""A script for msprobe: ``MODEL TASK FOLDER ROUNDS [nudged]``. Prints its slowdown."""
 
 from __future__ import annotations
 

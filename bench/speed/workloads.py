@@ -19,12 +19,12 @@ class Workload(NamedTuple):
         self.model(self.tokens, labels=self.tokens).loss.backward()
 
 
-def _llama(vocabulary: int) -> Workload:
+def _llama(vocabulary: int, layers: int = 4) -> Workload:
     config = transformers.LlamaConfig(
         vocab_size=vocabulary,
         hidden_size=256,
         intermediate_size=688,
-        num_hidden_layers=4,
+        num_hidden_layers=layers,
         num_attention_heads=4,
     )
     return Workload(transformers.LlamaForCausalLM(config), torch.randint(vocabulary, (2, 64)))
@@ -41,6 +41,7 @@ _BUILDERS: dict[str, Callable[[], Workload]] = {
     "gpt2": _gpt2,
     "llama": lambda: _llama(32_000),
     "llama-1k": lambda: _llama(1_000),
+    "llama-deep": lambda: _llama(1_000, 128),
 }
 
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 #include <iterator>
 
 #include "analysis/advice.h"
@@ -140,8 +141,12 @@ class RunComparer {
   template <typename Use>
   void weigh(const RankPair& pair, int64_t number, const Shared& golden_shared,
              const Shared& target_shared, const Use& use) {
-    Step golden = pair.golden->load(number);
+    // Another tool's files are slow to read.
+    const auto when =
+        pair.golden->fact("source").empty() ? std::launch::deferred : std::launch::async;
+    std::future<Step> loading = std::async(when, [&] { return pair.golden->load(number); });
     Step target = pair.target->load(number);
+    Step golden = loading.get();
     golden_shared.wholes.complete(golden);
     target_shared.wholes.complete(target);
     restate_mindspore_arguments(golden);
@@ -335,8 +340,8 @@ std::string_view to_string(Verdict verdict) {
 
 Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
                         const CompareOptions& options) {
-  Run golden_run = open_run(golden);
-  Run target_run = open_run(target);
+  Run golden_run = open_run(golden, options.shelf);
+  Run target_run = open_run(target, options.shelf);
   prefer_like_with_like(golden_run, target_run);
   if ((golden_run.first().fact("level") == "kernel") !=
       (target_run.first().fact("level") == "kernel")) {

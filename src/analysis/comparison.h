@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "trace/number_set.h"
 
 namespace numprobe {
+
+class DumpShelf;
 
 // Told how much of the work is done, from 0 to 1. It may throw to stop the work.
 using Progress = std::function<void(double)>;
@@ -27,6 +30,7 @@ struct CompareOptions {
   // Entries of msprobe's dumps that pair whatever else is found: the golden name, then the
   // target's.
   std::vector<std::pair<std::string, std::string>> entry_pairs{};
+  std::shared_ptr<DumpShelf> shelf{};  // For a caller that reads those dumps too.
 };
 
 enum class Verdict : uint8_t { kIdentical, kEquivalent, kDiverged, kIncomparable };

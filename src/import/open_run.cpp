@@ -5,9 +5,9 @@
 
 namespace numprobe {
 
-Run open_run(const std::filesystem::path& path) {
+Run open_run(const std::filesystem::path& path, const std::shared_ptr<DumpShelf>& shelf) {
   if (!traces_in(path).empty()) return Run(path);
-  if (std::optional<Run> run = open_msprobe_dump(path)) return std::move(*run);
+  if (std::optional<Run> run = open_msprobe_dump(path, shelf)) return std::move(*run);
   if (std::optional<Run> run = open_kernel_dump(path)) return std::move(*run);
   return Run(path);
 }

@@ -102,7 +102,7 @@ bool has_pending_sign(const Pickled& arguments) {
   });
 }
 
-void parse(StoredTensor& tensor) {
+void parse_archive(StoredTensor& tensor) {
   ZipArchive archive(tensor.file.bytes());
   const std::vector<std::string> names = archive.names();
   const auto pickle =
@@ -137,7 +137,7 @@ void parse(StoredTensor& tensor) {
 StoredTensor read_pt(const std::filesystem::path& path) {
   StoredTensor tensor{map_input(path), {}, {}};
   try {
-    parse(tensor);
+    parse_archive(tensor);
   } catch (const Error& cause) {
     throw Error(fmt::format("{}: {}", path.string(), cause.what()));
   }

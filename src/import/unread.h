@@ -13,9 +13,9 @@ class Unread {
  public:
   void add(const std::string& cause) { causes_.insert(cause); }
 
-  [[nodiscard]] std::vector<std::string> caveats() const {
+  [[nodiscard]] std::vector<std::string> caveats(std::string_view effect = "not compared") const {
     if (causes_.empty()) return {};
-    return {fmt::format("Not read, and so not compared: {} (first: {}).", causes_.size(),
+    return {fmt::format("Not read, and so {}: {} (first: {}).", effect, causes_.size(),
                         *causes_.begin())};
   }
 

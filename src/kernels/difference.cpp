@@ -65,7 +65,11 @@ struct Widener {
 
   template <typename Element>
   void operator()(Element /*type*/) const {
-    for (size_t i = 0; i < count; ++i) numbers[i] = Element::value(load_bits<Element>(elements, i));
+    // The compiler cannot know that a store leaves the members as they are.
+    const std::byte* HWY_RESTRICT from = elements;
+    double* HWY_RESTRICT to = numbers;
+    for (size_t i = 0, end = count; i < end; ++i)
+      to[i] = Element::value(load_bits<Element>(from, i));
     std::fill_n(numbers + count, kMostLanes, 0.0);
   }
 };

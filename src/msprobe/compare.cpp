@@ -5,6 +5,7 @@
 #include <cstring>
 #include <future>
 
+#include "import/msprobe/dump_shelf.h"
 #include "msprobe/commands.h"
 #include "msprobe/file_pairs.h"
 #include "msprobe/first_difference.h"
@@ -19,9 +20,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-DumpPair read_pair(const FilePair& files) {
-  auto golden = std::async(std::launch::async, read_msprobe_dump, files.golden.file);
-  MsprobeDump target = read_msprobe_dump(files.target.file);
+DumpPair read_pair(const FilePair& files, DumpShelf& shelf) {
+  auto golden = std::async(std::launch::async, [&] { return shelf.read(files.golden.file); });
+  std::shared_ptr<const MsprobeDump> target = shelf.read(files.target.file);
   return {golden.get(), std::move(target)};
 }
 
@@ -88,6 +89,7 @@ class Comparer {
 
  private:
   void start_judgement(const FilePair& files, CompareOptions options) {
+    options.shelf = shelf_;
     if (!is_judged_whole_) {
       judgement_.emplace(files.golden.file, files.target.file, std::move(options));
       return;
@@ -102,7 +104,7 @@ class Comparer {
     EntryPairs pairs;
     if (!request_.mappings.empty()) add_entry_pairs(rows, pairs);
     for (size_t i = 1; i < files_.size() && !request_.mappings.empty() && is_judged_whole_; ++i) {
-      const DumpPair dumps = read_pair(files_[i]);
+      const DumpPair dumps = read_pair(files_[i], *shelf_);
       add_entry_pairs(match_rows(dumps, request_.mappings), pairs);
     }
     CompareOptions options;
@@ -142,7 +144,7 @@ class Comparer {
     if (!judgement_ && request_.mappings.empty() && !may_have_checksums(files.target.file)) {
       start_judgement(files, {});
     }
-    const DumpPair dumps = read_pair(files);
+    const DumpPair dumps = read_pair(files, *shelf_);
     const Rows rows = match_rows(dumps, request_.mappings);
     check(files, dumps, rows);
     if (request_.mappings.layers) {
@@ -219,6 +221,7 @@ class Comparer {
   bool is_judged_whole_ = can_be_judged_together(files_);
   std::string stamp_ = time_stamp();
   std::unique_ptr<Workers> workers_ = make_thread_pool();
+  std::shared_ptr<DumpShelf> shelf_ = std::make_shared<DumpShelf>();
   std::optional<Judgement> judgement_;
   std::vector<Timeline> timelines_;  // Of the current step.
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,10 @@ namespace numprobe::msprobe {
 
 // The same step and rank of the two runs.
 struct DumpPair {
-  MsprobeDump golden;
-  MsprobeDump target;
+  std::shared_ptr<const MsprobeDump> held_golden;
+  std::shared_ptr<const MsprobeDump> held_target;
+  const MsprobeDump& golden = *held_golden;
+  const MsprobeDump& target = *held_target;
 };
 
 // "Functional.linear" or "Module.blocks.0.fc.Linear".

@@ -25,7 +25,7 @@ struct Operand {
   bool is_anonymous = false;
   bool is_computed = false;  // The framework says that an operator made it.
   // Set if it has been read already. `view.data` is then null unless the elements are at hand.
-  std::shared_ptr<const Summary> summary;
+  std::shared_ptr<const Summary> summary{};
 };
 
 struct Argument {

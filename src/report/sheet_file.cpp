@@ -53,8 +53,9 @@ class CsvFile final : public SheetFile {
   static constexpr size_t kFlushBytes = size_t{1} << 18;
 
   void add(std::string_view text) {
-    const bool is_quoted = std::ranges::any_of(
-        text, [](char c) { return c == ',' || c == '"' || c == '\n' || c == '\r'; });
+    const bool is_quoted = std::ranges::any_of(std::string_view(",\"\n\r"), [&](char c) {
+      return text.find(c) != std::string_view::npos;
+    });
     if (is_quoted) pending_ += '"';
     if (looks_like_formula(text)) pending_ += '\'';
     for (size_t quote = 0; (quote = text.find('"')) != std::string_view::npos;) {

@@ -5,6 +5,7 @@ import pytest
 from mindspore import nn
 
 import numprobe
+from command import calls_of
 from ports import WIDTH, Cnn, Transformer, record, seeded, step_function
 
 
@@ -112,3 +113,72 @@ def test_a_mapping_pairs_what_has_other_names(originals, tmp_path):
     result = compare_port(originals, tmp_path / "run", model, mapping)
     assert (result.culprit.cause, result.culprit.parameter) == ("weight", "mix.kernel")
     assert not result.notes
+
+
+def stepping(model, treat=lambda gradients: gradients, scale=lambda loss: loss):
+    optimizer, criterion = nn.SGD(model.trainable_params(), 0.1, 0.9), nn.CrossEntropyLoss()
+    differentiate = ms.value_and_grad(
+        lambda x, y: scale(criterion(model(x), y)), None, optimizer.parameters
+    )
+
+    def step(x, y):
+        loss, gradients = differentiate(x, y)
+        optimizer(treat(gradients))
+        return loss
+
+    return step
+
+
+def test_clipping_that_only_the_port_does_is_named(originals, tmp_path):
+    model = seeded(Transformer())
+    step = stepping(model, lambda gradients: ms.ops.clip_by_global_norm(gradients, 0.01))
+    culprit = compare_port(originals, tmp_path, model, step=step).culprit
+    assert (culprit.phase, culprit.cause) == ("optimizer", "extra-work")
+    assert "clip_by_global_norm" in culprit.code
+
+
+def test_a_loss_scaler_is_divided_out(runs):
+    plain, scaled, scaler = seeded(Cnn()), seeded(Cnn()), ms.amp.StaticLossScaler(1024.0)
+    record(runs[0], plain, step=stepping(plain))
+    record(runs[1], scaled, step=stepping(scaled, scaler.unscale, scaler.scale))
+    numprobe.assert_equivalent(*runs)
+
+
+class HalvedBackward(nn.Cell):
+    def construct(self, x):
+        return x * 1
+
+    def bprop(self, x, out, gradient):
+        return (gradient / 2,)
+
+
+def test_a_wrong_backward_in_a_graph_is_found_against_pytorch(originals, tmp_path):
+    model = seeded(Transformer())
+    model.blocks[0].norm2 = nn.SequentialCell(model.blocks[0].norm2, HalvedBackward())
+    result = compare_port(originals, tmp_path, model, step=ms.jit(step_function(model)))
+    assert (result.verdict, result.culprit.phase) == ("diverged", "backward"), result
+
+
+def test_another_momentum_of_batch_norm_shows_without_operators(runs):
+    for path, momentum in zip(runs, (0.9, 0.1), strict=True):
+        norm = nn.BatchNorm1d(3, momentum=momentum).set_train()
+        with numprobe.record(path, norm, level="module") as run:
+            for _ in range(2):
+                norm(ms.ops.arange(12.0).reshape(4, 3))
+                run.step()
+    assert numprobe.compare(*runs).culprit.parameter == "moving_variance"
+
+
+def test_an_epsilon_that_is_subnormal_in_float16_is_rounding(runs):
+    for path, dtype in zip(runs, (ms.float32, ms.float16), strict=True):
+        x = ms.Tensor([0.3, 0.7, 1.9], dtype)
+        with numprobe.record(path, framework="mindspore"):
+            ms.ops.rsqrt(x + 1e-5)
+    numprobe.assert_equivalent(*runs)
+
+
+def test_the_scratch_memory_of_an_lstm_is_not_recorded(tmp_path):
+    lstm = nn.LSTM(4, 4).set_train()
+    with numprobe.record(tmp_path, lstm):
+        lstm(ms.ops.ones((3, 2, 4)))
+    assert [len(call["outputs"]) for call in calls_of(tmp_path, name="ms.LSTM")] == [3]

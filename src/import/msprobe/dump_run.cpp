@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "import/msprobe/dump_shelf.h"
 #include "import/msprobe/dump_step.h"
 #include "import/msprobe/dump_tree.h"
 
@@ -14,8 +15,12 @@ using Files = std::map<int64_t, std::vector<std::filesystem::path>>;  // By step
 
 class DumpedSteps : public StepSource {
  public:
-  DumpedSteps(int rank, Files files, std::shared_ptr<Workers> workers)
-      : rank_(rank), files_(std::move(files)), workers_(std::move(workers)) {}
+  DumpedSteps(int rank, Files files, std::shared_ptr<Workers> workers,
+              std::shared_ptr<DumpShelf> shelf)
+      : rank_(rank),
+        files_(std::move(files)),
+        workers_(std::move(workers)),
+        shelf_(std::move(shelf)) {}
 
   [[nodiscard]] std::vector<int64_t> steps() const override {
     const auto numbers = files_ | std::views::keys;
@@ -26,7 +31,8 @@ class DumpedSteps : public StepSource {
     StepBuilder builder(number, rank_);
     bool is_whole = true;
     for (const std::filesystem::path& file : files_.at(number)) {
-      const MsprobeDump dump = read_msprobe_dump(file);
+      const std::shared_ptr<const MsprobeDump> held = shelf_->read(file);
+      const MsprobeDump& dump = *held;
       add_entries(dump, builder, *workers_, unread_);
       if (!dump.is_cut_off) continue;
       is_whole = false;
@@ -37,7 +43,7 @@ class DumpedSteps : public StepSource {
   }
 
   [[nodiscard]] std::vector<std::string> caveats() const override {
-    std::vector<std::string> caveats = unread_.caveats();
+    std::vector<std::string> caveats = unread_.caveats("compared by their statistics alone");
     caveats.insert(caveats.end(), cut_off_.begin(), cut_off_.end());
     return caveats;
   }
@@ -46,23 +52,27 @@ class DumpedSteps : public StepSource {
   int rank_;
   Files files_;
   std::shared_ptr<Workers> workers_;
+  std::shared_ptr<DumpShelf> shelf_;
   Unread unread_;
   std::set<std::string> cut_off_;
 };
 
 }  // namespace
 
-std::optional<Run> open_msprobe_dump(const std::filesystem::path& path) {
+std::optional<Run> open_msprobe_dump(const std::filesystem::path& path,
+                                     std::shared_ptr<DumpShelf> shelf) {
   std::map<int, Files> ranks;
   for (const DumpLocation& location : find_msprobe_dumps(path))
     ranks[location.rank][location.step].push_back(location.file);
   if (ranks.empty()) return std::nullopt;
   const std::shared_ptr<Workers> workers = make_thread_pool();
+  if (!shelf) shelf = std::make_shared<DumpShelf>();
   const int world_size = ranks.size() == 1 ? 1 : ranks.rbegin()->first + 1;
   std::map<int, Trace> traces;
   for (auto& [rank, files] : ranks) {
-    traces.emplace(rank, Trace(path, {rank, world_size}, {{"source", "msprobe"}},
-                               std::make_unique<DumpedSteps>(rank, std::move(files), workers)));
+    traces.emplace(rank,
+                   Trace(path, {rank, world_size}, {{"source", "msprobe"}},
+                         std::make_unique<DumpedSteps>(rank, std::move(files), workers, shelf)));
   }
   return Run(path, std::move(traces));
 }
