@@ -70,7 +70,7 @@ TEST(Recorder, FollowsAnySequenceOfViewsAndWrites) {
 TEST(Recorder, NamesAWrongOptionAndWhatItTakes) {
   for (const auto& [json, message] :
        {std::pair(R"({"level": "L7"})",
-                  "level takes 'structure' or 'module' or 'operator', not 'L7'"),
+                  "level takes 'structure' or 'module' or 'operator' or 'kernel', not 'L7'"),
         std::pair(R"({"steps": [-1]})", "steps takes a whole number"),
         std::pair(R"({"between": "a"})", "between takes two names"),
         std::pair(R"({"keep_differing": 1})", "baseline"),

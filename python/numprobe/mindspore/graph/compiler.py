@@ -27,8 +27,8 @@ _MAY_DRAW = re.compile(
 _INFERENCE_PHASES = ("prefill", "increment")
 #: By the reach with which a graph did not compile.
 _GAPS = {
-    Reach.GRADIENTS: "graphs whose cells' gradients were not recorded, as MindSpore refused the taps",
-    Reach.VALUES: "graphs whose cells were not recorded, as MindSpore refused the taps",
+    Reach.GRADIENTS: "graphs whose cells' gradients were not recorded (MindSpore refused taps)",
+    Reach.VALUES: "graphs whose cells were not recorded (MindSpore refused taps)",
     Reach.OPTIMIZERS: "graphs recorded at their boundary only",
 }
 #: Compiles, or finds in the cache, under a key with this suffix.
