@@ -46,7 +46,8 @@ endfunction()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
-  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/export/*.cpp src/msprobe/*.cpp src/report/*.cpp)
+  src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/export/*.cpp src/msprobe/*.cpp
+  src/replay/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 compile_by_folder(engine)
 file(GLOB kernel_sources src/kernels/*.cpp)

@@ -1,13 +1,15 @@
-"""``numprobe.compare``, ``numprobe.assert_equivalent`` and ``numprobe.find_nan``."""
+"""The functions that give a verdict on runs, and their results."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from numprobe import _native
-from numprobe.options import Numbers, StrPath, encode
+from numprobe.options import Names, Numbers, StrPath, encode
 
 
 class _Fields:
@@ -33,8 +35,6 @@ class Culprit(_Fields):
     file: str | None
     code: str | None
     node: str | None
-    #: Its name in a dump of msprobe's.
-    entry: str | None
     recomputed: bool
     call: int | None
     error_in: float | None
@@ -43,6 +43,8 @@ class Culprit(_Fields):
     exact: dict[str, float] | None
     victims: int
     repeats: int
+    entry: str | None = None
+    script: str | None = None
 
 
 class Result(_Fields):
@@ -88,6 +90,22 @@ class NanSearch(Result):
         self.chain: list[dict[str, Any]] = fields["chain"]
 
 
+class Check(Result):
+    """``verdict`` is "passed", "failed" or "inconclusive"."""
+
+    def _read(self, fields: dict[str, Any]) -> None:
+        self.culprits = [Culprit(**culprit) for culprit in fields["culprits"]]
+        #: The number of calls for each reason.
+        self.skipped: dict[str, int] = fields["skipped"]
+
+
+class Sensitivity(Result):
+    """``verdict`` is "steady", "sensitive" or "inconclusive"."""
+
+    def _read(self, fields: dict[str, Any]) -> None:
+        self.ranking: list[dict[str, Any]] = fields["ranking"]
+
+
 def compare(
     golden: StrPath,
     target: StrPath | None = None,
@@ -98,6 +116,7 @@ def compare(
     mapping: StrPath | None = None,
     exact: bool = False,
     calls: bool = False,
+    reproduce: StrPath | None = None,
 ) -> Comparison:
     """Say whether ``target`` differs from ``golden`` by more than rounding, and where that starts.
 
@@ -108,12 +127,17 @@ def compare(
         mapping: A YAML file that maps the target's module paths to the golden run's.
         exact: Demand equal bits.
         calls: Also list every pair of tensors with its errors.
+        reproduce: A folder for a script that runs the culprit alone.
 
     Raises:
         ValueError: A run or an option cannot be read.
     """
     choice = encode({"steps": steps, "ranks": ranks})
-    return Comparison(*_native.compare(golden, target, choice, noise, mapping, exact, calls))
+    return Comparison(
+        *_native.compare(
+            golden, target, choice, noise, mapping, exact, calls, reproduce, sys.executable
+        )
+    )
 
 
 def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Comparison:
@@ -131,3 +155,47 @@ def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Compa
 def find_nan(run: StrPath, *, steps: Numbers | None = None) -> NanSearch:
     """Find the first NaN or Inf that reaches a result, and where it was born."""
     return NanSearch(*_native.find_nan(run, encode({"steps": steps})))
+
+
+def check(
+    run: StrPath,
+    *,
+    device: Names | None = None,
+    workers: int | None = None,
+    steps: Numbers | None = None,
+    ranks: Numbers | None = None,
+    include: Names | None = None,
+    exclude: Names | None = None,
+    imports: StrPath | Iterable[StrPath] | None = None,
+    seed: int = 0,
+    timeout: float = 300,
+    output: StrPath | None = None,
+    resume: bool = False,
+) -> Check:
+    """Run the calls of ``run`` again, in other processes, against a more exact reference.
+
+    Args:
+        device: One or several, such as ``"cuda:0"``. By default the accelerator, or the CPU.
+        workers: The number of processes. By default one for each device.
+        steps, ranks: Check only these.
+        include, exclude: Shell patterns for module paths and operator names.
+        imports: Modules or ``.py`` files that register operators, kernels or references.
+        seed: For the inputs that were not kept, and are made.
+        timeout: The seconds after which a call counts as hanging.
+        output: The folder for the journal and the scripts. By default ``check`` in the run's.
+        resume: Go on from the journal of a check that was interrupted.
+
+    Raises:
+        ValueError: The run or an option cannot be read, or no worker starts.
+    """
+    options = {name: value for name, value in locals().items() if name != "run"}
+    return Check(*_native.check(run, encode(options | {"python": sys.executable})))
+
+
+def sensitivity(run: StrPath, *, steps: Numbers | None = None, warmup: int = 0) -> Sensitivity:
+    """Rank the calls of a run that was recorded with ``perturb`` by how far their results moved.
+
+    Args:
+        warmup: Learn a threshold for each place in the model from the first so many steps.
+    """
+    return Sensitivity(*_native.sensitivity(run, encode({"steps": steps}), warmup))

@@ -98,11 +98,14 @@ class Models:
                     self._capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final)
 
     def parameters(self) -> Iterator[tuple[str, str, Tensor]]:
-        """Each with the path of its module and its name there."""
-        for root in self._roots:
-            for path, is_parameter, name, tensor in self._state(root):
+        """Each with the path of its module and its name there. A tied one comes for each."""
+        for place, _ in list(self._places.values()):
+            module = place.module()
+            for is_parameter, name, tensor in (
+                self._anatomy.own_state(module) if module is not None else ()
+            ):
                 if is_parameter:
-                    yield path, name, tensor
+                    yield place.path or "", name, tensor
 
     def record_state(self) -> None:
         for root in self._roots:

@@ -105,6 +105,8 @@ def record(
     baseline: StrPath | None = None,
     sharding: Mapping[str, int] | None = None,
     reread: bool = False,
+    perturb: Literal["precision", "noise", "bit", "swap", "repeat", "cpu"] | None = None,
+    fix: bool = False,
     overwrite: bool = False,
     framework: Literal["pytorch", "mindspore"] | None = None,
     kernel: Mapping[str, object] | None = None,
@@ -127,6 +129,8 @@ def record(
         sharding: For tensor-parallel layers without DTensor: the dimension along which each
             parameter (``"*.fc.weight"``) or module side (``"*.fc:output"``) is split.
         reread: Read every input again, to notice writes that bypass the framework.
+        perturb: Run each chosen operator a second time in this way, for ``sensitivity``.
+        fix: Go on with the result of that run, if it was in higher precision or on the CPU.
         overwrite: Replace a run that is in ``path`` already.
         framework: Needed only if both are imported and no model is given.
         kernel: Settings for level "kernel"; docs/mindspore.md lists them.

@@ -55,7 +55,11 @@ void advise(Comparison& result, const std::optional<MeasuredCall>& closest_call)
   if (!result.culprits.empty()) {
     const Finding& culprit = result.culprits.front();
     const Place& place = culprit.place;
-    result.advice.emplace_back(remedy(culprit.cause));
+    const bool lacks_apis = !place.entry.empty() &&
+                            (culprit.cause == Cause::kInside || culprit.cause == Cause::kUnseen);
+    result.advice.emplace_back(lacks_apis ? "Dump at level mix with risk_level ALL, or through "
+                                            "numprobe.msprobe, which records every operator."
+                                          : remedy(culprit.cause));
     if (place.call != 0) {
       result.advice.push_back(
           fmt::format("See the call: numprobe show {} --step {} --rank {} --call {}",
@@ -63,14 +67,15 @@ void advise(Comparison& result, const std::optional<MeasuredCall>& closest_call)
     }
     const bool is_near_limit = culprit.cause != Cause::kArgument && culprit.error_limit &&
                                culprit.error_out < *culprit.error_limit * kSketchError;
-    if (!culprit.exact && (is_near_limit || culprit.cause == Cause::kNumerics)) {
+    if (place.entry.empty() && !culprit.exact &&
+        (is_near_limit || culprit.cause == Cause::kNumerics)) {
       result.advice.push_back(fmt::format("{} Record both runs with {}",
                                           is_near_limit
                                               ? "This is too near the limit for sketches to settle."
                                               : "For exact measures:",
                                           options_to_keep(place)));
     }
-  } else if (closest_call && !closest_call->measure.exact &&
+  } else if (closest_call && closest_call->place.entry.empty() && !closest_call->measure.exact &&
              closest_call->measure.relative() * kSketchError > closest_call->error_limit) {
     result.advice.push_back(
         fmt::format("{} is too near its limit for sketches to settle. Record both runs with {}",

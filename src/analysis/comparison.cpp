@@ -28,11 +28,6 @@ std::vector<int64_t> chosen(std::vector<int64_t> numbers, const NumberSet& choic
   return numbers;
 }
 
-double kernel_roundoff(const Trace& trace, std::string_view fact) {
-  if (trace.fact(fact) == "tf32") return info(DType::kFloat16).roundoff;
-  return trace.fact(fact) == "bf16" ? info(DType::kBFloat16).roundoff : 0;
-}
-
 // Goes through two runs step by step, and through each step rank by rank.
 class RunComparer {
  public:
@@ -159,10 +154,10 @@ class RunComparer {
     }
     circumstances.golden = {&pair.golden_carried, &golden_shared.collectives};
     circumstances.target = {&pair.target_carried, &target_shared.collectives};
-    const auto coarsest = [&](std::string_view fact) {
-      return std::max(kernel_roundoff(*pair.golden, fact), kernel_roundoff(*pair.target, fact));
-    };
-    circumstances.kernels = {coarsest("matmul precision"), coarsest("convolution precision")};
+    const KernelPrecision kernels = kernel_precision_of(*pair.golden);
+    const KernelPrecision others = kernel_precision_of(*pair.target);
+    circumstances.kernels = {std::max(kernels.matmul, others.matmul),
+                             std::max(kernels.convolution, others.convolution)};
     circumstances.exact = options_.exact;
     circumstances.layouts_differ = layouts_differ_;
     circumstances.both_whole = golden.finished && target.finished &&

@@ -30,6 +30,12 @@ enum class Cause : uint8_t {
   kPrecision,
   kBatching,
   kReplicas,
+  kBias,
+  kNonDeterministic,
+  kCrash,
+  kHang,
+  kSensitive,
+  kLast = kSensitive,
 };
 
 std::string_view to_string(Cause cause);
@@ -74,6 +80,7 @@ struct Finding {
   std::optional<Difference> exact;
   int64_t victims = 0;  // Later calls that only pass its error on.
   int64_t repeats = 0;  // The same finding in other calls, steps and ranks.
+  std::string script;   // The path of one that runs the call alone.
 };
 
 }  // namespace numprobe

@@ -125,7 +125,7 @@ Measure compare_through_bases(Sides sides, ValueId golden_id, ValueId target_id)
   Measure measure = compare_summaries(golden_root, target_root);
   if (!measure.is_known()) return {};
   if (arrangement(sides.golden, golden) != arrangement(sides.target, target) &&
-      golden_base->min != golden_base->max) {
+      golden_base->min != golden_base->max && !measure.likely_distance) {
     if (measure.relative() > kSameBase) return {};
     // The same elements in other places are as far apart as unrelated ones.
     measure.state = kDifferent;

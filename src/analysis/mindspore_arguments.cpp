@@ -67,8 +67,7 @@ void restate_window(Call& call) {
     std::ranges::transform(*mode, mode->begin(), [](unsigned char c) { return std::tolower(c); });
     if (*mode == "valid") {
       slot.scalar = Dims{0, 0};
-    } else if (const std::optional<Dims> same = even_padding(call); *mode == "same" && same) {
-      slot.scalar = *same;
+
     } else if (*mode == "pad" && sides != nullptr && sides->size() == 4) {
       slot.scalar = Dims{(*sides)[0], (*sides)[2]};
     }
@@ -87,6 +86,8 @@ void restate_mindspore_arguments(Step& step) {
     if (!call.is_operation() || !is_mindspore(call.name)) continue;
     unwrap_numbers(step, named, call);
     if (find_slot(call.inputs, "pad_mode") != nullptr) restate_window(call);
+    if (std::optional<Dims> same = even_padding(call))
+      call.inputs.push_back({"same_padding", 0, 0, std::move(*same)});
     if (call.name == "ms.GeLU") call.inputs.push_back({"approximate", 0, 0, std::string("tanh")});
     if (call.name == "ms.Square") call.inputs.push_back({"exponent", 0, 0, int64_t{2}});
   }

@@ -79,7 +79,12 @@ std::string doubt_outputs(const Evidence& evidence) {
       roundoff = std::max(roundoff, info(value.dtype).roundoff);
   }
   for (const Call& call : evidence.sides.target.calls) {
-    if (call.kind != CallKind::kModule || call.parent != 0 || evidence.circumstances.layouts_differ)
+    // A dump may have no modules. Its last number before the backward pass is the loss.
+    const bool is_loss = &call != &evidence.sides.target.calls.back() && call.is_operation() &&
+                         is_api(call.name) && call.phase == Phase::kForward &&
+                         (&call + 1)->phase == Phase::kBackward;
+    if ((!is_loss && (call.kind != CallKind::kModule || call.parent != 0)) ||
+        evidence.circumstances.layouts_differ)
       continue;
     for (const Slot& output : call.outputs) {
       const Link* link = evidence.nearest_link(output.value);
@@ -163,6 +168,7 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
         if (error > 0) closest_call_ = measured_call(step, link, judged);
       }
     }
+    if (link.role == Link::Role::kArrival) doubt_boundary(step, link, judged.limit);
     if (std::isinf(judged.limit) && link.role == Link::Role::kResult &&
         link.slot == call.outputs.data() && !is_inside_optimizer(step, link.call)) {
       unjudged_.add(unjudged_.count == 0 ? describe(place_of(step, link.call)) : "");
@@ -174,6 +180,22 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
           fmt::format("{} is off by {:.0f}%", describe(place_of(step, link.call)), 100 * error));
     }
   }
+}
+
+// Without its operators a module gets a wide margin, which must not pass what is plainly far off.
+void Tally::doubt_boundary(const Step& step, const Link& link, double limit) {
+  constexpr double kPlainlyOff = 0.05;
+  const Call& call = step.calls[link.call];
+  const bool is_unseen = !step.calls[step.values[link.target].producer].is_operation() ||
+                         step.values[link.target].producer == 0;
+  if (!doubt_.empty() || ties_.count > 0 || step.number > 0 || call.kind != CallKind::kModule ||
+      call.phase != Phase::kForward || !is_unseen || link.measure.relative() < kPlainlyOff ||
+      link.measure.distance < limit / 2)
+    return;
+  doubt_ = fmt::format(
+      "At {} the error jumps to {:.0f}%: far for rounding, but too little to tell without "
+      "operators. Record those too.",
+      describe(place_of(step, link.call)), 100 * link.measure.relative());
 }
 
 void Tally::add_rough(const Evidence& evidence, const Link& link) {

@@ -8,6 +8,7 @@
 #include "analysis/nan/search.h"
 #include "bindings/bindings.h"
 #include "record/options.h"
+#include "replay/reproduction.h"
 #include "report/json.h"
 #include "report/terminal.h"
 
@@ -30,12 +31,14 @@ void check_signals(double /*done*/) {
 // `choice` holds "steps" and "ranks" as the recording options do.
 JsonAndText compare(const Path& golden, const std::optional<Path>& target,
                     const std::string& choice, const std::optional<Path>& noise,
-                    const std::optional<Path>& mapping, bool exact, bool calls) {
+                    const std::optional<Path>& mapping, bool exact, bool calls,
+                    const std::optional<Path>& reproduce, const std::string& python) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
   const CompareOptions options{chosen.steps, chosen.ranks, noise,         mapping,
                                exact,        calls,        &check_signals};
-  const Comparison result =
+  Comparison result =
       target ? compare_runs(golden, *target, options) : compare_replicas(golden, options);
+  if (reproduce) add_reproduction(result, *reproduce, python);
   return {to_json(result), to_text(result)};
 }
 
@@ -44,11 +47,28 @@ JsonAndText search(const Path& run, const std::string& choice) {
   return {to_json(result), to_text(result)};
 }
 
+JsonAndText check_calls(const Path& run, const std::string& json) {
+  CheckOptions options = CheckOptions::from_json(json);
+  options.progress = &check_signals;
+  const CheckReport result = check_run(run, options);
+  return {to_json(result), to_text(result)};
+}
+
+JsonAndText rank_calls(const Path& run, const std::string& choice, int64_t warmup) {
+  const Sensitivity result =
+      rank_sensitivity(run, RecordOptions::from_json(choice).steps, warmup, &check_signals);
+  return {to_json(result), to_text(result)};
+}
+
 }  // namespace
 
 void bind_analysis(nb::module_& m) {
   m.def("compare", &compare, "golden"_a, "target"_a.none(), "choice"_a, "noise"_a.none(),
-        "mapping"_a.none(), "exact"_a, "calls"_a, nb::call_guard<nb::gil_scoped_release>());
+        "mapping"_a.none(), "exact"_a, "calls"_a, "reproduce"_a.none(), "python"_a,
+        nb::call_guard<nb::gil_scoped_release>());
+  m.def("check", &check_calls, "run"_a, "options"_a, nb::call_guard<nb::gil_scoped_release>());
+  m.def("sensitivity", &rank_calls, "run"_a, "choice"_a, "warmup"_a,
+        nb::call_guard<nb::gil_scoped_release>());
   m.def("find_nan", &search, "run"_a, "choice"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -133,8 +133,16 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
       ticket = recorder_.begin(start, inputs);
     });
   }
-  nb::object result = nb::steal(
-      PyObject_Call(function.ptr(), args.ptr(), kwargs.is_none() ? nullptr : kwargs.ptr()));
+  const bool perturbs = recorder_.options().perturb != Perturbation::kNone && ticket.chosen &&
+                        spec.kind == CallKind::kOperator &&
+                        (spec.flags & (kView | kAllocates)) == 0 &&
+                        nb::hasattr(function, "perturbed");
+  nb::object result =
+      nb::steal(perturbs ? PyObject_CallMethod(function.ptr(), "perturbed", "OOO",
+                                               nb::cast(ticket, nb::rv_policy::copy).ptr(),
+                                               args.ptr(), kwargs.ptr())
+                         : PyObject_Call(function.ptr(), args.ptr(),
+                                         kwargs.is_none() ? nullptr : kwargs.ptr()));
   if (!result) {
     nb::python_error error;
     exclusively([&] { recorder_.end(ticket, {}, {}, true); });

@@ -37,6 +37,7 @@ class Capture {
 
   // Calls `function(*args, **kwargs)` and records it, with `shown` in place of `args`. If `ticket`
   // is given it receives the call's, and the call's backward is to be recorded as one call.
+  // A call to be perturbed goes to `function.perturbed(ticket, args, kwargs)`.
   nanobind::object run_operator(const OperatorSpec& spec, nanobind::handle function,
                                 nanobind::handle args, nanobind::handle kwargs,
                                 nanobind::handle shown, AutogradState autograd,

@@ -27,4 +27,5 @@ NB_MODULE(_native, m) {
   numprobe::bind_recording(m);
   numprobe::bind_analysis(m);
   numprobe::bind_export(m);
+  numprobe::bind_replay(m);
 }

@@ -3,11 +3,11 @@
 #include "analysis/comparison.h"
 #include "analysis/nan/search.h"
 #include "cli/commands.h"
-#include "cli/output.h"
-#include "cli/progress_bar.h"
+#include "cli/judging.h"
 #include "export/dump_writer.h"
 #include "import/open_run.h"
 #include "record/selection.h"
+#include "replay/reproduction.h"
 #include "report/json.h"
 #include "report/listing.h"
 #include "report/sheet_file.h"
@@ -16,23 +16,6 @@
 
 namespace numprobe {
 namespace {
-
-// The JSON file says so if the input is bad, so that no script reads an older result from it.
-template <typename Analyse>
-auto judge(const std::optional<std::string>& json, std::string_view failure,
-           const Analyse& analyse) {
-  decltype(analyse(Progress())) result;
-  try {
-    ProgressBar bar;
-    result = analyse(bar.callback());
-  } catch (const std::exception& error) {
-    if (json) write_json(*json, failure_json(failure, error.what()));
-    throw;
-  }
-  if (json != "-") print(to_text(result));
-  if (json) write_json(*json, to_json(result));
-  return result.verdict;
-}
 
 std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& arguments) {
   if (arguments.call) return {*arguments.call};
@@ -61,6 +44,7 @@ int compare_command(const CompareArguments& arguments) {
         Comparison result = arguments.target
                                 ? compare_runs(arguments.golden, *arguments.target, options)
                                 : compare_replicas(arguments.golden, options);
+        if (arguments.reproduce) add_reproduction(result, *arguments.reproduce, arguments.python);
         using enum SheetFile::Format;
         if (arguments.csv) write_calls(result, *SheetFile::create(*arguments.csv, kCsv));
         if (arguments.xlsx) write_calls(result, *SheetFile::create(*arguments.xlsx, kXlsx));

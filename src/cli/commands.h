@@ -20,6 +20,8 @@ struct CompareArguments {
   std::optional<std::string> json;
   std::optional<std::string> csv;
   std::optional<std::string> xlsx;
+  std::optional<std::string> reproduce;
+  std::string python;
   bool exact = false;
   bool calls = false;
 };
@@ -62,6 +64,7 @@ struct RunArguments {
   std::optional<std::string> steps;
   std::optional<std::string> ranks;
   std::optional<std::string> baseline;
+  std::optional<std::string> perturb;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::vector<std::string> between;
@@ -74,6 +77,7 @@ struct RunArguments {
   int64_t keep_differing = 0;
   bool reread = false;
   bool overwrite = false;
+  bool fix = false;
   bool from_start = false;
   bool as_msprobe = false;
 };

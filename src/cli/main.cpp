@@ -3,14 +3,14 @@
 #include <cstdio>
 #include <exception>
 
+#include "cli/check_command.h"
 #include "cli/commands.h"
+#include "cli/judging.h"
 #include "kernels/summary_blocks.h"
 #include "report/text.h"
 
 namespace numprobe {
 namespace {
-
-constexpr const char* kJsonHelp = "Write the result as JSON to FILE, or to standard output for -";
 
 CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
   CLI::App* command = app.add_subcommand(
@@ -33,6 +33,14 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
       ->type_name("FILE");
   command->add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");
   command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  command
+      ->add_option("--reproduce", arguments.reproduce,
+                   "Write a script into DIR that runs the culprit alone")
+      ->type_name("DIR");
+  command
+      ->add_option("--python", arguments.python,
+                   "For --reproduce: the interpreter that has the framework")
+      ->default_val(python_beside_program());
   command->add_option("--csv", arguments.csv, "Write a row for every pair of tensors to FILE")
       ->type_name("FILE");
   command->add_option("--xlsx", arguments.xlsx, "The same as an Excel workbook")->type_name("FILE");
@@ -137,6 +145,12 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   add_list("--sharding", arguments.sharding, "PATTERN=DIM",
            "Declare how a parameter or a module's side is split over the ranks");
   add_list("--kernel", arguments.kernel, "KEY=VALUE", "A setting of level kernel; may repeat");
+  command
+      ->add_option(
+          "--perturb", arguments.perturb,
+          "Run each chosen operator again with: precision, noise, bit, swap, repeat or cpu")
+      ->type_name("KIND");
+  command->add_flag("--fix", arguments.fix, "Go on with the result of --perturb precision or cpu");
   command->add_flag("--reread", arguments.reread,
                     "Read every input again, to notice writes that bypass the framework");
   command->add_flag("--from-start", arguments.from_start,
@@ -167,10 +181,14 @@ int dispatch(int argc, char** argv) {
   NanArguments nan;
   ShowArguments show;
   MapArguments map;
+  CheckArguments check;
+  SensitivityArguments sensitivity;
   ExportArguments exported;
   const CLI::App* runs = add_run(app, run);
   const CLI::App* compares = add_compare(app, compare);
   const CLI::App* searches = add_nan(app, nan);
+  const CLI::App* checks = add_check(app, check);
+  const CLI::App* ranks = add_sensitivity(app, sensitivity);
   const CLI::App* shows = add_show(app, show);
   const CLI::App* maps = add_map(app, map);
   const CLI::App* exports = add_export(app, exported);
@@ -183,6 +201,8 @@ int dispatch(int argc, char** argv) {
   if (runs->parsed()) return run_command(run);
   if (compares->parsed()) return compare_command(compare);
   if (searches->parsed()) return nan_command(nan);
+  if (checks->parsed()) return check_command(check);
+  if (ranks->parsed()) return sensitivity_command(sensitivity);
   if (shows->parsed()) return show_command(show);
   if (exports->parsed()) return export_command(exported);
   if (maps->parsed()) return map_command(map);

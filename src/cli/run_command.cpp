@@ -77,7 +77,7 @@ std::string options_json(const RunArguments& arguments) {
   json.object([&] {
     for (const auto& [name, text] :
          {std::pair("level", &arguments.level), std::pair("steps", &arguments.steps),
-          std::pair("ranks", &arguments.ranks)}) {
+          std::pair("ranks", &arguments.ranks), std::pair("perturb", &arguments.perturb)}) {
       if (*text) json.key(name).value(text->value());
     }
     for (const auto& [name, list] :
@@ -91,6 +91,7 @@ std::string options_json(const RunArguments& arguments) {
       json.key("baseline").value(fs::absolute(Run(*arguments.baseline).path()).string());
     json.key("keep_nonfinite").value(arguments.keep_nonfinite);
     json.key("keep_differing").value(arguments.keep_differing);
+    json.key("fix").value(arguments.fix);
     json.key("reread").value(arguments.reread);
     json.key("kernel").object([&] {
       for (const std::string& setting : arguments.kernel) {

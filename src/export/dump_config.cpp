@@ -118,6 +118,7 @@ void set(DumpConfig& config, std::string_view key, const Option& option) {
 
 rapidjson::Document parse(std::string_view text) {
   if (text.size() > kMaxConfigBytes) throw Error("it is larger than 16 MiB.");
+  if (text.starts_with("\xff\xfe")) throw Error("it is UTF-16. Save it as UTF-8.");
   rapidjson::Document document;
   document.Parse<rapidjson::kParseIterativeFlag>(text.data(), text.size());
   if (document.HasParseError()) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -16,6 +17,7 @@ using Type = Entry::Type;
 // Calls of these names are how numprobe.msprobe tells what else happened.
 constexpr std::string_view kModuleBackward = "msprobe.module";
 constexpr std::string_view kAccumulated = "msprobe.gradient";
+constexpr std::string_view kTied = "msprobe.tied";
 constexpr std::string_view kUnit = "msprobe.module_dump";
 constexpr std::string_view kMicroStep = "msprobe.micro_step";
 
@@ -42,7 +44,7 @@ class EntryMaker {
     for (CallId id = 1; id < step_.call_end(); ++id) {
       const Call& call = step_.calls[id];
       close_modules_after(call.parent);
-      if (call.has(kOutline) ||
+      if (call.has(kOutline) || call.name == kPerturbationCall ||
           call.outputs.size() + call.inputs.size() + (call.kind == kBackward ? 1 : 0) == 0)
         continue;
       if (config_.level == "debug") {
@@ -69,6 +71,9 @@ class EntryMaker {
     if (call.kind == kParameter && !call.outputs.empty()) {
       parameters_[call.module].push_back(call.outputs[0]);
       parameters_[call.module].back().name = call.name;
+    } else if (call.name == kTied) {
+      std::vector<Slot>& own = parameters_[call.module];
+      if (find_slot(own, call.outputs[0].name) == nullptr) own.insert(own.begin(), call.outputs[0]);
     } else if (call.kind == kBackward && call.parent == 0) {
       pass_gradients_.clear();
       pass_start_ = result_.entries.size();
@@ -144,6 +149,7 @@ class EntryMaker {
                   {},
                   named_module_around(id)};
     stems_[call.module] = std::move(stem);
+    latest_forward_[call.module] = names_[id].forward;
     open_.push_back(id);
   }
 
@@ -222,8 +228,10 @@ class EntryMaker {
       entry.name += fmt::format(".{}", counts_[entry.name]++);
       entry.type = Type::kParameterGradients;
       entry.is_module = true;
+      entry.parent = latest_forward_[module];
       place = entries.insert(place, std::move(entry));
-      backward_entries_.clear();
+      for (size_t& index : backward_entries_ | std::views::values)
+        index += std::cmp_greater_equal(index, place - entries.begin()) ? 1 : 0;
     }
     place->outputs.push_back({name, 1, gradient, {}});
   }
@@ -263,6 +271,7 @@ class EntryMaker {
   std::unordered_map<std::string, int64_t> counts_;
   std::unordered_map<std::string_view, std::vector<Slot>> parameters_;
   std::unordered_map<std::string_view, std::string> stems_;
+  std::unordered_map<std::string_view, std::string> latest_forward_;
   std::unordered_map<CallId, size_t> backward_entries_;
   std::set<std::pair<std::string_view, std::string_view>> pass_gradients_;
   size_t pass_start_ = 0;

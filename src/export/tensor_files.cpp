@@ -18,19 +18,6 @@ namespace {
 
 using namespace std::string_literals;
 
-// The base's elements were kept in row-major order, however they lay in memory.
-TensorView view_of(const Step& step, ValueId id) {
-  const Value& value = step.values[id];
-  if (value.content != nullptr || value.base == 0) return value.content_view();
-  const Value& base = step.values[value.base];
-  TensorView view{base.content, value.dtype, {}};
-  for (const Axis axis : traversal_within(value.layout, base.layout)) {
-    view.layout.shape.push_back(axis.size);
-    view.layout.strides.push_back(axis.stride);
-  }
-  return view;
-}
-
 // Valid while `reader` lives.
 std::string_view elements_of(RowMajorReader& reader, const Value& value) {
   const int64_t count = element_count(value.shape());
@@ -73,10 +60,10 @@ std::string_view npy_code(DType dtype) {
 
 }  // namespace
 
-bool has_content(const Step& step, ValueId value) { return view_of(step, value).data != nullptr; }
+bool has_content(const Step& step, ValueId value) { return step.content_of(value).data != nullptr; }
 
 void write_pt(const std::filesystem::path& path, const Step& step, ValueId value) {
-  RowMajorReader reader(view_of(step, value));
+  RowMajorReader reader(step.content_of(value));
   const std::string_view elements = elements_of(reader, step.values[value]);
   const std::string pickle = pickled_tensor(step.values[value], elements.size());
   zip_t* archive = zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
@@ -97,7 +84,7 @@ void write_pt(const std::filesystem::path& path, const Step& step, ValueId value
 
 void write_npy(const std::filesystem::path& path, const Step& step, ValueId value) {
   const Value& tensor = step.values[value];
-  const TensorView view = view_of(step, value);
+  const TensorView view = step.content_of(value);
   const std::string_view code = npy_code(tensor.dtype);
   std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    code.empty() ? "<f4" : code, fmt::join(tensor.shape(), ", "),

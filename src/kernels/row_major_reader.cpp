@@ -62,16 +62,20 @@ const std::byte* RowMajorReader::read(int64_t first, int64_t count) {
   return scratch_.data();
 }
 
+void NumberReader::read(int64_t first, std::span<double> numbers) {
+  if (numbers.empty()) return;
+  const std::byte* elements = reader_.read(first, std::ssize(numbers));
+  visit_element(dtype_, [=]<typename Element>(Element) {
+    const std::byte* __restrict from = elements;
+    double* __restrict to = numbers.data();
+    for (size_t i = 0, count = numbers.size(); i < count; ++i)
+      to[i] = Element::value(load_bits<Element>(from, i));
+  });
+}
+
 std::vector<double> read_numbers(const TensorView& tensor, int64_t first, int64_t count) {
   std::vector<double> numbers(static_cast<size_t>(count));
-  if (count == 0) return numbers;
-  RowMajorReader reader(tensor);
-  const std::byte* elements = reader.read(first, count);
-  visit_element(tensor.dtype, [&]<typename Element>(Element) {
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      numbers[i] = Element::value(load_bits<Element>(elements, i));
-    }
-  });
+  NumberReader(tensor).read(first, numbers);
   return numbers;
 }
 

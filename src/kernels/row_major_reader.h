@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "tensor/layout.h"
@@ -23,6 +24,18 @@ class RowMajorReader {
   int64_t element_bytes_;
   Axes axes_;
   std::vector<std::byte> scratch_;
+};
+
+// The elements of a real tensor as numbers.
+class NumberReader {
+ public:
+  explicit NumberReader(const TensorView& tensor) : reader_(tensor), dtype_(tensor.dtype) {}
+
+  void read(int64_t first, std::span<double> numbers);
+
+ private:
+  RowMajorReader reader_;
+  DType dtype_;
 };
 
 // Elements [first, first + count) of a real tensor as numbers.

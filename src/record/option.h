@@ -30,6 +30,11 @@ class Option {
     return value_.GetInt64();
   }
 
+  [[nodiscard]] double positive() const {
+    if (!value_.IsNumber() || value_.GetDouble() <= 0) refuse("a number above 0");
+    return value_.GetDouble();
+  }
+
   [[nodiscard]] std::string text() const {
     if (!value_.IsString()) refuse("text");
     return {value_.GetString(), value_.GetStringLength()};

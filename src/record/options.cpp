@@ -15,6 +15,8 @@ namespace numprobe {
 namespace {
 
 constexpr std::array<std::string_view, 4> kLevels{"structure", "module", "operator", "kernel"};
+constexpr std::array<std::string_view, 7> kPerturbations{"none", "precision", "noise", "bit",
+                                                         "swap", "repeat",    "cpu"};
 constexpr std::array<std::string_view, 3> kChecksums{"none", "crc32", "xor"};
 
 std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
@@ -116,6 +118,8 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "baseline")       options.baseline = option.text();
   else if (name == "sharding")       options.sharding = sharding_of(option);
   else if (name == "reread")         options.reread = option.flag();
+  else if (name == "perturb")        options.perturb = static_cast<Perturbation>(option.choice(kPerturbations));
+  else if (name == "fix")            options.fix = option.flag();
   else if (name == "checksum")       options.checksum = static_cast<Checksum>(option.choice(kChecksums));
   else if (name == "quiet")          options.quiet = option.flag();
   else if (name == "rank")           options.rank = static_cast<int>(option.count());
@@ -129,6 +133,8 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
 }  // namespace
 
 std::string_view to_string(Level level) { return kLevels[static_cast<size_t>(level)]; }
+
+std::string_view to_string(Perturbation kind) { return kPerturbations[static_cast<size_t>(kind)]; }
 
 std::string_view to_string(Checksum kind) { return kChecksums[static_cast<size_t>(kind)]; }
 
@@ -170,6 +176,14 @@ RecordOptions RecordOptions::from_json(std::string_view json) {
   }
   if (options.level == Level::kStructure && options.may_keep_tensors()) {
     throw Error("level 'structure' reads no tensors, so it cannot keep any.");
+  }
+  if (options.fix && options.perturb != Perturbation::kPrecision &&
+      options.perturb != Perturbation::kCpu) {
+    throw Error("fix needs perturb to be 'precision' or 'cpu'.");
+  }
+  if (options.perturb != Perturbation::kNone &&
+      (options.level == Level::kModule || options.level == Level::kKernel)) {
+    throw Error("perturb needs the level 'operator' or 'structure'.");
   }
   return options;
 }

@@ -20,6 +20,8 @@ enum class Level : uint8_t {
 
 };
 
+enum class Perturbation : uint8_t { kNone, kPrecision, kNoise, kBit, kSwap, kRepeat, kCpu };
+
 // docs/recording.md describes each option.
 struct RecordOptions {
   Level level = Level::kOperator;
@@ -42,6 +44,8 @@ struct RecordOptions {
   std::vector<Sharding> sharding;
   bool reread = false;
   bool overwrite = false;
+  Perturbation perturb = Perturbation::kNone;
+  bool fix = false;
   KernelDumpOptions kernel;
   // For numprobe.msprobe alone.
   Checksum checksum = Checksum::kNone;
@@ -58,6 +62,7 @@ struct RecordOptions {
 };
 
 std::string_view to_string(Level level);
+std::string_view to_string(Perturbation kind);
 std::string_view to_string(Checksum kind);
 
 // The options that leave calls out of a recorded step, as text; empty if there are none.

@@ -61,6 +61,9 @@ void Recorder::open(Process process) {
   if (!options_.ranks.text().empty()) writer_->add_fact("ranks", options_.ranks.text());
   if (options_.checksum != Checksum::kNone)
     writer_->add_fact("checksum", to_string(options_.checksum));
+  if (options_.perturb != Perturbation::kNone)
+    writer_->add_fact("perturbation", to_string(options_.perturb));
+  if (options_.fix) writer_->add_fact("fix", "yes");
   writer_->add_fact("selection", describe_selection(options_));
   workers_ = borrow_framework_threads();
   calls_ = std::make_unique<CallRecorder>(options_, process, std::move(watch), *writer_, *workers_);

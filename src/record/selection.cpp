@@ -107,7 +107,7 @@ Selection::Selection(const RecordOptions& options)
       sharding_used_(sharding_.size()) {}
 
 bool Selection::records(const Call& call, std::string_view alias) {
-  if (call.kind == CallKind::kSaved) return true;
+  if (call.kind == CallKind::kSaved || call.name == kPerturbationCall) return true;
   if (!call.is_state() && std::ranges::find(phases_, call.phase) == phases_.end()) return false;
   return (include_.empty() || include_.matches(call, alias)) && !exclude_.matches(call, alias);
 }

@@ -47,6 +47,7 @@ void write_finding(JsonWriter& json, const Finding* finding) {
     write_exact(json, finding->exact);
     json.key("victims").value(finding->victims);
     json.key("repeats").value(finding->repeats);
+    json.key("script").text_or_null(finding->script);
   });
 }
 
@@ -119,6 +120,61 @@ std::string to_json(const NanSearch& result) {
       json.key("steps").value(result.steps);
       json.key("ranks").value(result.ranks);
       json.key("tensors").value(result.values);
+    });
+    json.key("notes").array(result.notes);
+    json.key("advice").array(result.advice);
+  });
+  return json.text();
+}
+
+std::string to_json(const CheckReport& result) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("verdict").value(to_string(result.verdict));
+    json.key("summary").value(result.summary);
+    write_finding(json.key("culprit"), result.culprits.empty() ? nullptr : result.culprits.data());
+    json.key("culprits").array(result.culprits, [&](const Finding& one) {
+      write_finding(json, &one);
+    });
+    json.key("run").value(result.run);
+    json.key("coverage").object([&] {
+      json.key("calls").value(result.calls);
+      json.key("checked").value(result.checked);
+      json.key("replayed").value(result.replayed);
+      json.key("recorded").value(result.recorded);
+      json.key("skipped").value(result.calls - result.checked);
+    });
+    json.key("skipped").object([&] {
+      for (const auto& [reason, calls] : result.skipped) json.key(reason).value(calls);
+    });
+    json.key("notes").array(result.notes);
+    json.key("advice").array(result.advice);
+  });
+  return json.text();
+}
+
+std::string to_json(const Sensitivity& result) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("verdict").value(to_string(result.verdict));
+    json.key("summary").value(result.summary);
+    write_finding(json.key("culprit"), result.culprit ? &*result.culprit : nullptr);
+    json.key("run").value(result.run);
+    json.key("perturbation").text_or_null(result.perturbation);
+    json.key("ranking").array(result.ranking, [&](const SensitiveCall& one) {
+      json.object([&] {
+        write_place(json, one.place);
+        json.key("score").value(one.reaction.score);
+        json.key("threshold").value(one.reaction.threshold);
+        json.key("change_in").value(one.reaction.change_in);
+        json.key("change_out").value(one.reaction.change_out);
+        json.key("calls").value(one.calls);
+        json.key("above").value(one.above);
+      });
+    });
+    json.key("coverage").object([&] {
+      json.key("steps").value(result.steps);
+      json.key("calls").value(result.calls);
     });
     json.key("notes").array(result.notes);
     json.key("advice").array(result.advice);

@@ -44,8 +44,9 @@ std::string exact_text(const Difference& exact) {
 }
 
 void write_place(Sheet& sheet, const Place& place) {
-  sheet.row("Module",
-            place.module.empty() ? "(the root model, or outside any module)" : place.module);
+  sheet.row("Module", !place.module.empty() ? place.module
+                      : place.entry.empty() ? "(the root model, or outside any module)"
+                                            : "(the dump names none)");
   sheet.row("Parameter", place.parameter);
   sheet.row("Operator", place.op);
   sheet.unbroken_row("Entry", place.entry);
@@ -64,7 +65,10 @@ void write_culprit(Sheet& sheet, const Finding& culprit) {
                                                              error_text(*culprit.error_limit)
                                                        : ""));
   } else if (culprit.error_out) {
-    sheet.row("Error", error_text(*culprit.error_out) + " (relative)");
+    sheet.row("Error", error_text(*culprit.error_out) + " (relative)" +
+                           (culprit.error_limit
+                                ? "; rounding explains up to " + error_text(*culprit.error_limit)
+                                : ""));
   }
   if (culprit.exact) sheet.row("Exactly", exact_text(*culprit.exact));
   std::string reach = culprit.victims > 0 ? fmt::format("The error passes on to {}. ",
@@ -75,10 +79,10 @@ void write_culprit(Sheet& sheet, const Finding& culprit) {
   sheet.row("Reach", reach.substr(0, reach.find_last_not_of(' ') + 1));
 }
 
-void write_others(Sheet& sheet, const Comparison& result) {
-  const size_t shown = std::min(result.culprits.size(), kMostOthers + 1);
+void write_others(Sheet& sheet, const std::vector<Finding>& culprits, int64_t more) {
+  const size_t shown = std::min(culprits.size(), kMostOthers + 1);
   for (size_t i = 1; i < shown; ++i) {
-    const Finding& other = result.culprits[i];
+    const Finding& other = culprits[i];
     const bool is_of_parameter = other.cause == Cause::kWeight || other.cause == Cause::kReplicas;
     sheet.unbroken_row(i == 1 ? "Also" : "",
                        fmt::format("{}. {} ({}; {})", i + 1,
@@ -88,8 +92,7 @@ void write_others(Sheet& sheet, const Comparison& result) {
                                        ? when(other.place)
                                        : other.place.source.brief() + ", " + when(other.place)));
   }
-  const int64_t rest =
-      std::ssize(result.culprits) - static_cast<int64_t>(shown) + result.more_culprits;
+  const int64_t rest = std::ssize(culprits) - static_cast<int64_t>(shown) + more;
   if (rest > 0) sheet.row("", fmt::format("and {} more; --json lists them", grouped(rest)));
 }
 
@@ -146,13 +149,63 @@ std::string to_text(const Comparison& result) {
   if (!result.culprits.empty()) {
     write_culprit(sheet, result.culprits.front());
     sheet.line();
-    write_others(sheet, result);
+    write_others(sheet, result.culprits, result.more_culprits);
   } else if (result.largest) {
     sheet.row("Largest", fmt::format("error of a module's output: {} (relative), {}, step {}",
                                      error_text(result.largest->measure.relative()),
                                      describe(result.largest->place), result.largest->place.step));
   }
   sheet.row("Compared", coverage_text(result.coverage));
+  write_closing(sheet, result.notes, result.advice);
+  return sheet.text();
+}
+
+std::string to_text(const CheckReport& result) {
+  Sheet sheet;
+  sheet.line(headline(to_string(result.verdict), result.summary));
+  sheet.line();
+  if (!result.culprits.empty()) {
+    write_culprit(sheet, result.culprits.front());
+    sheet.line();
+    write_others(sheet, result.culprits, 0);
+  }
+  sheet.row("Checked",
+            fmt::format("{} of {}, by {}; the recorded results of {}.", grouped(result.checked),
+                        counted(result.calls, "call"), counted(result.replayed, "replay"),
+                        result.recorded > 0 ? grouped(result.recorded) : "none"));
+  std::vector<std::pair<std::string, int64_t>> skipped(result.skipped.begin(),
+                                                       result.skipped.end());
+  std::ranges::stable_sort(skipped, std::greater(), [](const auto& item) { return item.second; });
+  for (size_t i = 0; i < std::min(skipped.size(), kMostNotes); ++i) {
+    sheet.row(i == 0 ? "Skipped" : "",
+              fmt::format("{} of {}", counted(skipped[i].second, "call"), skipped[i].first));
+  }
+  if (skipped.size() > kMostNotes) sheet.row("", "and more; --json lists them");
+  write_closing(sheet, result.notes, result.advice);
+  return sheet.text();
+}
+
+std::string to_text(const Sensitivity& result) {
+  constexpr size_t kMostRanked = 10;
+  Sheet sheet;
+  sheet.line(headline(to_string(result.verdict), result.summary));
+  sheet.line();
+  if (result.culprit) {
+    write_culprit(sheet, *result.culprit);
+    sheet.line();
+  }
+  if (!result.ranking.empty()) sheet.line("      score threshold  past it  call");
+  for (const SensitiveCall& one :
+       std::span(result.ranking).first(std::min(result.ranking.size(), kMostRanked))) {
+    sheet.line(fmt::format("  {:>9.3g} {:>9.3g} {:>8}  {} ({} {})", one.reaction.score,
+                           one.reaction.threshold, fmt::format("{}/{}", one.above, one.calls),
+                           describe(one.place), to_string(one.place.phase),
+                           one.place.source.brief()));
+  }
+  if (!result.ranking.empty()) sheet.line();
+  if (result.calls > 0)
+    sheet.row("Reran", fmt::format("{} in {}, with '{}'.", counted(result.calls, "call"),
+                                   counted(result.steps, "step"), result.perturbation));
   write_closing(sheet, result.notes, result.advice);
   return sheet.text();
 }

@@ -101,6 +101,9 @@ struct Call {
   }
 };
 
+// The name of a call of kind kApi that tells how the result of its `forward` moved in a rerun.
+inline constexpr std::string_view kPerturbationCall = "perturbation";
+
 // A stack is its innermost frame and the stack of that frame's caller.
 struct Frame {
   StackId caller = 0;

@@ -17,6 +17,19 @@ const Summary* Step::statistics_of(ValueId value) const {
   return values[value].summary.get();
 }
 
+// A base's elements were kept in row-major order, however they lay in memory.
+TensorView Step::content_of(ValueId id) const {
+  const Value& value = values[id];
+  if (value.content != nullptr || value.base == 0) return value.content_view();
+  const Value& base = values[value.base];
+  TensorView view{base.content, value.dtype, {}};
+  for (const Axis axis : traversal_within(value.layout, base.layout)) {
+    view.layout.shape.push_back(axis.size);
+    view.layout.strides.push_back(axis.stride);
+  }
+  return view;
+}
+
 std::optional<double> Step::item(ValueId value) const {
   const Summary* summary = statistics_of(value);
   if (summary == nullptr || summary->count != 1 || summary->ordinary() != 1) return std::nullopt;

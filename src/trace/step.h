@@ -32,6 +32,9 @@ struct Step {
   // The summary that holds a value's statistics: its own, or its base's if it only rearranges it.
   [[nodiscard]] const Summary* statistics_of(ValueId value) const;
 
+  // Its elements in order, though not always in its shape. `data` is null if they were not kept.
+  [[nodiscard]] TensorView content_of(ValueId id) const;
+
   // The number in a tensor of one element.
   [[nodiscard]] std::optional<double> item(ValueId value) const;
 

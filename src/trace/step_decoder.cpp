@@ -97,6 +97,7 @@ void StepDecoder::decode_end(ByteReader& in) {
   call.finished = true;
   call.flags |= static_cast<uint16_t>(in.natural());
   call.outputs = read_slots(in);
+  if (call.kind == CallKind::kApi) return;
   for (const Slot& slot : call.outputs) {
     Value& value = step_.values[slot.value];
     const bool is_made = value.origin == Origin::kResult || value.origin == Origin::kUninitialized;

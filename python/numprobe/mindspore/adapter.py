@@ -22,10 +22,12 @@ from numprobe.mindspore.dispatch import OperatorMode
 from numprobe.mindspore.graph.calls import GraphCalls
 from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
+from numprobe.mindspore.perturbation import MindSporeTensors
 from numprobe.mindspore.tensors import MindSporeBridge
 from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import level_of
 from numprobe.patch import Patch, Switch, turn
+from numprobe.perturbation import Perturber
 from numprobe.silence import Silence
 
 _BYTECODE_GAP = "calls of jit functions in the capture mode 'bytecode', not recorded ('ast' is)"
@@ -57,7 +59,8 @@ class MindSporeAdapter:
         )
         self.models = models = Models(capture, anatomy, roots)
         self.silence = silence = Silence()
-        nodes = BackwardNodes(capture, silence)
+        self.perturber = Perturber(capture, options, MindSporeTensors())
+        nodes = BackwardNodes(capture, silence, self.perturber.is_on)
         self._taps = GradientTaps(capture, edge_of)
         self._cell_taps = GradientTaps(capture, inner_edge_of)
         self._cells = CellCalls(capture, anatomy, models, nodes, self._cell_taps, silence)
@@ -67,7 +70,7 @@ class MindSporeAdapter:
         self._cells.sees_operators = self._backward.sees_operators = capture.wants_operators
         self._while_active: list[Switch] = [private.InOrder(), *self._backward.patches]
         if capture.wants_operators:
-            self._while_active.append(OperatorMode(capture, nodes, silence))
+            self._while_active.append(OperatorMode(capture, nodes, silence, self.perturber))
         self._while_open: list[Switch] = [
             *self._graphs.patches,
             *private.patch_bytecode_capture(self._wrap_bytecode_entry, self._wrap_bytecode_exit),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mindspore
@@ -12,19 +12,24 @@ from numprobe._native import Capture, OperatorSpec
 from numprobe.adapter import Guard
 from numprobe.mindspore import collectives, operators, private
 from numprobe.mindspore.nodes import BackwardNodes
+from numprobe.mindspore.perturbation import Perturbable
 from numprobe.patch import Patch, Switch, turn
+from numprobe.perturbation import Perturber
 from numprobe.silence import Silence
 
 _Mode: Any = getattr(mindspore, "MsDispatchMode", object)
 
 
 class OperatorMode(_Mode):  # type: ignore[misc]
-    def __init__(self, capture: Capture, nodes: BackwardNodes, silence: Silence) -> None:
+    def __init__(
+        self, capture: Capture, nodes: BackwardNodes, silence: Silence, perturber: Perturber
+    ) -> None:
         super().__init__()
         self._capture = capture
         self._guard = Guard(capture)
         self._nodes = nodes
         self._silence = silence
+        self._perturber = perturber
         self._operators: dict[tuple[str, int], operators.Operator] = {}
         self._subscripts = {
             name: operators.define_named(capture, name, ("input", "index", "value"))
@@ -51,11 +56,26 @@ class OperatorMode(_Mode):  # type: ignore[misc]
             spec, shown = self._translate(func.name, args)
         if spec is None:
             return func(*args)
-        result, ticket, first_input = self._run(spec, lambda *_: func(*args), shown)
+        function = (
+            self._perturbable(func, args) if self._perturber.is_on else lambda *_: func(*args)
+        )
+        result, ticket, first_input = self._run(spec, function, shown)
         if first_input is not None:
             with self._guard:
                 self._nodes.note(func.name, first_input, result, ticket)
         return result
+
+    def _perturbable(self, func: Any, args: tuple[Any, ...]) -> Callable[..., Any]:
+        primitive = args[0] if args and isinstance(args[0], Primitive) else None
+        own = args if primitive is None else args[2]
+
+        def operation(given: Sequence[Any]) -> Any:
+            return (
+                func(*given) if primitive is None else func(*args[:2], type(own)(given), *args[3:])
+            )
+
+        written = operators.written_places(func.name, own, primitive)
+        return Perturbable(self._perturber, self._silence, operation, own, written)
 
     def _translate(
         self, name: str, args: tuple[Any, ...]

@@ -24,7 +24,9 @@ _NodeKey = tuple[int, int]
 
 
 class BackwardNodes:
-    def __init__(self, capture: Capture, silence: Silence) -> None:
+    def __init__(self, capture: Capture, silence: Silence, shows_kernels: bool) -> None:
+        """With ``shows_kernels`` a node is recorded as the kernels that modes see of it."""
+        self._shows_kernels = shows_kernels
         self._capture = capture
         self._guard = Guard(capture)
         self._silence = silence
@@ -111,6 +113,10 @@ class BackwardNodes:
         node.register_prehook(lambda _: self._enter(name, forward, True))
 
     def _hook_whole(self, node: Any, kind: Kind, name: str, forward: Ticket | None) -> None:
+        if self._shows_kernels and kind is Kind.OPERATOR:
+            node.register_prehook(lambda _: self._enter(name.partition(".")[2], forward, False))
+            return
+
         def before(gradients: object) -> None:
             self._silence.depth += 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mindspore
@@ -70,22 +70,14 @@ def define_named(
 ) -> OperatorSpec:
     accesses = [Access.READ] * (len(names) + len(attributes))
     in_place = _UPDATE_FIRST.fullmatch(name) is not None
-    if in_place:
-        accesses[0] = Access.OVERWRITE if _OVERWRITE_FIRST.fullmatch(name) else Access.UPDATE
-    elif name in ("BatchNorm", "BatchNormExt"):
-        accesses[3:5] = Access.UPDATE, Access.UPDATE
-    elif _TAKE_ONLY_A_SHAPE.fullmatch(name):
+    for place in written_places(name, arguments, primitive):
+        accesses[place] = Access.OVERWRITE if _OVERWRITE_FIRST.fullmatch(name) else Access.UPDATE
+    if takes_only_a_shape(name):
         accesses[0] = Access.IGNORE
-    elif primitive is not None and primitive.attrs.get("side_effect_mem"):
-        for position, argument in enumerate(arguments):
-            if isinstance(argument, mindspore.Parameter):
-                accesses[position] = Access.UPDATE
     parameters = [
         (label, Access.IGNORE if _SETTINGS.fullmatch(label) else access, None)
         for label, access in zip([*names, *attributes], accesses, strict=True)
     ]
-    # The other results of these are scratch memory, which may be garbage.
-    results = {"BatchNorm": 1, "BatchNormExt": 1, "Dropout": 1, "LSTM": 3, "LSTMV2": 3, "GRUV2": 2}
     return capture.define_operator(
         NAMESPACE + name,
         Kind.OPERATOR,
@@ -93,8 +85,40 @@ def define_named(
         False,
         in_place,
         parameters,
-        results.get(name, 0),
+        sound_results(name),
     )
+
+
+def written_places(name: str, arguments: Sequence[Any], primitive: Any) -> list[int]:
+    if _UPDATE_FIRST.fullmatch(name):
+        return [0]
+    if name in ("BatchNorm", "BatchNormExt"):
+        return [3, 4]
+    if primitive is None or not primitive.attrs.get("side_effect_mem"):
+        return []
+    return [place for place, one in enumerate(arguments) if isinstance(one, mindspore.Parameter)]
+
+
+def takes_only_a_shape(name: str) -> bool:
+    return _TAKE_ONLY_A_SHAPE.fullmatch(name) is not None
+
+
+def sound_results(name: str) -> int:
+    """0 for all. The others are scratch memory, which may be garbage."""
+    counts = {"BatchNorm": 1, "BatchNormExt": 1, "Dropout": 1, "LSTM": 3, "LSTMV2": 3, "GRUV2": 2}
+    return counts.get(name, 0)
+
+
+def split_arguments(kind: type, values: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """Recorded values as those that make a primitive, and those that it is called with."""
+    made_with = _parameters_of(kind.__init__)  # type: ignore[misc]
+    settings = {name: values[name] for name in made_with if name in values}
+    if names := _parameters_of(kind.__call__):
+        return settings, [values.get(name) for name in names]
+    others = [name for name in values if name not in (*made_with, "dtype", "type")]
+    if all(re.fullmatch(r"input\d+", name) for name in others) and len(others) > len(made_with):
+        others = others[: -len(made_with) or None]
+    return settings, [values[name] for name in others]
 
 
 def _flags(name: str) -> int:

@@ -32,6 +32,19 @@ wait_for_kernels: Callable[[], None] = _executor.sync
 HAS_OPERATORS = hasattr(mindspore, "MsDispatchMode")
 
 
+notes_gradients: Callable[[], bool] = _executor.enable_grad
+
+
+@contextlib.contextmanager
+def noting_gradients(on: bool) -> Iterator[None]:
+    before = notes_gradients()
+    _executor.set_enable_grad(on)
+    try:
+        yield
+    finally:
+        _executor.set_enable_grad(before)
+
+
 def node_of(tensor: Any) -> Any:
     """The backward node of the operator that made the tensor, a leaf's own, or None."""
     return tensor._grad_node if HAS_OPERATORS else None

@@ -69,6 +69,17 @@ def dtype_name(dtype: object) -> str:
     return _RENAMED_DTYPES.get(name, name)
 
 
+def describe_on_host(tensor: Any) -> tuple[Any, TensorDescription]:
+    """The description holds while the first lives."""
+    array = numpy.require(Tensor.asnumpy(tensor), requirements="C")
+    return array, describe_array(array, dtype_name(tensor.dtype))
+
+
+def array_of(tensor: Any) -> Any:
+    """NumPy's files cannot hold bfloat16."""
+    return (tensor.float() if tensor.dtype == mindspore.bfloat16 else tensor).asnumpy()
+
+
 def describe_array(array: Any, dtype: str | None = None) -> TensorDescription:
     """For a contiguous NumPy array, whose bits are those of ``dtype`` if that is given."""
     return TensorDescription(dtype or array.dtype.name, array.shape, (), array.ctypes.data)

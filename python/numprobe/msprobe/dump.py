@@ -142,12 +142,16 @@ class Dump:
     def _watch_gradients(self) -> None:
         """msprobe's entry is a gradient as it is accumulated, before any reduction."""
 
-        def record(path: str, name: str, gradient: object) -> None:
-            call = self._capture.begin(Kind.API, "msprobe.gradient", path, {}, Phase.BACKWARD)
-            self._capture.end(call, {name: gradient})
+        def record(what: str, phase: Phase, path: str, name: str, tensor: object) -> None:
+            call = self._capture.begin(Kind.API, f"msprobe.{what}", path, {}, phase)
+            self._capture.end(call, {name: tensor})
 
+        seen = set()
         for path, name, parameter in self._adapter.models.parameters():
-            listener = functools.partial(record, path, name)
+            if id(parameter) in seen:
+                record("tied", Phase.FORWARD, path, name, parameter)
+            seen.add(id(parameter))
+            listener = functools.partial(record, "gradient", Phase.BACKWARD, path, name)
             if hook := self._frontend.watch_gradient(parameter, listener):
                 self._hooks.append(hook)
 

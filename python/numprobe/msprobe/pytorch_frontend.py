@@ -23,6 +23,16 @@ from numprobe.torch.adapter import TorchAdapter, rank_and_world_size
 from numprobe.torch.anatomy import TorchAnatomy
 
 
+def listed_apis() -> Iterator[Api]:
+    prefix, owner = "", None
+    for line in Path(__file__).with_name("pytorch_apis.txt").read_text().splitlines():
+        if line.startswith(" "):
+            yield from (Api(prefix, owner, n) for n in line.split() if hasattr(owner, n))
+        elif line and not line.startswith("#"):
+            prefix, path = line.split()
+            owner = operator.attrgetter(path.partition(".")[2])(torch) if "." in path else torch
+
+
 class TorchFrontend:
     name = "pytorch"
     shows_last_node = True
@@ -41,13 +51,7 @@ class TorchFrontend:
         )
 
     def apis(self) -> Iterator[Api]:
-        prefix, owner = "", None
-        for line in Path(__file__).with_name("pytorch_apis.txt").read_text().splitlines():
-            if line.startswith(" "):
-                yield from (Api(prefix, owner, n) for n in line.split() if hasattr(owner, n))
-            elif line and not line.startswith("#"):
-                prefix, path = line.split()
-                owner = operator.attrgetter(path.partition(".")[2])(torch) if "." in path else torch
+        yield from listed_apis()
         npu = sys.modules.get("torch_npu")
         for name in dir(npu):
             if name.startswith("npu_") and callable(getattr(npu, name)):

@@ -67,7 +67,7 @@ class GradientShares:
         sources = [self._graph.source_of(value) for _, value in leaves(result)]
         results = [one for one in sources if one and not self._graph.is_leaf(one[0])]
         if results:
-            self._explore(node for node, _ in results)
+            self._explore(node for node, _ in reversed(results))
             entry = self._entry(name, forward, opened, len(results))
             for place, edge in enumerate(opened.edges):
                 for use in self._uses.get(edge, ()):
@@ -76,6 +76,9 @@ class GradientShares:
             for place, source in enumerate(results):
                 edge = self._edge(*source)
                 self._returned.add(edge)
+                uses = self._uses.get(edge, ())
+                if place > 0 and any(use.moment >= opened.moment for use in uses):
+                    continue  # Its gradient may be all from inside, as with attention weights.
                 same = [index for index, other in enumerate(opened.edges) if other == edge]
                 entry.await_result(place, *source, same)
         if not self._open:

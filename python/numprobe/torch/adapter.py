@@ -12,12 +12,14 @@ from numprobe.adapter import Guard, rank_from_environment
 from numprobe.gradients import GradientTaps
 from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.patch import turn
+from numprobe.perturbation import Perturber
 from numprobe.torch.anatomy import TorchAnatomy
 from numprobe.torch.backward import BackwardPasses, edge_of
 from numprobe.torch.compiled import CompiledRegions
 from numprobe.torch.dispatch import OperatorMode
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
+from numprobe.torch.perturbation import TorchTensors
 from numprobe.torch.tensors import TorchBridge
 
 
@@ -28,7 +30,8 @@ class TorchAdapter:
         self.capture = capture = Capture(path, options, *rank_and_world_size(), TorchBridge())
         models = Models(capture, anatomy, roots)
         backward = BackwardPasses(capture, models)
-        self._mode = OperatorMode(capture, backward.enter_node)
+        self.perturber = Perturber(capture, options, TorchTensors())
+        self._mode = OperatorMode(capture, backward.enter_node, self.perturber)
         backward.on_this_thread = self._mode.on_this_thread
         self._taps = GradientTaps(capture, edge_of)
         self._modules = ModuleCalls(capture, models, self._mode, backward, self._taps)

@@ -12,7 +12,9 @@ from torch.autograd.function import BackwardCFunction
 
 from numprobe._native import Capture
 from numprobe.adapter import Guard
+from numprobe.perturbation import Perturber
 from numprobe.torch import operators, private
+from numprobe.torch.perturbation import Perturbable
 from numprobe.torch.private import current_node, next_sequence, sequence_of
 
 
@@ -21,13 +23,16 @@ def _runs_users_code(node: Any) -> bool:
 
 
 class OperatorMode(private.PassiveMode):
-    def __init__(self, capture: Capture, enter_node: Callable[[Any], None]) -> None:
+    def __init__(
+        self, capture: Capture, enter_node: Callable[[Any], None], perturber: Perturber
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._capture = capture
         self._run = capture.run_operator
         self._is_in_node = capture.is_in_node
         self._guard = Guard(capture)
         self._enter_node = enter_node
+        self._perturber = perturber
         self._operators: dict[int, operators.Operator] = {}
         self._overloads: list[object] = []  # Held, so that the ids above stay theirs.
         self._depth = len(private.user_modes())
@@ -93,6 +98,8 @@ class OperatorMode(private.PassiveMode):
         operator = operators.Operator(overload, None)
         with self._guard:
             operator = operators.define(self._capture, overload)
+            if self._perturber.is_on and (signature := private.signature_of(overload)):
+                operator = operator._replace(function=Perturbable(self._perturber, signature))
         self._overloads.append(overload)
         self._operators[id(overload)] = operator
         return operator

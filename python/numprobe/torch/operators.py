@@ -92,6 +92,11 @@ def _flags(overload: Any, signature: Signature) -> int:
     return _native.ALTERED if overload.__name__ in _ALTERED_BY_RECORDING else 0
 
 
+def is_written(signature: Signature, parameter: Parameter) -> bool:
+    is_statistic = signature.name in _RUNNING_STATISTICS and parameter.name.startswith("running_")
+    return parameter.is_written or is_statistic
+
+
 def _access(signature: Signature, parameter: Parameter, flags: int) -> Access:
     name = signature.name
     if flags & _native.VIEW or not parameter.is_tensor:
@@ -103,6 +108,4 @@ def _access(signature: Signature, parameter: Parameter, flags: int) -> Access:
         is_destination = parameter.name == "self" and name in _OVERWRITE_SELF
         is_out = parameter.is_keyword_only or parameter.name == "out"
         return Access.OVERWRITE if is_destination or is_out else Access.UPDATE
-    if name in _RUNNING_STATISTICS and parameter.name.startswith("running_"):
-        return Access.UPDATE
-    return Access.READ
+    return Access.UPDATE if is_written(signature, parameter) else Access.READ

@@ -6,6 +6,7 @@ test_compiled.py.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator
@@ -13,7 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch._C._dynamo import eval_frame
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
 
 from numprobe.patch import Patch
 
@@ -28,6 +33,8 @@ next_sequence: Callable[[], int] = _C._autograd._get_sequence_nr
 sequence_of: Callable[[Any], int] = operator.methodcaller("_sequence_nr")
 #: A context in which operators reach neither dispatch modes nor ``__torch_dispatch__``.
 unobserved = _C._DisableTorchDispatch
+#: A context without the dispatch modes that are on the stack.
+without_modes = _disable_current_modes
 #: A context in which ``__torch_function__`` overrides are not called.
 without_overrides = _C.DisableTorchFunction
 
@@ -110,6 +117,23 @@ def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> 
     return Patch(CompiledFxGraph, "__call__", wrap)
 
 
+def cpu_kernel_of(name: str) -> Callable[..., Any]:
+    """The kernel that an operator such as "aten::add.Tensor" has now, whatever replaces it."""
+    kernel: Any = torch.library.get_kernel(name, "CPU")
+    return functools.partial(kernel.call_boxed, _C.DispatchKeySet(_C.DispatchKey.CPU))
+
+
+def decompositions_of_replaced() -> dict[str, Callable[..., Any]]:
+    """For the operators whose CPU kernels Python code has replaced, by their names."""
+    keys = (key.split("/") for key in torch.library._impls)
+    names = {f"aten::{name}" for space, name, kind in keys if (space, kind) == ("aten", "CPU")}
+    return {
+        op.name(): rule
+        for op, rule in torch._decomp.decomposition_table.items()
+        if op.name() in names
+    }
+
+
 def patch_data_loader(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
     """A patch of the fetch of a batch from any ``DataLoader``."""
     return Patch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", wrap)
@@ -141,6 +165,12 @@ class Parameter(NamedTuple):
     is_tensor: bool
     is_written: bool
     is_keyword_only: bool
+    #: Such as "Optional[List[int]]".
+    type: str
+    is_optional: bool
+    has_default: bool
+    #: The default as the operator takes it.
+    fallback: object
 
 
 class Signature(NamedTuple):
@@ -167,6 +197,10 @@ def signature_of(overload: Any) -> Signature | None:
             "Tensor" in str(argument.type),
             _is_written(argument),
             argument.kwarg_only,
+            str(argument.type),
+            str(argument.type).startswith("Optional"),
+            argument.has_default_value(),
+            argument.default_value,
         )
         for argument in schema.arguments
     ]

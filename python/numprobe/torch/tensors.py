@@ -56,6 +56,27 @@ class TorchBridge:
         return frame_role(code, _FRAMEWORK_CODE)
 
 
+def describe_on_host(tensor: torch.Tensor) -> tuple[Any, TensorDescription]:
+    """The description holds while the first lives."""
+    host = tensor.detach().cpu().resolve_conj().resolve_neg()
+    host = host if host.layout == torch.strided else host.to_dense()
+    return host, _describe_local(host)
+
+
+def widened_dtype(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(function, item) for item in value)
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
 def _dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

@@ -73,6 +73,14 @@ Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& si
 
 }  // namespace
 
+KernelPrecision kernel_precision_of(const Trace& trace) {
+  const auto stated = [&](std::string_view fact) {
+    if (trace.fact(fact) == "tf32") return info(DType::kFloat16).roundoff;
+    return trace.fact(fact) == "bf16" ? info(DType::kBFloat16).roundoff : 0;
+  };
+  return {stated("matmul precision"), stated("convolution precision")};
+}
+
 DType coarser(DType a, DType b) { return info(a).roundoff >= info(b).roundoff ? a : b; }
 
 double rounding_error(const Magnitude& size, DType dtype) {

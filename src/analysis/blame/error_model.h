@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "analysis/measure.h"
-#include "trace/step.h"
+#include "trace/trace.h"
 
 namespace numprobe {
 
@@ -18,6 +18,8 @@ struct KernelPrecision {
   double matmul = 0;
   double convolution = 0;
 };
+
+KernelPrecision kernel_precision_of(const Trace& trace);
 
 // All errors here are Euclidean distances, not relative ones.
 struct OperatorInput {

@@ -73,10 +73,14 @@ void ErrorTrack::sweep(std::vector<double>& errors, bool with_peers, const Choos
   errors.assign(step.values.size(), 0);
   for (ValueId id = 1; id < step.values.size(); ++id) {
     const CallId collective = with_peers ? flow.collective_of(id) : 0;
-    errors[id] = choose(
-        id, collective != 0 ? collective_error(collective, id) : predict(id, errors, ambient));
+    const double predicted =
+        collective != 0 ? collective_error(collective, id) : predict(id, errors, ambient);
+    errors[id] = choose(id, predicted);
     const bool is_activation = is_inexact(step.values[id].dtype) && flow.state_of(id) == 0;
-    if (is_activation && sizes_[id].norm > 0) {
+    // In a dump so much is unseen that a guess must not feed the next one.
+    const bool is_guess = !step.entries.empty() && step.values[id].origin == Origin::kUnseen &&
+                          errors[id] == predicted;
+    if (is_activation && !is_guess && sizes_[id].norm > 0) {
       ambient = std::max(ambient * kFading, std::min(relative(errors[id], sizes_[id]), 1.0));
     }
   }

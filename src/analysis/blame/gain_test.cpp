@@ -29,7 +29,7 @@ bool has_unexplained_gain(const Evidence& evidence, const Link& result,
                           std::span<const Link* const> inputs, double expected) {
   constexpr double kFewestElements = 16;
   constexpr double kDeviations = 3;
-  constexpr double kLinearRange = 0.5;
+  constexpr double kMostError = 0.5;
   constexpr double kHighestDegree = 3;
   const Magnitude& size = evidence.golden.size(result.golden);
   const DType dtype = coarser(evidence.sides.golden.values[result.golden].dtype,
@@ -54,7 +54,7 @@ bool has_unexplained_gain(const Evidence& evidence, const Link& result,
       return false;
     explained += kHighestDegree * gain_of(evidence, *input);
   }
-  return explained < kLinearRange && gain_of(evidence, result) > explained;
+  return explained < kMostError && gain_of(evidence, result) > explained;
 }
 
 }  // namespace numprobe

@@ -4,6 +4,7 @@
 #include "analysis/blame/gain_test.h"
 #include "analysis/blame/suspect.h"
 #include "analysis/operator_kind.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
@@ -206,6 +207,14 @@ class OperatorJudge {
     return suspect;
   }
 
+  // Statistics often cannot tell, as a sum over either axis has the same mean.
+  [[nodiscard]] bool is_other_axis(SlotPair pair, const Call& call) const {
+    const auto* a = std::get_if<int64_t>(&pair.golden->scalar);
+    const auto* b = std::get_if<int64_t>(&pair.target->scalar);
+    const auto axes = std::ssize(sides_.target.values[call.inputs.front().value].shape());
+    return pair.target->name == "dim" && a != nullptr && b != nullptr && std::abs(*a - *b) != axes;
+  }
+
   [[nodiscard]] ScalarDifferences sort_scalars(const Call& golden, const Call& target) const {
     ScalarDifferences sorted;
     const DType golden_type = coarsest_type(sides_.golden, golden);
@@ -221,6 +230,7 @@ class OperatorJudge {
       if (!a || !b || !is_operand) {
         const bool is_mode = (std::holds_alternative<std::string>(pair.target->scalar) &&
                               std::holds_alternative<std::string>(pair.golden->scalar)) ||
+                             (is_api(target.name) && is_other_axis(pair, target)) ||
                              name == "largest" || name == "descending";
         (is_mode ? sorted.decisive : sorted.other).push_back(pair);
         continue;

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "analysis/blame/suspect.h"
+#include "analysis/vocabulary.h"
 
 namespace numprobe {
 namespace {
@@ -152,11 +153,20 @@ OneSided one_sided(const Step& step, const std::vector<CallId>& partners, CallKi
   return found;
 }
 
+// A compiled function shows the gradients of parameters only as it hands them to an optimizer.
+bool hides(const Step& step, CallKind kind) {
+  return std::ranges::count(step.calls, kind, &Call::kind) == 0 &&
+         std::ranges::count(step.calls, CallKind::kBackward, &Call::kind) == 0 &&
+         std::ranges::any_of(step.calls,
+                             [](const Call& call) { return call.name.starts_with(kJitPrefix); });
+}
+
 void judge_one_sided(const Evidence& evidence, Charges& charges) {
   for (const CallKind kind : {CallKind::kGradient, CallKind::kUpdate}) {
     const OneSided golden = one_sided(evidence.sides.golden, evidence.pairing.target_of, kind);
     const OneSided target = one_sided(evidence.sides.target, evidence.pairing.golden_of, kind);
     if (golden.calls.empty() && target.calls.empty()) continue;
+    if (hides(golden.calls.empty() ? evidence.sides.golden : evidence.sides.target, kind)) continue;
     if (!evidence.circumstances.layouts_differ &&
         (golden.has_own_parameters || target.has_own_parameters)) {
       charges.trains_other_parameters = true;

@@ -61,7 +61,9 @@ std::string count_non_finite(const Step& step, ValueId value) {
   for (const auto& [count, name] :
        {std::pair(summary->nans, "NaN"), std::pair(summary->positive_infs, "+Inf"),
         std::pair(summary->negative_infs, "-Inf")}) {
-    if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : " and ", count, name);
+    if (count == 0) continue;
+    text += fmt::format("{}{}{}", text.empty() ? "" : " and ",
+                        summary->excerpt ? "" : fmt::format("{} ", count), name);
   }
   return text;
 }

@@ -112,6 +112,10 @@ std::vector<SlotPair> differing_scalars(const Call& golden, const Call& target) 
       if (synonym != golden.inputs.end()) other = &*synonym;
     }
     if (other == nullptr || other->value != 0 || other->scalar == slot.scalar) continue;
+    const Slot* same = find_slot(target.inputs, "same_padding");
+    if (same != nullptr && slot.scalar == Scalar(std::string("same")) &&
+        same->scalar == other->scalar)
+      continue;
     const auto a = as_number(other->scalar);
     const auto b = as_number(slot.scalar);
     if (a && b && (*a == *b || (std::isnan(*a) && std::isnan(*b)))) continue;

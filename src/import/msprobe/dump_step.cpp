@@ -258,6 +258,11 @@ class EntryImporter {
     call.phase =
         parent == "optimizer" || parent == "clip_grad" ? Phase::kOptimizer : Phase::kForward;
     call.stack = stack_of(entry.full_name);
+    // msprobe counts the APIs in a backward function of the user's as forward calls.
+    const std::vector<DumpFrame>* frames = stacks_.find(entry.full_name);
+    if (frames != nullptr && !frames->empty() && frames->front().function == "backward" &&
+        !is_framework_file(frames->front().file))
+      call.phase = Phase::kBackward;
     call.inputs = arguments_of(entry, api);
     const CallId id = forward_calls_[forward_key(entry.name)] =
         add_call(std::move(call), entry.full_name);

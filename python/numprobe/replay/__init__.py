@@ -1,0 +1,1 @@
+"""The process that runs kernels for ``numprobe check``. The engine plans and judges."""

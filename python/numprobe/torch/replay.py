@@ -1,0 +1,175 @@
+"""Runs PyTorch's kernels for ``numprobe check``."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from numprobe.adapter import TensorDescription
+from numprobe.gradients import leaves
+from numprobe.replay.kernels import Call, HostTensor, Kernels
+from numprobe.torch import private
+from numprobe.torch.attention import as_replayed
+from numprobe.torch.binding import bind_api, bind_operator
+from numprobe.torch.pristine import PristineKernels
+from numprobe.torch.tensors import describe_on_host, map_tensors, widened_dtype
+
+_SCRIPT_HEAD = """\
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+device = torch.device(sys.argv[1] if len(sys.argv) > 1 else {device!r})
+t = torch.load(Path(__file__).with_name("tensors.pt"), map_location=device, weights_only=True)
+
+
+def run(function, args, kwargs, written, gradients):
+    for key in written:
+        place = args if isinstance(key, int) else kwargs
+        place[key] = tree_map_only(torch.Tensor, torch.clone, place[key])
+    inputs = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x.requires_grad]
+    found = tree_leaves(function(*args, **kwargs))
+    if gradients:
+        gradient = gradients[0].reshape(found[0].shape).to(found[0].dtype)
+        found, written = torch.autograd.grad(found[0], inputs, gradient, allow_unused=True), ()
+    changed = tree_leaves([(args if isinstance(key, int) else kwargs)[key] for key in written])
+    found = [x for x in found if not any(x is y for y in changed)] + changed
+    return [torch.as_tensor(x).detach() for x in found if x is not None]
+
+
+def distance(result, expected):
+    pair = [x.cpu().to(result.dtype).flatten().to(torch.complex128) for x in (result, expected)]
+    ordinary = pair[1].abs() < 1e30
+    return float((pair[0] - pair[1])[ordinary].norm() / pair[1][ordinary].norm().clamp(min=1e-300))
+
+
+"""
+
+
+def make_kernels(device: str, workers: int) -> Kernels:
+    return TorchKernels(device, workers)
+
+
+class TorchKernels:
+    def __init__(self, device: str, workers: int) -> None:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        if device.isdecimal():  # As msprobe's commands give it.
+            device = f"{accelerator}:{device}" if accelerator else "cpu"
+        self.device = device or str(accelerator or "cpu")
+        torch.zeros(1, device=self.device)
+        if workers > 1:
+            torch.set_num_threads(max(len(os.sched_getaffinity(0)) // workers, 1))
+        self.script_head = _SCRIPT_HEAD.format(device=self.device)
+        self._pristine = PristineKernels()
+
+    def loading(self) -> contextlib.AbstractContextManager[None]:
+        return self._pristine.remembering()
+
+    def round_kernels_to(self, matmul: float, convolution: float) -> None:
+        backends: Any = torch.backends
+        backends.cuda.matmul.fp32_precision = "tf32" if matmul else "ieee"
+        backends.cudnn.conv.fp32_precision = "tf32" if convolution else "ieee"
+
+    def tensor(self, host: HostTensor, wide: bool) -> torch.Tensor:
+        dtype, device = getattr(torch, host.dtype), "cpu" if wide else self.device
+        if not host.memory:
+            return torch.zeros([*host.shape], dtype=dtype, device=device)
+        memory = torch.frombuffer(host.memory, dtype=dtype).to(device)
+        return memory.as_strided([*host.shape], [*host.strides])
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def setting(self, text: str, wide: bool) -> object:
+        value = getattr(torch, text.removeprefix("torch."), None)
+        if not isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+            return torch.device("cpu" if wide else self.device)
+        return widened_dtype(value) if wide and isinstance(value, torch.dtype) else value
+
+    def bind(
+        self, name: str, values: dict[str, Any], recorded: Mapping[str, HostTensor], wide: bool
+    ) -> Call:
+        device = "cpu" if wide else self.device
+        if name[0].isupper():
+            return as_replayed(name, bind_api(name, values, recorded, device, wide), wide)
+        return as_replayed(name, bind_operator(name, values, recorded, device, wide), wide)
+
+    def run(self, call: Call, wide: bool) -> dict[str, torch.Tensor]:
+        args, kwargs = [*call.args], dict(call.kwargs)
+        if call.gradients:
+            for tensor in _tensors_in((args, kwargs)):
+                tensor.requires_grad_(tensor.is_floating_point() and _is_learnt(tensor, call))
+        inputs = [tensor for tensor in _tensors_in((args, kwargs)) if tensor.requires_grad]
+        changed: dict[str, Any] = {}
+        for label, key in call.written.items():
+            place: Any = args if isinstance(key, int) else kwargs
+            changed[label] = place[key] = map_tensors(_copy_of, place[key])
+        with self._surroundings(call, wide):
+            result = call.function(*args, **kwargs)
+            if call.gradients:
+                first = _tensors_in(result)[0]
+                gradient = call.gradients[0].reshape(first.shape).to(first.dtype)
+                result, changed = (
+                    torch.autograd.grad(first, inputs, gradient, allow_unused=True),
+                    {},
+                )
+        found = dict(leaves({"out": result if isinstance(result, tuple | list) else [result]}))
+        written = dict(leaves(changed))
+        kept = {k: v for k, v in found.items() if all(v is not one for one in written.values())}
+        return {
+            label: _as_tensor(value, call)
+            for label, value in (kept | written).items()
+            if isinstance(value, torch.Tensor | int | float | complex)
+        }
+
+    def on_host(self, tensor: torch.Tensor) -> tuple[object, TensorDescription]:
+        return describe_on_host(tensor)
+
+    def save(self, folder: Path, tensors: Sequence[torch.Tensor]) -> None:
+        torch.save([*tensors], folder / "tensors.pt")
+
+    def save_one(self, stem: Path, tensor: torch.Tensor) -> None:
+        torch.save(tensor.detach().cpu().contiguous(), f"{stem}.pt")
+
+    @contextlib.contextmanager
+    def _surroundings(self, call: Call, wide: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if wide:
+                stack.enter_context(private.without_modes())
+                stack.enter_context(self._pristine.in_use())
+            if call.context is not None:
+                stack.enter_context(call.context[1]())
+            yield
+
+
+def _tensors_in(values: object) -> list[torch.Tensor]:
+    return [value for _, value in leaves(values) if isinstance(value, torch.Tensor)]
+
+
+def _is_learnt(tensor: torch.Tensor, call: Call) -> bool:
+    """Running statistics, masks and the weights of classes have no gradient."""
+    if "loss" in call.source or "entropy" in call.source:
+        return tensor is call.args[0]
+    fixed = [call.args[key] for label, key in call.written.items() if label.startswith("running")]  # type: ignore[index]
+    return all(tensor is not one for one in (*fixed, call.kwargs.get("attn_mask")))
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """With its strides, also where it has gaps."""
+    if tensor.requires_grad or 0 in tensor.stride():
+        return tensor.clone()
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+
+def _as_tensor(value: Any, call: Call) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value.detach()
+    given = _tensors_in(call.args)
+    is_element = isinstance(value, float) and given and given[0].is_floating_point()
+    return torch.tensor(value, dtype=given[0].dtype if is_element else None)

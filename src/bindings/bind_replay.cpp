@@ -1,0 +1,230 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <sstream>
+
+#include "bindings/bindings.h"
+#include "bindings/tensor_reader.h"
+#include "import/open_run.h"
+#include "replay/case_reader.h"
+#include "replay/disturbance.h"
+#include "replay/operands.h"
+#include "replay/trial.h"
+#include "replay/worker_pool.h"
+#include "report/text.h"
+
+namespace numprobe {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+using Described =
+    std::vector<std::pair<std::string, nb::handle>>;  // Labels and TensorDescriptions.
+
+std::vector<int64_t> list_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+std::span<std::byte> memory_of(nb::bytearray& bytes) {
+  return {static_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+nb::object host_tensor(nb::handle bytes, DType dtype, const Layout& layout) {
+  return nb::make_tuple(bytes, info(dtype).name, list_of(layout.shape), list_of(layout.strides));
+}
+
+// Its kind, and its value.
+std::pair<const char*, nb::object> python_scalar(const Scalar& scalar) {
+  if (const auto* setting = std::get_if<Setting>(&scalar))
+    return {"setting", nb::cast(valid_utf8(setting->text))};
+  if (const auto* text = std::get_if<std::string>(&scalar))
+    return {"plain", nb::cast(valid_utf8(*text))};
+  if (const auto* dims = std::get_if<Dims>(&scalar)) return {"plain", nb::cast(list_of(*dims))};
+  if (const auto* flag = std::get_if<bool>(&scalar)) return {"plain", nb::cast(*flag)};
+  if (const auto* integer = std::get_if<int64_t>(&scalar)) return {"plain", nb::cast(*integer)};
+  const auto* number = std::get_if<double>(&scalar);
+  return {"plain", number != nullptr ? nb::cast(*number) : nb::none()};
+}
+
+Results results_of(const Described& tensors) {
+  Results results;
+  for (const auto& [label, description] : tensors)
+    results.push_back({label, view_of_description(description)});
+  return results;
+}
+
+// A worker's end of a check. It holds one case at a time.
+class Replayer {
+ public:
+  Replayer(const std::filesystem::path& run, uint64_t seed, bool with_figures)
+      : run_(open_run(run)), seed_(seed), with_figures_(with_figures) {}
+
+  void open(const std::string& task) {
+    int rank = 0;
+    int64_t number = 0;
+    CallId id = 0;
+    std::istringstream(task) >> rank >> number >> id;
+    if (!reader_ || reader_->step().rank != rank || reader_->step().number != number)
+      reader_.emplace(run_, rank, number);
+    case_ = reader_->read(id).value();
+    operands_.clear();
+    outcome_ = {};
+    task_ = task;
+  }
+
+  [[nodiscard]] const ReplayCase& current() const { return case_; }
+
+  // Form 0 is as recorded, 1 is widened, and the others are widened and nudged.
+  nb::list values(bool gradients, uint64_t form) {
+    nb::list values;
+    for (const CaseArgument& argument : gradients ? case_.gradients : case_.arguments) {
+      const uint64_t seed = seed_ + (values.size() << 32) + (gradients ? uint64_t{1} << 31 : 0);
+      auto [kind, value] = python_scalar(
+          form > 1 ? nudged(argument, case_.precision(), form + values.size() * (form / 4))
+                   : argument.scalar);
+      if (argument.tensor)
+        std::tie(kind, value) = std::pair("tensor", tensor(argument, form, seed));
+      values.append(nb::make_tuple(argument.path, kind, value));
+    }
+    return values;
+  }
+
+  [[nodiscard]] nb::dict recorded() const {
+    nb::dict results;
+    for (const CaseArgument& result : case_.results) {
+      if (result.tensor)
+        results[nb::cast(valid_utf8(result.label()))] =
+            host_tensor(nb::none(), result.tensor->dtype, result.tensor->layout);
+    }
+    return results;
+  }
+
+  // Returns the flaw's label and reason.
+  std::optional<std::pair<std::string, std::string>> judge(const Described& first,
+                                                           const Described& second,
+                                                           const Described& reference,
+                                                           const std::vector<Described>& moved) {
+    TrialRuns runs{results_of(first), results_of(second), results_of(reference), {}};
+    for (const Described& one : moved) runs.nudged.push_back(results_of(one));
+    outcome_ = judge_trial(case_, runs, with_figures_, *workers_);
+    if (!outcome_.flaw) return std::nullopt;
+    return std::pair(outcome_.flaw->label, outcome_.flaw->reason);
+  }
+
+  // A script holds a result against the reference rounded to its dtype, where a correct kernel has
+  // almost no error left.
+  [[nodiscard]] double script_limit() const {
+    const double roundoff = info(case_.precision()).roundoff;
+    const double correct = roundoff > info(DType::kFloat32).roundoff ? 2 * roundoff : 64 * roundoff;
+    if (!outcome_.flaw || !outcome_.flaw->error) return correct;
+    return outcome_.flaw->limit.value_or(std::min(outcome_.flaw->error.value() / 64, correct));
+  }
+
+  // `skipped` counts only if the recorded results could not be judged either.
+  std::string outcome(const std::string& skipped, const std::string& script) {
+    outcome_.task = task_;
+    outcome_.script = script;
+    if (!outcome_.judged_recorded && !outcome_.flaw) outcome_.skipped = skipped;
+    return outcome_.line();
+  }
+
+ private:
+  nb::object tensor(const CaseArgument& argument, uint64_t form, uint64_t seed) {
+    const CaseTensor& tensor = *argument.tensor;
+    const auto [known, is_new] = operands_.try_emplace(&argument, nullptr, 0);
+    if (is_new) {
+      known->second.resize(bytes_of(tensor));
+      fill_operand(case_, argument, seed, memory_of(known->second), *workers_);
+    }
+    if (form == 0) return host_tensor(known->second, tensor.dtype, tensor.layout);
+    const DType wide = widest(tensor.dtype);
+    nb::bytearray bytes(nullptr,
+                        static_cast<size_t>(element_count(tensor.layout.shape)) * info(wide).bytes);
+    const double noise = form > 1 ? KernelJudge(case_, *workers_).working_roundoff() : 0;
+    widen({known->second.data(), tensor.dtype, tensor.layout}, noise, seed + (form << 48),
+          memory_of(bytes), *workers_);
+    return host_tensor(bytes, wide, Layout::row_major(tensor.layout.shape));
+  }
+
+  Run run_;
+  uint64_t seed_;
+  bool with_figures_;
+  std::unique_ptr<Workers> workers_ = borrow_framework_threads();
+  std::optional<CaseReader> reader_;
+  std::string task_;
+  ReplayCase case_;
+  std::map<const CaseArgument*, nb::bytearray> operands_;
+  Outcome outcome_;
+};
+
+class Perturbations {
+ public:
+  explicit Perturbations(std::string_view options) : options_(RecordOptions::from_json(options)) {}
+
+  [[nodiscard]] const RecordOptions& options() const { return options_; }
+
+  double change(nb::handle description) {
+    const TensorView view = view_of_description(description);
+    return disturb(const_cast<void*>(view.data), view.dtype, element_count(view.layout.shape),
+                   options_.perturb, ++changes_ << 32);
+  }
+
+  std::map<std::string, double> measure(const std::vector<nb::handle>& plain,
+                                        const std::vector<nb::handle>& rerun) {
+    std::array<std::vector<TensorView>, 2> views;
+    for (const nb::handle one : plain) views[0].push_back(view_of_description(one));
+    for (const nb::handle one : rerun) views[1].push_back(view_of_description(one));
+    const Change change = largest_change(views[0], views[1], *workers_);
+    return {{"change_out", change.relative},
+            {"roundoff", change.roundoff},
+            {"output", static_cast<double>(change.output)}};
+  }
+
+ private:
+  RecordOptions options_;
+  std::unique_ptr<Workers> workers_ = borrow_framework_threads();
+  uint64_t changes_ = 0;
+};
+
+}  // namespace
+
+void bind_replay(nb::module_& m) {
+  m.attr("WORKER_SOCKET") = kWorkerSocket;
+  m.attr("PERTURBATION_CALL") = kPerturbationCall;
+  nb::class_<Replayer>(m, "Replayer")
+      .def(nb::init<const std::filesystem::path&, uint64_t, bool>(), "run"_a, "seed"_a,
+           "with_figures"_a)
+      .def("open", &Replayer::open, "task"_a)
+      .def_prop_ro("name", [](const Replayer& self) { return valid_utf8(self.current().name); })
+      .def_prop_ro("entry",
+                   [](const Replayer& self) { return valid_utf8(self.current().place.entry); })
+      .def_prop_ro(
+          "source",
+          [](const Replayer& self) { return valid_utf8(self.current().place.source.brief()); })
+      .def_prop_ro("script_limit", &Replayer::script_limit)
+      .def_prop_ro("kernel_roundoffs",
+                   [](const Replayer& self) {
+                     return std::pair(self.current().kernels.matmul,
+                                      self.current().kernels.convolution);
+                   })
+      .def("values", &Replayer::values, "gradients"_a, "form"_a)
+      .def("recorded", &Replayer::recorded)
+      .def("judge", &Replayer::judge, "first"_a, "second"_a, "reference"_a, "nudged"_a)
+      .def("outcome", &Replayer::outcome, "skipped"_a, "script"_a);
+  nb::class_<Perturbations>(m, "Perturbations")
+      .def(nb::init<std::string_view>(), "options"_a)
+      .def_prop_ro("kind",
+                   [](const Perturbations& self) { return to_string(self.options().perturb); })
+      .def_prop_ro("fixes", [](const Perturbations& self) { return self.options().fix; })
+      .def("change", &Perturbations::change, "tensor"_a)
+      .def("measure", &Perturbations::measure, "plain"_a, "rerun"_a);
+}
+
+}  // namespace numprobe

@@ -1,0 +1,104 @@
+#include "cli/check_command.h"
+
+#include <sys/auxv.h>
+
+#include "analysis/sensitivity.h"
+#include "cli/commands.h"
+#include "cli/judging.h"
+
+namespace numprobe {
+
+std::string python_beside_program() {
+  std::error_code error;
+  // A link to the program may lie in the environment, and the program elsewhere.
+  for (const std::filesystem::path& program :
+       {std::filesystem::path(reinterpret_cast<const char*>(getauxval(AT_EXECFN))),
+        std::filesystem::read_symlink("/proc/self/exe",
+                                      error)}) {  // NOLINT(performance-no-int-to-ptr)
+    if (std::filesystem::exists(program.parent_path() / "python3", error))
+      return std::filesystem::absolute(program.parent_path() / "python3");
+  }
+  return "python3";
+}
+
+CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
+  CLI::App* command = app.add_subcommand(
+      "check", "Run the calls of a run again, and hold them against a more exact reference");
+  CheckOptions& options = arguments.options;
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* type,
+                            const char* help) {
+    return command->add_option(name, list, help)->type_name(type)->allow_extra_args(false);
+  };
+  command->add_option("run", arguments.run, "The run's folder, or a dump of msprobe's")->required();
+  add_list("--device", options.devices, "LIST",
+           "Such as cuda:0,cuda:1 (default: the accelerator, or the CPU)")
+      ->delimiter(',');
+  command->add_option("--workers", options.workers, "Processes (default: one for each device)")
+      ->check(CLI::PositiveNumber);
+  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  add_list("--include", options.include, "PATTERN",
+           "Only matching modules and operators; may repeat");
+  add_list("--exclude", options.exclude, "PATTERN",
+           "Not matching modules and operators; may repeat");
+  add_list("--import", options.imports, "MODULE",
+           "A module or a .py file that registers operators or references; may repeat");
+  command->add_option("--seed", options.seed, "For the inputs that are made (0)")
+      ->check(CLI::NonNegativeNumber);
+  command
+      ->add_option("--timeout", options.timeout,
+                   "Seconds after which a call counts as hanging (300)")
+      ->check(CLI::PositiveNumber);
+  command
+      ->add_option("-o,--output", options.output,
+                   "For the journal and the scripts (default: RUN/check)")
+      ->type_name("DIR");
+  command->add_flag("--resume", options.resume,
+                    "Go on from the journal of a check that was interrupted");
+  command->add_option("--python", options.python, "The interpreter that has the framework")
+      ->default_val(python_beside_program());
+  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  command->footer(
+      "Exits with 0 if all that was checked passes, 1 on a finding, 2 if it cannot tell.");
+  return command;
+}
+
+CLI::App* add_sensitivity(CLI::App& app, SensitivityArguments& arguments) {
+  CLI::App* command =
+      app.add_subcommand("sensitivity", "Rank the calls of a run that was recorded with --perturb");
+  command->add_option("run", arguments.run, "The run's folder")->required();
+  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  command
+      ->add_option("--warmup", arguments.warmup,
+                   "Learn each place's threshold from the first N steps")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber);
+  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  command->footer(
+      "Exits with 0 if no call is past its threshold, 1 if one is, 2 if it cannot tell.");
+  return command;
+}
+
+int check_command(CheckArguments arguments) {
+  const CheckVerdict verdict =
+      judge(arguments.json, to_string(CheckVerdict::kInconclusive), [&](Progress progress) {
+        arguments.options.steps = NumberSet::parse(arguments.steps, "--steps");
+        arguments.options.ranks = NumberSet::parse(arguments.ranks, "--ranks");
+        arguments.options.progress = std::move(progress);
+        return check_run(arguments.run, arguments.options);
+      });
+  if (verdict == CheckVerdict::kInconclusive) return kCannotTell;
+  return verdict == CheckVerdict::kFailed ? kFound : kNothingFound;
+}
+
+int sensitivity_command(const SensitivityArguments& arguments) {
+  const SensitivityVerdict verdict = judge(
+      arguments.json, to_string(SensitivityVerdict::kInconclusive), [&](const Progress& progress) {
+        return rank_sensitivity(arguments.run, NumberSet::parse(arguments.steps, "--steps"),
+                                arguments.warmup, progress);
+      });
+  if (verdict == SensitivityVerdict::kInconclusive) return kCannotTell;
+  return verdict == SensitivityVerdict::kSensitive ? kFound : kNothingFound;
+}
+
+}  // namespace numprobe
