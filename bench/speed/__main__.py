@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -154,6 +155,18 @@ def drop_in_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         yield compare_row(title, dumps, their_time, goal)
 
 
+def check_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
+    workload = build("gpt2")
+    plain = statistics.median(seconds(workload.step) for _ in range(5))
+    run = recording.record_one_step(workload, scratch / "checked", False)
+    command = [PROGRAM, "check", run]
+    time = statistics.median(
+        seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(3)
+    )
+    ours = f"{time / plain:.1f} steps ({time:.1f} s)"
+    yield Row("`numprobe check` on one GPT-2 step", ours, "10 steps", time <= 10 * plain)
+
+
 def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
     def compare_time(turns: int) -> float:
         runs = [
@@ -175,6 +188,7 @@ def main() -> int:
         "summary": summary_rows,
         "disk": disk_rows,
         "drop-in": drop_in_rows,
+        "check": check_rows,
         "scaling": scaling_rows,
     }
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)

@@ -43,8 +43,8 @@ class Perturber:
         self._engine = Perturbations(options)
         self._tensors = tensors
         self.is_on = self._engine.kind != "none"
-        #: Whether the call that is running now is chosen, beside the recording's own selection.
-        self.admits: Callable[[], bool] = lambda: True
+        #: Whether a call is chosen, beside the recording's own selection.
+        self.admits: Callable[[Ticket], bool] = lambda _: True
 
     def run(
         self,
@@ -56,7 +56,9 @@ class Perturber:
     ) -> Any:
         """``written`` are the keys of the arguments that the operation changes."""
         tensors = self._tensors
-        if not (any(tensors.is_inexact(one) for _, one in leaves(arguments)) and self.admits()):
+        if not (
+            any(tensors.is_inexact(one) for _, one in leaves(arguments)) and self.admits(ticket)
+        ):
             return operation(arguments)
         rerun = None
         change_in = 0.0

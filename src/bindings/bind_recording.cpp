@@ -121,7 +121,10 @@ std::pair<std::filesystem::path, bool> configure(const std::filesystem::path& ru
 
 void bind_recording(nb::module_& m) {
   bind_vocabulary(m);
-  nb::class_<Ticket>(m, "Ticket").def_ro("name", &Ticket::name).def_ro("flags", &Ticket::flags);
+  nb::class_<Ticket>(m, "Ticket")
+      .def_ro("name", &Ticket::name)
+      .def_ro("flags", &Ticket::flags)
+      .def_ro("is_backward", &Ticket::is_backward);
   const nb::class_<OperatorSpec> operator_spec(m, "OperatorSpec");
   const nb::class_<FrozenTensor> frozen_tensor(m, "FrozenTensor");
   m.attr("STEP_PAST_ANY_DUMP") = kStepPastAnyDump;

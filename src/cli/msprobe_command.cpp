@@ -4,16 +4,23 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/check_command.h"
 #include "cli/commands.h"
 #include "cli/msprobe_compare.h"
 #include "cli/output.h"
+#include "cli/progress_bar.h"
 #include "trace/error.h"
 
 namespace numprobe {
 namespace {
 
 // CLI11 takes only one letter after a single dash.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 17> kLongForms{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 22> kLongForms{{
+    {"-api_info", "--api_info_file"},
+    {"-csv_path", "--result_csv_path"},
+    {"-save_error_data", "--save_error_data"},
+    {"-npu", "--npu_csv_path"},
+    {"-gpu", "--gpu_csv_path"},
     {"-tp", "--target_path"},
     {"-gp", "--golden_path"},
     {"-fm", "--fuzzy_match"},
@@ -46,6 +53,7 @@ struct Paths {
   std::string output = "./output";
   std::string config;
   std::string ir;
+  std::string golden;
 };
 
 CLI::App* add_overflow_check(CLI::App& app, Paths& paths) {
@@ -73,6 +81,45 @@ CLI::App* add_code_mapping(CLI::App& app, Paths& paths) {
   command->add_option("--dump_data", paths.input, "An .npy file, a statistic.csv or a folder")
       ->required();
   command->add_option("--output", paths.output, "The folder for the result (./)");
+  return command;
+}
+
+CLI::App* add_acc_check(CLI::App& app, msprobe::AccuracyRequest& request) {
+  CLI::App* command =
+      app.add_subcommand("acc_check", "Run a dump's APIs again, against a more exact reference")
+          ->alias("multi_acc_check")
+          ->alias("run_ut")
+          ->alias("multi_run_ut");
+  CheckOptions& options = request.options;
+  command->add_option("--api_info_file", request.dump, "(-api_info) A dump.json, or a whole dump")
+      ->required();
+  command->add_option("-o,--out_path", request.output, "The folder for the results (./)");
+  command->add_option("-d,--device", options.devices, "The numbers of the devices");
+  command->add_option("-n,--num_splits", options.workers, "Processes (one for each device)")
+      ->check(CLI::Range(1, 64));
+  command->add_option("--config-path,--config_path", request.config,
+                      "(-config) With white_list, black_list and error_data_path");
+  command->add_option("--result_csv_path", request.resumed,
+                      "(-csv_path) Go on with this result file");
+  command->add_flag("--save_error_data", request.saves_error_data,
+                    "Keep the tensors of calls that fail");
+  command->add_flag("-f,--filter_api")
+      ->description("Without effect: equal calls are always checked once");
+  command->add_flag("-j,--jit_compile")->description("Without effect");
+  command->add_option("--import", options.imports, "A module or a .py file that registers kernels")
+      ->allow_extra_args(false);
+  command->add_option("--python", options.python, "The interpreter that has the framework")
+      ->default_val(python_beside_program());
+  return command;
+}
+
+CLI::App* add_precision_compare(CLI::App& app, Paths& paths) {
+  CLI::App* command = app.add_subcommand("api_precision_compare",
+                                         "Hold the details of two acc_checks against each other");
+  command->add_option("--npu_csv_path", paths.input, "(-npu) The details file to judge")
+      ->required();
+  command->add_option("--gpu_csv_path", paths.golden, "(-gpu) The one to trust")->required();
+  command->add_option("-o,--out_path", paths.output, "The folder for the results (./)");
   return command;
 }
 
@@ -107,6 +154,9 @@ int msprobe_command(std::vector<std::string> words) {
   const CLI::App* checks = add_overflow_check(app, paths);
   const CLI::App* merges = add_merge_result(app, paths);
   const CLI::App* maps = add_code_mapping(app, paths);
+  msprobe::AccuracyRequest accuracy;
+  const CLI::App* replays = add_acc_check(app, accuracy);
+  const CLI::App* weighs = add_precision_compare(app, paths);
   add_graph_visualize(app);
   std::ranges::transform(words, words.begin(), respelled);
   std::ranges::reverse(words);
@@ -121,6 +171,13 @@ int msprobe_command(std::vector<std::string> words) {
     msprobe::compare(request_from(*compares, flags, framework->count() > 0), console);
   } else if (checks->parsed()) {
     msprobe::check_overflow(paths.input, paths.output, console);
+  } else if (replays->parsed()) {
+    ProgressBar bar;
+    accuracy.options.progress = bar.callback();
+    msprobe::check_accuracy(accuracy, console);
+  } else if (weighs->parsed()) {
+    msprobe::compare_precision(paths.input, paths.golden,
+                               weighs->count("-o") > 0 ? paths.output : ".", console);
   } else if (merges->parsed()) {
     msprobe::merge_results(paths.input, paths.output, paths.config, console);
   } else if (maps->parsed()) {

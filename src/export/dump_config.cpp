@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "record/option.h"
+#include "record/options.h"
 #include "trace/file.h"
 
 namespace numprobe {
@@ -80,11 +81,46 @@ void set_in_section(DumpConfig& config, std::string_view key, const Option& opti
   // clang-format on
 }
 
+constexpr std::array<std::string_view, 6> kPertModes{"improve_precision", "add_noise", "bit_noise",
+                                                     "change_value",      "no_change", "to_cpu"};
+
+void set_for_checks(DumpConfig& config, std::string_view key, const Option& option) {
+  using Two = std::array<std::string_view, 2>;
+  // clang-format off
+  // NOLINTBEGIN(readability-braces-around-statements)
+  if (key == "scope" || key == "list") set_in_section(config, key, option);
+  else if (key == "pert_mode")         config.pert_mode = word(option, kPertModes);
+  else if (key == "handler_type")      config.fixes = option.choice(Two{"check", "fix"}) == 1;
+  else if (key == "fuzz_stage")        config.perturbs_backward = option.choice(Two{"forward", "backward"}) == 1;
+  else if (key == "if_preheat")        config.preheats = option.flag();
+  else if (key == "preheat_step")      config.preheat_steps = option.count();
+  else if (key == "white_list")        config.white_list = option.texts();
+  else if (key == "black_list")        config.black_list = option.texts();
+  else if (key == "error_data_path")   config.error_data_path = option.text();
+  else warn_of(config, key, {"scope", "list", "pert_mode", "handler_type", "fuzz_stage", "fuzz_device", "fuzz_level",
+                             "if_preheat", "preheat_step", "max_sample", "white_list", "black_list", "error_data_path"});
+  // NOLINTEND(readability-braces-around-statements)
+  // clang-format on
+}
+
+// Whether `part` may be in the name of an entry that begins with `stem`.
+bool may_be_in(std::string_view part, std::string_view stem) {
+  // What follows a stem are numbers and a direction.
+  constexpr std::string_view kDirections = "forward backward parameters_grad";
+  while (!part.empty()) {
+    const size_t start = part.rfind('.') + 1;
+    const std::string_view last = part.substr(start);
+    if (!number_after("", last) && kDirections.find(last) == std::string_view::npos) break;
+    part = part.substr(0, std::max<size_t>(start, 1) - 1);
+  }
+  return (std::string(stem) + '.').find(part) != std::string::npos;
+}
+
 void set_task(DumpConfig& config, const Option& option) {
-  constexpr std::array<std::string_view, 5> kLater{"free_benchmark", "grad_probe", "run_ut",
-                                                   "acc_check", "nan_check"};
-  constexpr std::array<std::string_view, 6> kTasks{
-      "statistics", "tensor", "structure", "overflow_check", "exception_dump", "diff_check"};
+  constexpr std::array<std::string_view, 2> kLater{"grad_probe", "nan_check"};
+  constexpr std::array<std::string_view, 9> kTasks{"statistics",     "tensor",         "structure",
+                                                   "overflow_check", "exception_dump", "diff_check",
+                                                   "free_benchmark", "acc_check",      "run_ut"};
   if (std::ranges::count(kLater, option.text()) > 0) {
     throw Error(fmt::format("numprobe does not have the task '{}'. It has {}.", option.text(),
                             fmt::join(kTasks, ", ")));
@@ -132,6 +168,18 @@ rapidjson::Document parse(std::string_view text) {
 void check(DumpConfig& config) {
   if (config.task == "structure" && config.level != "L0") config.level = "mix";
   if (config.task == "exception_dump") config.level = "L2";
+  if (config.task == "free_benchmark") {
+    config.level = "L1";
+    config.risk_level = "ALL";
+    if (config.fixes && config.pert_mode != kPertModes.front() &&
+        config.pert_mode != kPertModes.back())
+      throw Error("handler_type 'fix' needs the pert_mode 'improve_precision' or 'to_cpu'.");
+    if (config.fixes && config.perturbs_backward)
+      throw Error("handler_type 'fix' needs the fuzz_stage 'forward'.");
+    if (config.fixes && !config.scope.empty())
+      throw Error("handler_type 'fix' takes a list, and no scope.");
+  }
+  if (config.task == "acc_check" || config.task == "run_ut") return;
   if (config.task == "diff_check") config.summary_mode = "md5";
   if (config.dump_path.empty())
     throw Error("dump_path takes the folder to write to, and is missing.");
@@ -155,19 +203,19 @@ void check(DumpConfig& config) {
 
 bool DumpConfig::wants_files(std::string_view stem) const {
   if (!names_files() || stem.empty()) return has_all_files() || names_files();
-  const std::string name = std::string(stem) + '.';
-  return std::ranges::any_of(has_all_files() ? list : tensor_list, [&](std::string_view part) {
-    // What follows a stem are numbers and a direction.
-    while (!part.empty()) {
-      const size_t start = part.rfind('.') + 1;
-      const std::string_view last = part.substr(start);
-      if (!number_after("", last) &&
-          std::string_view("forward backward parameters_grad").find(last) == std::string_view::npos)
-        break;
-      part = part.substr(0, std::max<size_t>(start, 1) - 1);
-    }
-    return name.find(part) != std::string::npos;
-  });
+  return std::ranges::any_of(has_all_files() ? list : tensor_list,
+                             [&](std::string_view part) { return may_be_in(part, stem); });
+}
+
+bool DumpConfig::lists(std::string_view stem) const {
+  return list.empty() ||
+         std::ranges::any_of(list, [&](std::string_view part) { return may_be_in(part, stem); });
+}
+
+std::string_view DumpConfig::perturbation() const {
+  // They are in the same order, after kNone.
+  return to_string(
+      static_cast<Perturbation>(std::ranges::find(kPertModes, pert_mode) - kPertModes.begin() + 1));
 }
 
 DumpConfig DumpConfig::read(const std::optional<std::filesystem::path>& file,
@@ -183,8 +231,10 @@ DumpConfig DumpConfig::read(const std::optional<std::filesystem::path>& file,
         set(config, key, option);
     }
     for (const auto& [name, section] : Option("the configuration", own).members()) {
-      if (name != config.task) continue;
-      for (const auto& [key, option] : section.members()) set_in_section(config, key, option);
+      if (name != config.task && !(name == "run_ut" && config.task == "acc_check")) continue;
+      const bool is_check = name == "free_benchmark" || name == "acc_check" || name == "run_ut";
+      for (const auto& [key, option] : section.members())
+        (is_check ? set_for_checks : set_in_section)(config, key, option);
     }
     check(config);
   } catch (const Error& cause) {

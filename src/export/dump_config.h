@@ -39,6 +39,17 @@ struct DumpConfig {
   std::string bench_path;
   int64_t most_hits = 1;  // overflow_nums or diff_nums; -1 for all.
 
+  // For the task free_benchmark.
+  std::string pert_mode = "improve_precision";
+  bool fixes = false;
+  bool perturbs_backward = false;
+  bool preheats = false;
+  int64_t preheat_steps = 15;
+  // For acc_check and run_ut: the names of APIs, without their prefix.
+  std::vector<std::string> white_list;
+  std::vector<std::string> black_list;
+  std::string error_data_path;
+
   std::vector<std::string> warnings;  // About keys that it does not know.
 
   [[nodiscard]] bool has_modules() const { return level == "L0" || level == "mix"; }
@@ -49,6 +60,11 @@ struct DumpConfig {
   // Whether an entry that begins so, such as "Module.fc.Linear", may have them. Any, if it is
   // empty.
   [[nodiscard]] bool wants_files(std::string_view stem) const;
+
+  // Whether `list` leaves the entries that begin so.
+  [[nodiscard]] bool lists(std::string_view stem) const;
+  // pert_mode as a recording option.
+  [[nodiscard]] std::string_view perturbation() const;
 
   // `overrides` is a JSON object whose keys win. Throws Error, which names the key and what it
   // takes.

@@ -8,6 +8,7 @@
 
 #include "export/difference_check.h"
 #include "export/entry_writer.h"
+#include "export/free_benchmark.h"
 
 namespace numprobe {
 namespace {
@@ -149,6 +150,11 @@ std::string DumpWriter::write(const Trace& trace, int64_t number, const std::str
 
   const fs::path folder = fs::path(config_.dump_path) / fmt::format("step{}", number) / process;
   fs::create_directories(folder);
+  if (config_.task == "free_benchmark") {
+    write_free_benchmark(folder / "free_benchmark.csv", step, reactions_.judge(trace, step), all,
+                         chosen, config_);
+    return "";
+  }
   write_output(folder / (config_.level == "debug" ? "debug.json" : "dump.json"),
                data_json(trace, step, entries, hits, folder / "dump_tensor_data"));
   if (config_.level != "debug" && config_.extra_info) {

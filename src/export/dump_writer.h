@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/sensitivity.h"
 #include "export/entries.h"
 #include "trace/run.h"
 
@@ -15,7 +16,8 @@ namespace numprobe {
 // Writes steps of a trace as msprobe's folders. Its methods throw Error.
 class DumpWriter {
  public:
-  explicit DumpWriter(DumpConfig config) : config_(std::move(config)) {}
+  explicit DumpWriter(DumpConfig config)
+      : config_(std::move(config)), reactions_(config_.preheats ? config_.preheat_steps : 0) {}
 
   // Into "{dump_path}/step{N}/{process}". A step may be written again when it has grown.
   // Returns a warning if the configuration leaves none of its entries.
@@ -30,6 +32,7 @@ class DumpWriter {
                                       const std::filesystem::path& folder) const;
 
   DumpConfig config_;
+  ReactionJudge reactions_;
   std::map<int64_t, int64_t> hits_by_step_;
 };
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "msprobe/mappings.h"
+#include "replay/check.h"
 #include "trace/number_set.h"
 
 namespace numprobe::msprobe {
@@ -34,6 +35,21 @@ void compare(const CompareRequest& request, const Console& console);
 
 void check_overflow(const std::filesystem::path& input, const std::filesystem::path& output,
                     const Console& console);
+
+struct AccuracyRequest {
+  std::filesystem::path dump;
+  std::filesystem::path output = ".";
+  std::optional<std::filesystem::path> config;
+  std::optional<std::filesystem::path> resumed;  // The result file of an earlier check.
+  bool saves_error_data = false;
+  CheckOptions options;
+};
+
+void check_accuracy(const AccuracyRequest& request, const Console& console);
+
+// Of the details files that check_accuracy() wrote on two devices.
+void compare_precision(const std::filesystem::path& target, const std::filesystem::path& golden,
+                       const std::filesystem::path& output, const Console& console);
 
 void merge_results(const std::filesystem::path& input, const std::filesystem::path& output,
                    const std::filesystem::path& config, const Console& console);

@@ -99,6 +99,7 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
   ticket.keeps_tensors = ticket.chosen && selection_.keeps_tensors(call, outer.forward_name);
   ticket.step = step_;
   ticket.kind = call.kind;
+  ticket.is_backward = call.phase == Phase::kBackward;
   ticket.flags = call.flags;
   ticket.name = call.name;
   ticket.module = call.module;

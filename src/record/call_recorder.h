@@ -44,6 +44,7 @@ struct Ticket {
   std::string_view name;
   std::string_view module;
   std::optional<size_t> depth;  // Set if the call encloses others.
+  bool is_backward = false;
   bool chosen = false;
   bool keeps_tensors = false;
   bool in_window = false;

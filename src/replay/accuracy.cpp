@@ -48,7 +48,7 @@ Accuracy accuracy_of(std::span<const double> results, std::span<const double> re
     sum.reference_peak = std::max(sum.reference_peak, size);
     sum.error_squares += error * error;
     sum.largest_error = std::max(sum.largest_error, error);
-    sum.largest_excess = std::max(sum.largest_excess, error - unit);
+    sum.largest_excess = std::max(sum.largest_excess, error - 4 * unit);
     sum.unit_squares += unit * unit;
     if (error > sum.largest_units * unit) sum.largest_units = error / unit;
     sum.unequal += static_cast<double>(error > 0);

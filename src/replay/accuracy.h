@@ -14,7 +14,7 @@ struct Accuracy {
   double reference_peak = 0;
   double error_squares = 0;
   double largest_error = 0;
-  double largest_excess = 0;  // Of an error over one unit.
+  double largest_excess = 0;  // Of an error over four units.
   double unit_squares = 0;
   double largest_units = 0;
   double unequal = 0;

@@ -35,6 +35,11 @@ std::string_view obstacle_of(const Call& call, const ReplayCase& replayed) {
       (call.kind == CallKind::kRegion && !is_api(call.name)))
     return "compiled code";
   if (!call.finished || call.has(kFailed)) return "it did not return";
+  const bool has_tied_inputs = call.name.ends_with("ctc_loss_backward") ||
+                               call.name.ends_with("rnn_layer_backward") ||
+                               call.name.find("segment_reduce") != std::string_view::npos;
+  if (has_tied_inputs && !replayed.has_kept_inputs())
+    return "its inputs must fit each other, and were not kept";
   for (const auto* side : {&replayed.arguments, &replayed.gradients}) {
     for (const CaseArgument& one : *side) {
       if (!one.tensor) continue;

@@ -122,7 +122,7 @@ class Checker {
     }
     const std::string heading = fmt::format(
         "{{\"check\": \"{:016x}\"}}", identity_.add(static_cast<uint64_t>(options_.seed)).value());
-    const fs::path path = output_ / "journal.jsonl";
+    const fs::path path = output_ / options_.journal;
     std::string kept = heading + '\n';
     std::ifstream earlier(options_.resume ? path : "");
     std::string line;

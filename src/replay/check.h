@@ -30,6 +30,7 @@ struct CheckOptions {
   bool with_figures = false;
   std::filesystem::path tensors;  // Where the tensors of flawed calls go, under its names.
   std::function<bool(const Place&)> admits;
+  std::string journal = "journal.jsonl";
 
   // For `compare`: only this call, with a script whatever comes of it.
   std::optional<Place> only;

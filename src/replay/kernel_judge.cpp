@@ -15,15 +15,20 @@ namespace {
 // Kernels of these kinds compute in float32 at least, and round once.
 bool rounds_once(OperatorKind kind) {
   using enum OperatorKind;
-  constexpr std::array kKinds{kCopy,     kSelect,      kSmooth,    kSmoothBackward, kKinkedBackward,
-                              kPeriodic, kExponential, kLogarithm, kSoftmax};
+  constexpr std::array kKinds{kCopy,           kSelect,   kSmooth,      kSmoothBackward,
+                              kKinkedBackward, kPeriodic, kExponential, kLogarithm};
   return std::ranges::count(kKinds, kind) > 0;
 }
 
 // These accumulate in float32 at least, but may round a partial result, as one does before a bias.
 bool accumulates_wide(OperatorKind kind) {
   using enum OperatorKind;
-  return kind == kContraction || kind == kTotal || kind == kAverage;
+  return kind == kContraction || kind == kTotal || kind == kAverage || kind == kSoftmax;
+}
+
+// Whether its later results are only partly written.
+bool has_scratch(const ReplayCase& replayed) {
+  return replayed.name.ends_with("ctc_loss") || replayed.name.ends_with("rnn_layer");
 }
 
 double count_of(const CaseArgument& argument) {
@@ -46,8 +51,8 @@ double terms_of(const ReplayCase& replayed, OperatorKind kind) {
     fewest = std::min(fewest, count_of(one) > 0 ? count_of(one) : fewest);
   if (kind == kContraction)
     return std::max(std::sqrt(counts[0] * counts[1] / fewest), counts[0] / fewest);
-  const bool is_elementwise = (rounds_once(kind) && kind != kSoftmax) || kind == kSum ||
-                              kind == kProduct || kind == kQuotient || kind == kPower;
+  const bool is_elementwise =
+      rounds_once(kind) || kind == kSum || kind == kProduct || kind == kQuotient || kind == kPower;
   return std::max(counts[0] / fewest, is_elementwise ? 1 : longest_axis);
 }
 
@@ -72,10 +77,14 @@ const TensorView* find_result(const Results& results, std::string_view label) {
 KernelJudge::KernelJudge(const ReplayCase& replayed, Workers& workers)
     : case_(replayed), workers_(workers), kind_(kind_of(replayed.name)) {
   using enum OperatorKind;
-  constexpr double kKnownMargin = 8;
+  constexpr double kKnownMargin = 16;
   constexpr double kUnknownMargin = 32;
   // What a framework differentiates for us is several kernels, with a rounding after each.
   if (!replayed.gradients.empty()) kind_ = kDerivative;
+  // Where windows overlap, the backward of a copy adds.
+  if (kind_ == kCopy && replayed.name.ends_with("backward")) kind_ = kScatter;
+  if (replayed.name.find("loss") != std::string::npos)
+    kind_ = kGeneric;  // It picks, and then sums.
   const double storage = info(replayed.precision()).roundoff;
   const double single = info(DType::kFloat32).roundoff;
   working_ = rounds_once(kind_) || accumulates_wide(kind_) ? std::min(storage, single) : storage;
@@ -92,7 +101,8 @@ KernelJudge::KernelJudge(const ReplayCase& replayed, Workers& workers)
     working_ =
         std::max(working_, is_convolution ? replayed.kernels.convolution : replayed.kernels.matmul);
   }
-  const bool is_known = kind_ != kGeneric && kind_ != kIllConditioned && kind_ != kDerivative;
+  const bool is_known = kind_ != kGeneric && kind_ != kIllConditioned &&
+                        kind_ != kAttentionBackward && kind_ != kDerivative;
   // Adding one term after another is correct, and its error grows with the root of their number.
   const double summing = std::sqrt(terms_of(replayed, kind_)) / 2;
   margin_ = working_ > single ? (is_known ? 2 : 4) + (kind_ == kScatter ? summing : 0)
@@ -101,7 +111,7 @@ KernelJudge::KernelJudge(const ReplayCase& replayed, Workers& workers)
       replayed.arguments, [](auto& one) { return one.tensor && one.tensor->summary; });
   if ((kind_ == kSmooth || kind_ == kSmoothBackward) && first != replayed.arguments.end())
     least_scale_ = std::min(first->tensor->summary->rms(), 1.0);
-  if (kind_ == kLogSoftmax) least_scale_ = 1;
+  if (kind_ == kLogSoftmax || kind_ == kNormalization) least_scale_ = 1;
 }
 
 std::optional<Flaw> KernelJudge::judge(const Results& results, const Results& reference,
@@ -109,7 +119,8 @@ std::optional<Flaw> KernelJudge::judge(const Results& results, const Results& re
   for (const auto& [label, result] : results) {
     const TensorView* exact = find_result(reference, label);
     const bool is_first = &label == &results.front().label;
-    if (exact == nullptr || result.dtype == DType::kOpaque) continue;
+    if (exact == nullptr || result.dtype == DType::kOpaque || (!is_first && has_scratch(case_)))
+      continue;
     std::optional<Flaw> flaw;
     if (real_count(result) != real_count(*exact)) {
       // Later results may be scratch memory, and a count may hang on a rounding.
@@ -183,7 +194,7 @@ std::optional<Flaw> KernelJudge::judge_numbers(const Accuracy& found, const Accu
         "the conditioning of these inputs does not explain.",
         found.largest_error, found.largest_units, type.name);
   } else if (found.truncated >= 32 &&
-             found.largest_excess <= working * margin_ * found.reference_peak &&
+
              found.toward_zero > 0.98 * found.unequal &&
              std::abs(found.truncated / found.unequal - 0.5) < 0.3) {
     flaw.cause = Cause::kBias;
@@ -225,16 +236,16 @@ std::optional<Flaw> KernelJudge::judge_draws(const TensorView& result,
 
 std::optional<Flaw> KernelJudge::judge_repeat(const Results& first, const Results& second) const {
   using enum OperatorKind;
-  // Fast kernels of these kinds add in no fixed order, by design.
+  // Fast kernels of these kinds add in no fixed order, and MindSpore's split their work by timing.
   const bool may_vary = kind_ == kScatter || kind_ == kAttentionBackward ||
                         kind_ == kConvolutionBackward || kind_ == kDerivative ||
-                        case_.name.starts_with("ms.Conv");
+                        is_mindspore(case_.name);
+  constexpr double kMostRoundings = 64;
   for (const auto& [label, result] : first) {
     const TensorView* again = find_result(second, label);
-    const bool is_scratch = !is_inexact(result.dtype) && &label != &first.front().label;
-    if (again == nullptr || may_vary || case_.draws() || is_scratch ||
-        result.dtype == DType::kOpaque)
-      continue;
+    const bool is_scratch =
+        (!is_inexact(result.dtype) || has_scratch(case_)) && &label != &first.front().label;
+    if (again == nullptr || case_.draws() || is_scratch || result.dtype == DType::kOpaque) continue;
     if (summarize(result, workers_).digest == summarize(*again, workers_).digest) continue;
     Flaw flaw{
         Cause::kNonDeterministic, "Two runs on the same inputs give other bits.", label, {}, {}};
@@ -244,7 +255,9 @@ std::optional<Flaw> KernelJudge::judge_repeat(const Results& first, const Result
     flaw.reason = fmt::format("Two runs on the same inputs differ in {}.",
                               of_elements(found.unequal + found.lost, found.count + found.lost));
     flaw.error = std::sqrt(found.error_squares / std::max(found.reference_squares, 1e-300));
-    return flaw;
+    if (!may_vary || found.lost > 0 ||
+        flaw.error > kMostRoundings * info(case_.precision()).roundoff)
+      return flaw;
   }
   return std::nullopt;
 }

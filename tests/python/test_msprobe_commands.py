@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import msprobe_dumps
+import numprobe
 from command import numprobe_command
 from msprobe_dumps import FAULTS, MODES, call, csv_rows, only, tensor, write_dump, xlsx_sheets
 
@@ -394,3 +395,17 @@ def test_compare_writes_a_row_for_each_measured_pair(real, tmp_path):
     rows = xlsx_sheets(sheets[3])["calls"]
     assert [row["error_out"] for row in rows] == pytest.approx(errors)
     assert next(row["entry"] for row in rows if row["culprit"]) == "Torch.mul.0.forward"
+
+
+def test_a_far_off_module_that_cannot_be_blamed_is_no_pass(tmp_path):
+    def dump(name, norm):
+        sizes = {"shape": (100,), "dtype": "torch.bfloat16", "Max": 3.0, "Min": -3.0, "Mean": 0.0}
+        result = tensor(**sizes, Norm=norm)
+        entry = call([tensor(**sizes, Norm=5.0 if norm == 10 else 5.03)], [result])
+        return write_dump(tmp_path / name, {"Module.fc.Linear.forward.0": entry})
+
+    verdicts = [
+        numprobe.compare(dump(f"golden{norm}", 10.0), dump(f"target{norm}", norm)).verdict
+        for norm in (10.05, 11.0, 20.0)
+    ]
+    assert verdicts == ["equivalent", "incomparable", "diverged"]

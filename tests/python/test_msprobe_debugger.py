@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 
 import numprobe
 from command import numprobe_command
-from msprobe_dumps import only
+from msprobe_dumps import csv_rows, only
 from numprobe.msprobe.pytorch import PrecisionDebugger
 from toys import train, transformer
 
@@ -247,3 +247,57 @@ def test_export_writes_any_run_as_a_dump(runs, tmp_path):
     assert numprobe.compare(target, target).verdict == "identical"
     refused = numprobe_command("export", golden, "--format", "msprobe", "--steps", 99)
     assert (refused.returncode, "no chosen step" in refused.stderr) == (2, True)
+
+
+def test_free_benchmark_lists_sensitive_apis_and_can_fix_them(debugger):
+    def totals(**section):
+        end_process()
+        recorder = debugger("free_benchmark", section, level="L1")
+        total, ones = torch.zeros(1, dtype=torch.bfloat16), torch.ones(999, dtype=torch.bfloat16)
+        recorder.start()
+        total = total.index_put((torch.zeros(999, dtype=torch.long),), ones.exp().log(), True)
+        recorder.stop()
+        return total.item()
+
+    assert totals() == 256
+    (row,) = csv_rows(only(debugger.path, "step0/*/free_benchmark.csv"))
+    assert (row["api_name"], row["pert_mode"]) == (
+        "Tensor.index_put.0.forward",
+        "improve_precision",
+    )
+    assert float(row["max_rel"]) == pytest.approx(1 - 256 / 999, rel=0.01)
+    assert totals(handler_type="fix", list=["exp"]) == 256
+    assert totals(handler_type="fix", list=["index_put"]) == 1000
+
+
+def test_tied_weights_and_weights_of_listed_modules_have_their_entries(debugger):
+    model = nn.Sequential(nn.Sequential(nn.Linear(4, 4)), nn.Linear(4, 4))
+    model[0][0].weight = model[1].weight
+    one_step(debugger(section={"list": ["Module.0.Sequential", "Module.1."]}), model)
+    data = entries(debugger.path)
+    for stem in ("Module.0.0.Linear", "Module.1.Linear"):
+        assert [*data[f"{stem}.forward.0"]["parameters"]] == ["weight", "bias"]
+        assert data[f"{stem}.parameters_grad.0"].keys() == {"weight", "bias"}
+
+
+def test_a_module_called_by_keyword_shows_the_gradient_that_comes_from_outside(debugger):
+    class Attending(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(4, 4)
+
+        def forward(self, x):
+            weights = x.softmax(-1)
+            return self.fc(weights), weights
+
+    class Caller(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.attention = nn.Linear(4, 4), Attending()
+
+        def forward(self, x):
+            return self.attention(x=self.fc(x))[0]
+
+    one_step(debugger(), Caller())
+    first, second = entries(debugger.path)["Module.attention.Attending.backward.0"]["input"]
+    assert (first["Min"], second) == (1, None)

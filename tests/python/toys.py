@@ -105,3 +105,25 @@ def train(
 
 def alter_output(module, change):
     module.register_forward_hook(lambda _module, _args, output: change(output))
+
+
+class Assorted(nn.Module):
+    """Calls each operator that faulty_kernels.py replaces, on a branch of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.fc, self.act, self.gate = nn.Linear(64, 64), nn.GELU(), nn.SiLU()
+
+    def forward(self, x):
+        x = self.fc(x)
+        x.detach().mul(200).softmax(-1)
+        parts = self.act(x), self.gate(x), x.sigmoid(), x.cos(), x.mT.cos().mT, x.cumsum(-1)
+        return sum(parts).mean() + (x @ x.mT).mean()
+
+
+def record_assorted(path, dtype, **options):
+    torch.manual_seed(0)
+    model = Assorted().to(dtype)
+    with numprobe.record(path, model, **options):
+        model(torch.randn(2, 32, 64, dtype=dtype) * 3).backward()
+    return path

@@ -17,7 +17,7 @@ NAMESPACE = "ms."
 
 _SILENT = re.compile(
     "typeof|Shape|TensorShape|DType|Rank|Size|IsInstance|Generator|Depend|StopGradient|Print"
-    "|InsertGradientOf|HookBackward|CellBackwardHook|TensorDump|.*Summary|MixedPrecisionCast"
+    "|InsertGradientOf|HookBackward|CellBackwardHook|TensorDump|.*Summary|MixedPrecisionCast|make_range"
 )
 _VIEWS = re.compile(
     ".*View|Reshape|Transpose|TExt|ExpandDims|Squeeze|Flatten(Ext)?|BroadcastTo|ExpandAs|Narrow"

@@ -68,11 +68,10 @@ class MindSporeTensors:
         return _like(mindspore.Tensor(value.asnumpy().copy()), value)
 
     def widened(self, value: Any) -> Any:
-        if not self.is_inexact(value):
+        """Many operators lack float64, and when one raises MindSpore drops its backward graph."""
+        if not self.is_inexact(value) or value.dtype not in _NARROW:
             return value
-        return _like(
-            value.astype(mindspore.float32 if value.dtype in _NARROW else mindspore.float64), value
-        )
+        return _like(value.astype(mindspore.float32), value)
 
     def on_cpu(self, value: Any) -> Any:
         if not isinstance(value, private.Tensor):

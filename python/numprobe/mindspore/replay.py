@@ -16,6 +16,7 @@ from mindspore import ops
 from numprobe.adapter import TensorDescription
 from numprobe.gradients import leaves
 from numprobe.mindspore import operators, private
+from numprobe.mindspore.formulas import FORMULAS
 from numprobe.mindspore.tensors import array_of, describe_on_host, dtype_name
 from numprobe.replay.kernels import Call, CannotReplay, HostTensor, Kernels, positional
 
@@ -125,6 +126,10 @@ class MindSporeKernels:
         if result is not None and operators.takes_only_a_shape(own):
             values["input"] = values["x"] = ops.zeros(tuple(result.shape), values["dtype"])
         settings, args = operators.split_arguments(kind, values)
+        if wide and own in FORMULAS:
+            return Call(functools.partial(FORMULAS[own], settings), own, args, {})
+        if own.endswith("Pool"):  # It keeps four sizes, and takes two.
+            settings |= {key: settings[key][-2:] for key in ("kernel_size", "strides")}
         primitive = kind(**settings)
         if wide and self.device != "CPU":
             primitive.set_device("CPU")
@@ -147,6 +152,7 @@ class MindSporeKernels:
         places = tuple(
             i for i, x in enumerate(call.args) if self.is_tensor(x) and x.is_floating_point()
         )
+        places = places[:3] if "BatchNorm" in call.source else places
         if not places:
             raise CannotReplay("its gradients go into a list")
         gradients = mindspore.grad(

@@ -26,6 +26,8 @@ class ApiCalls:
         #: APIs inside an API are neither recorded nor counted.
         self.silence = Silence()
         self.names: set[str] = set()
+        #: The name of the API that began last.
+        self.latest = ""
         for api in frontend.apis():
             self.add(api)
 
@@ -99,6 +101,7 @@ class ApiCalls:
     ) -> Any:
         frontend, shares, opened = self._frontend, self._shares, None
         self.silence.depth += 1
+        self.latest = name
         try:
             inputs = {"args": args, **kwargs}
             is_collective = name.partition(".")[0].endswith("Distributed")

@@ -66,6 +66,9 @@ def trace_options(config: DumpConfig, stems: Iterable[tuple[str, str]] | None) -
     tensors: object = config.wants_files("")
     if stems is not None and config.names_files:
         tensors = sorted({pattern for stem, pattern in stems if config.wants_files(stem)}) or False
+    if config.task in ("acc_check", "run_ut"):
+        raise ValueError(f"The task {config.task} is for `numprobe msprobe {config.task} -config`.")
+    perturbs = config.task == "free_benchmark"
     is_overflow_check = config.task == "overflow_check"
     return {
         "level": "structure" if config.task == "structure" else "operator",
@@ -73,6 +76,8 @@ def trace_options(config: DumpConfig, stems: Iterable[tuple[str, str]] | None) -
         "tensors": tensors,
         "keep_nonfinite": is_overflow_check * (config.most_hits if config.most_hits > 0 else _ALL),
         "checksum": {"md5": "crc32", "xor": "xor"}.get(config.summary_mode),
+        "perturb": config.perturbation if perturbs else None,
+        "fix": config.fixes,
         "quiet": True,
         "overwrite": True,
     }

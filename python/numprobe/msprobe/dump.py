@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from numprobe import recording
-from numprobe._native import DumpConfig, Kind, LiveDump, Phase
+from numprobe._native import DumpConfig, Kind, LiveDump, Phase, Ticket
 from numprobe.adapter import Guard
 from numprobe.gradients import Handle
 from numprobe.models import roots_of
@@ -54,6 +54,7 @@ class Dump:
         capture.add_fact("msprobe roots", "one")
         recording.start(self._adapter)
         self._adapter.observe_modules(self._shares)
+        self._adapter.perturber.admits = self._admits
 
     def configure(self, config: DumpConfig) -> None:
         self._config = config
@@ -138,6 +139,11 @@ class Dump:
     def holds_earlier(self, step: int) -> bool:
         """Whether the step has ended here. A trace cannot hold it twice."""
         return step in self.steps and step != self._capture.step
+
+    def _admits(self, ticket: Ticket) -> bool:
+        if self._config.perturbs_backward:
+            return ticket.is_backward
+        return bool(self._apis.silence.depth) and self._config.lists(self._apis.latest)
 
     def _watch_gradients(self) -> None:
         """msprobe's entry is a gradient as it is accumulated, before any reduction."""

@@ -11,6 +11,7 @@ from numprobe.adapter import Adapter
 from numprobe.gradients import Handle, Listener
 from numprobe.models import Anatomy, Models, ModuleObserver
 from numprobe.patch import Patch, Switch
+from numprobe.perturbation import Perturber
 
 Node = Any
 #: Names a call by its object, or leaves it out.
@@ -25,6 +26,7 @@ class Api(NamedTuple):
 
 class ObservableAdapter(Adapter, Protocol):
     models: Models
+    perturber: Perturber
 
     def observe_modules(self, observer: ModuleObserver) -> None: ...
 

@@ -60,6 +60,8 @@ def describe_on_host(tensor: torch.Tensor) -> tuple[Any, TensorDescription]:
     """The description holds while the first lives."""
     host = tensor.detach().cpu().resolve_conj().resolve_neg()
     host = host if host.layout == torch.strided else host.to_dense()
+    if not private.has_plain_memory(host):  # Zeros that have none.
+        host = torch.zeros(host.shape, dtype=host.dtype)
     return host, _describe_local(host)
 
 
@@ -108,8 +110,9 @@ def _describe_local(tensor: torch.Tensor) -> TensorDescription:
     last = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
     if tensor.numel() > 0 and (last + 1) * tensor.element_size() > storage.nbytes():
         return TensorDescription(dtype, shape)  # Sharded training has freed its storage.
-    in_place = tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg())
-    return TensorDescription(dtype, shape, strides, tensor.data_ptr(), storage, in_place)
+    if tensor.is_conj() or tensor.is_neg():  # Its elements are not those in its memory.
+        return TensorDescription(dtype, shape, strides, tensor.data_ptr(), tensor, False)
+    return TensorDescription(dtype, shape, strides, tensor.data_ptr(), storage, tensor.is_cpu)
 
 
 def _shard_of(dtensor: Any) -> Shard | None:
