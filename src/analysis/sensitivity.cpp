@@ -108,8 +108,8 @@ std::vector<Reaction> ReactionJudge::judge(const Trace& trace, const Step& step)
 }
 
 std::string_view to_string(SensitivityVerdict verdict) {
-  constexpr std::array kNames{"steady", "sensitive", "inconclusive"};
-  return kNames[static_cast<size_t>(verdict)];
+  constexpr std::array kVerdicts{"steady", "sensitive", "inconclusive"};
+  return kVerdicts[static_cast<size_t>(verdict)];
 }
 
 Sensitivity rank_sensitivity(const std::filesystem::path& path, const NumberSet& steps,

@@ -10,11 +10,10 @@ namespace numprobe {
 
 std::string python_beside_program() {
   std::error_code error;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const std::filesystem::path called = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   // A link to the program may lie in the environment, and the program elsewhere.
-  for (const std::filesystem::path& program :
-       {std::filesystem::path(reinterpret_cast<const char*>(getauxval(AT_EXECFN))),
-        std::filesystem::read_symlink("/proc/self/exe",
-                                      error)}) {  // NOLINT(performance-no-int-to-ptr)
+  for (const auto& program : {called, std::filesystem::read_symlink("/proc/self/exe", error)}) {
     if (std::filesystem::exists(program.parent_path() / "python3", error))
       return std::filesystem::absolute(program.parent_path() / "python3");
   }

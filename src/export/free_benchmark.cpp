@@ -30,10 +30,10 @@ void write_free_benchmark(const std::filesystem::path& path, const Step& step,
   std::map<CallId, Reaction> worst;  // By the API's call.
   for (const Reaction& reaction : reactions) {
     const CallId forward = forward_of(step, reaction.call);
-    auto api = apis.upper_bound(forward);
-    if (reaction.score <= reaction.threshold || api == apis.begin() ||
-        !runs_within(step, forward, (--api)->first))
-      continue;
+    const auto next = apis.upper_bound(forward);
+    if (reaction.score <= reaction.threshold || next == apis.begin()) continue;
+    const auto api = std::prev(next);
+    if (!runs_within(step, forward, api->first)) continue;
     const bool is_chosen = std::ranges::any_of(chosen, [&](const Entry* entry) {
       return entry == api->second || step.calls[entry->call].forward == api->first;
     });

@@ -31,10 +31,8 @@ class WorkerProcess {
     for (std::string& word : command) words.push_back(word.data());
     words.push_back(nullptr);
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0 ||
-        (pid_ = fork()) < 0) {
-      throw std::system_error(errno, std::generic_category(), "cannot start a worker");
-    }
+    pid_ = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? fork() : -1;
+    if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a worker");
     if (pid_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       // Ctrl-C is for the parent, and standard output for its result.
