@@ -47,10 +47,10 @@ endfunction()
 file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
   src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/export/*.cpp src/msprobe/*.cpp
-  src/replay/*.cpp src/report/*.cpp)
+  src/replay/*.cpp src/monitor/*.cpp src/settings/*.cpp src/checkpoint/*.cpp src/report/*.cpp)
 add_library(engine STATIC ${engine_sources})
 compile_by_folder(engine)
-file(GLOB kernel_sources src/kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 # The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
 # of their instructions GCC runs out of registers.
 set(gcc_kernel_options -fno-tree-reassoc -fschedule-insns -fsched-pressure)

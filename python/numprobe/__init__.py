@@ -5,14 +5,19 @@ from numprobe.analysis import (
     Check,
     Comparison,
     Culprit,
+    Health,
     NanSearch,
     Sensitivity,
+    alerts,
     assert_equivalent,
     check,
     compare,
+    compare_configurations,
     find_nan,
     sensitivity,
 )
+from numprobe.monitoring.monitor import Monitor, monitor
+from numprobe.packing import RandomCalls, pack_configuration
 from numprobe.recording import Recording, record
 from numprobe.replay.references import reference
 
@@ -21,13 +26,20 @@ __all__ = [
     "Check",
     "Comparison",
     "Culprit",
+    "Health",
+    "Monitor",
     "NanSearch",
+    "RandomCalls",
     "Recording",
     "Sensitivity",
+    "alerts",
     "assert_equivalent",
     "check",
     "compare",
+    "compare_configurations",
     "find_nan",
+    "monitor",
+    "pack_configuration",
     "record",
     "reference",
     "sensitivity",

@@ -81,6 +81,17 @@ class Comparison(Result):
     def _read(self, fields: dict[str, Any]) -> None:
         self.culprits = [Culprit(**culprit) for culprit in fields["culprits"]]
         self.calls: list[dict[str, Any]] = fields["calls"]
+        #: Of checkpoints, and with ``calls`` of monitored runs.
+        self.parameters: list[dict[str, Any]] = fields["parameters"]
+        #: The settings that differ.
+        self.configuration: list[dict[str, Any]] = fields["configuration"]
+
+
+class Health(Result):
+    """``verdict`` is "healthy", "alerted" or "inconclusive"."""
+
+    def _read(self, fields: dict[str, Any]) -> None:
+        self.alerts: list[dict[str, Any]] = fields["alerts"]
 
 
 class NanSearch(Result):
@@ -120,6 +131,8 @@ def compare(
 ) -> Comparison:
     """Say whether ``target`` differs from ``golden`` by more than rounding, and where that starts.
 
+    The two are recordings, monitored runs or checkpoints.
+
     Args:
         target: Without it, the ranks of ``golden`` are held against each other.
         steps, ranks: Compare only these.
@@ -155,6 +168,16 @@ def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Compa
 def find_nan(run: StrPath, *, steps: Numbers | None = None) -> NanSearch:
     """Find the first NaN or Inf that reaches a result, and where it was born."""
     return NanSearch(*_native.find_nan(run, encode({"steps": steps})))
+
+
+def alerts(run: StrPath, *, steps: Numbers | None = None, ranks: Numbers | None = None) -> Health:
+    """List the alerts of a monitored run, the earliest first. It may still be running."""
+    return Health(*_native.alerts(run, encode({"steps": steps, "ranks": ranks})))
+
+
+def compare_configurations(golden: StrPath, target: StrPath) -> Comparison:
+    """List the settings that differ between two packs, runs, shell scripts or YAML files."""
+    return Comparison(*_native.compare_configurations(golden, target))
 
 
 def check(

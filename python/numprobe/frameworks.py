@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from pathlib import Path
+from typing import Any
 
 from numprobe.adapter import Adapter
 from numprobe.models import roots_of
@@ -22,7 +24,7 @@ def has_real_torch() -> bool:
 def make_adapter(path: Path, options: str, model: object, framework: str | None) -> Adapter:
     if level_of(options) == "kernel" and "mindspore" not in sys.modules:
         raise ValueError("Level 'kernel' is MindSpore's, and this program has not imported that.")
-    if level_of(options) == "kernel" or (framework or _framework_of(model)) == "mindspore":
+    if level_of(options) == "kernel" or (framework or framework_of(model)) == "mindspore":
         from numprobe.mindspore.adapter import make_adapter
 
         return make_adapter(path, options, model)
@@ -31,12 +33,17 @@ def make_adapter(path: Path, options: str, model: object, framework: str | None)
     return TorchAdapter(path, options, model)
 
 
+def monitoring_of(framework: str) -> Any:
+    """The framework's module ``monitoring``."""
+    return importlib.import_module(f"numprobe.{framework.removeprefix('py')}.monitoring")
+
+
 def _is_of_mindspore(kind: type) -> bool:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return not packages.isdisjoint({"mindspore", *IMITATIONS})
 
 
-def _framework_of(model: object) -> str:
+def framework_of(model: object) -> str:
     if "mindspore" not in sys.modules:
         return "pytorch"
     roots = roots_of(model).values()

@@ -62,14 +62,19 @@ class Recording:
         return self._adapter
 
 
-def start(adapter: Adapter) -> None:
-    capture = weakref.ref(adapter.capture)
+def leave_to_parent(capture: _native.Capture) -> None:
+    """Have the child of a fork leave the capture's files alone."""
+    known = weakref.ref(capture)
 
-    def leave_to_parent() -> None:
-        if (inherited := capture()) is not None:
+    def abandon() -> None:
+        if (inherited := known()) is not None:
             inherited.abandon()
 
-    os.register_at_fork(after_in_child=leave_to_parent)
+    os.register_at_fork(after_in_child=abandon)
+
+
+def start(adapter: Adapter) -> None:
+    leave_to_parent(adapter.capture)
     adapter.capture.add_fact("python", platform.python_version())
     adapter.follow_capture()
 

@@ -338,14 +338,19 @@ Comparison compare_runs(const std::filesystem::path& golden, const std::filesyst
   Run golden_run = open_run(golden, options.shelf);
   Run target_run = open_run(target, options.shelf);
   prefer_like_with_like(golden_run, target_run);
+  return compare_runs(golden_run, target_run, options);
+}
+
+Comparison compare_runs(const Run& golden_run, const Run& target_run,
+                        const CompareOptions& options) {
   if ((golden_run.first().fact("level") == "kernel") !=
       (target_run.first().fact("level") == "kernel")) {
     throw Error(
         "A kernel dump can only be compared with another. Record both runs at the same level.");
   }
   Comparison result;
-  result.golden = golden.string();
-  result.target = target.string();
+  result.golden = golden_run.path().string();
+  result.target = target_run.path().string();
   RunComparer(golden_run, target_run, options, result).compare();
   return result;
 }

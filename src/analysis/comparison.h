@@ -15,6 +15,7 @@
 namespace numprobe {
 
 class DumpShelf;
+class Run;
 
 // Told how much of the work is done, from 0 to 1. It may throw to stop the work.
 using Progress = std::function<void(double)>;
@@ -59,7 +60,45 @@ struct MeasuredCall {
   double error_limit = 0;  // Relative.
 };
 
+// A tensor of two checkpoints, or a gradient of two monitored runs. A side that lacks it has no
+// name.
+struct ParameterComparison {
+  std::string golden;
+  std::string target;
+  Dims golden_shape;
+  Dims shape;
+  int64_t step = 0;
+  int rank = 0;
+  std::optional<double> distance;
+  std::optional<double> relative;
+  std::optional<double> cosine;
+  std::optional<double> sign_agreement;
+  bool is_transposed = false;
+  std::string tied_to;
+};
+
+// A setting of two jobs. A side that lacks it has no key and no value.
+struct SettingPair {
+  std::string section;
+  std::string golden_key;
+  std::string target_key;
+  std::optional<std::string> golden;
+  std::optional<std::string> target;
+  bool is_same = false;
+  bool may_explain = false;
+
+  [[nodiscard]] const std::string& key() const { return target ? target_key : golden_key; }
+};
+
 struct Comparison {
+  enum class Subject : uint8_t { kRecordings, kTrainings, kCheckpoints, kConfigurations };
+  struct StepError {
+    int64_t step;
+    double error;
+  };
+
+  Subject subject = Subject::kRecordings;
+  bool lists_all = false;  // Whether its text shows every parameter.
   std::string golden;
   std::string target;
   Verdict verdict = Verdict::kIncomparable;
@@ -70,12 +109,17 @@ struct Comparison {
   std::optional<MeasuredCall> largest;  // The result that is furthest off.
   std::vector<std::string> notes;
   std::vector<std::string> advice;
-  std::vector<MeasuredCall> calls;  // Only on request.
+  std::vector<MeasuredCall> calls;              // Only on request.
+  std::vector<ParameterComparison> parameters;  // Of trainings, only on request.
+  std::vector<SettingPair> configuration;       // Those that differ.
+  std::vector<StepError> course;  // Of trainings: how far all gradients together are apart.
 };
 
 // Throws Error if a run cannot be read.
 Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
                         const CompareOptions& options);
+
+Comparison compare_runs(const Run& golden, const Run& target, const CompareOptions& options);
 
 // Holds the ranks of one run against each other: weights and gradients that should be replicas.
 Comparison compare_replicas(const std::filesystem::path& path, const CompareOptions& options);

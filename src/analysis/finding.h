@@ -35,7 +35,12 @@ enum class Cause : uint8_t {
   kCrash,
   kHang,
   kSensitive,
-  kLast = kSensitive,
+  kSpike,
+  kCollapse,
+  kDeadGradient,
+  kNeverUpdated,
+  kLostUpdate,
+  kLast = kLostUpdate,
 };
 
 std::string_view to_string(Cause cause);

@@ -4,13 +4,14 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
-#include "analysis/comparison.h"
+#include "analysis/any_comparison.h"
 #include "analysis/nan/search.h"
 #include "bindings/bindings.h"
 #include "record/options.h"
 #include "replay/reproduction.h"
 #include "report/json.h"
 #include "report/terminal.h"
+#include "settings/differences.h"
 
 namespace numprobe {
 
@@ -37,13 +38,26 @@ JsonAndText compare(const Path& golden, const std::optional<Path>& target,
   const CompareOptions options{chosen.steps, chosen.ranks, noise,         mapping,
                                exact,        calls,        &check_signals};
   Comparison result =
-      target ? compare_runs(golden, *target, options) : compare_replicas(golden, options);
+      target ? compare_any(golden, *target, options) : compare_replicas(golden, options);
   if (reproduce) add_reproduction(result, *reproduce, python);
   return {to_json(result), to_text(result)};
 }
 
 JsonAndText search(const Path& run, const std::string& choice) {
   const NanSearch result = find_nan(run, RecordOptions::from_json(choice).steps, &check_signals);
+  return {to_json(result), to_text(result)};
+}
+
+JsonAndText read_alerts(const Path& run, const std::string& choice) {
+  const RecordOptions chosen = RecordOptions::from_json(choice);
+  HealthCheck check(run, chosen.steps, chosen.ranks);
+  check.read_on(check.is_being_written(), &check_signals);
+  const Health result = check.result();
+  return {to_json(result), to_text(result)};
+}
+
+JsonAndText compare_settings(const Path& golden, const Path& target) {
+  const Comparison result = compare_configurations(golden, target);
   return {to_json(result), to_text(result)};
 }
 
@@ -69,6 +83,8 @@ void bind_analysis(nb::module_& m) {
   m.def("check", &check_calls, "run"_a, "options"_a, nb::call_guard<nb::gil_scoped_release>());
   m.def("sensitivity", &rank_calls, "run"_a, "choice"_a, "warmup"_a,
         nb::call_guard<nb::gil_scoped_release>());
+  m.def("alerts", &read_alerts, nb::call_guard<nb::gil_scoped_release>());
+  m.def("compare_configurations", &compare_settings);
   m.def("find_nan", &search, "run"_a, "choice"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -130,6 +131,8 @@ void bind_recording(nb::module_& m) {
   m.attr("STEP_PAST_ANY_DUMP") = kStepPastAnyDump;
   m.attr("NO_KERNEL_WAS_DUMPED") = kNoKernelWasDumped;
   m.def("configure_kernel_dump", &configure, "run"_a, "options"_a, "rank"_a, "device"_a);
+  m.def("numerical_environment", &numerical_environment);
+  m.def("options_in", [](const std::vector<std::string>& words) { return options_in(words); });
   m.def("check_options", [](std::string_view json) { RecordOptions::from_json(json); });
 
   nb::class_<Capture>(m, "Capture", nb::is_weak_referenceable())
@@ -165,6 +168,7 @@ void bind_recording(nb::module_& m) {
       .def("pause", &Capture::pause, "is_paused"_a)
       .def("next_step", &Capture::next_step)
       .def("add_fact", &Capture::add_fact, "key"_a, "value"_a)
+      .def("add_settings", &Capture::add_settings, "section"_a, "settings"_a)
       .def("add_gap", &Capture::add_gap, "what"_a, "example"_a)
       .def("close", &Capture::close, "interrupted"_a)
       .def("abandon", &Capture::abandon);

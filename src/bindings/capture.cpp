@@ -257,6 +257,20 @@ void Capture::enter_node(uint64_t key, int64_t sequence, const Ticket* forward, 
   });
 }
 
+void Capture::use(const std::function<void(Recorder&, TensorReader&)>& work) {
+  exclusively([&] { work(recorder_, tensors_); });
+}
+
+void Capture::add_settings(const std::string& section, const Settings& settings) {
+  exclusively([&] {
+    for (const auto& [key, value] : settings) {
+      const auto [fact, is_new] =
+          settings_.insert(std::string(kSettingFact).append(section).append(" ").append(key));
+      if (is_new) recorder_.add_fact(*fact, value);
+    }
+  });
+}
+
 void Capture::next_step() {
   exclusively([&] {
     if (recorder_.is_active()) tensors_.sweep();

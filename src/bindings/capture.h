@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <tuple>
@@ -18,6 +19,7 @@
 #include "bindings/stack_reader.h"
 #include "bindings/tensor_reader.h"
 #include "record/recorder.h"
+#include "settings/configuration.h"
 
 namespace numprobe {
 
@@ -63,6 +65,12 @@ class Capture {
     arguments_.keep_all_with(describe, with_requires_grad);
   }
 
+  // Lends the recorder to other work, whose failure is a gap.
+  void use(const std::function<void(Recorder&, TensorReader&)>& work);
+
+  // A setting keeps the value that it had first.
+  void add_settings(const std::string& section, const Settings& settings);
+
   void next_step();
   void go_to_step(int64_t number);
   void pause(bool is_paused);
@@ -86,6 +94,7 @@ class Capture {
   ArgumentReader arguments_;
   StackReader stacks_;
   nanobind::object is_grad_enabled_;
+  std::set<std::string> settings_;
   std::mutex mutex_;
   std::atomic<std::thread::id> owner_;
   bool abandoned_ = false;

@@ -28,4 +28,5 @@ NB_MODULE(_native, m) {
   numprobe::bind_analysis(m);
   numprobe::bind_export(m);
   numprobe::bind_replay(m);
+  numprobe::bind_monitor(m);
 }

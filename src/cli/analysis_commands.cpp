@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "analysis/comparison.h"
+#include "analysis/any_comparison.h"
 #include "analysis/nan/search.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
@@ -33,7 +33,7 @@ std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& argument
 
 int compare_command(const CompareArguments& arguments) {
   const Verdict verdict =
-      judge(arguments.json, to_string(Verdict::kIncomparable), [&](Progress progress) {
+      judge(arguments.outputs, to_string(Verdict::kIncomparable), [&](Progress progress) {
         const CompareOptions options{NumberSet::parse(arguments.steps, "--steps"),
                                      NumberSet::parse(arguments.ranks, "--ranks"),
                                      arguments.noise,
@@ -42,22 +42,24 @@ int compare_command(const CompareArguments& arguments) {
                                      arguments.calls || arguments.csv || arguments.xlsx,
                                      std::move(progress)};
         Comparison result = arguments.target
-                                ? compare_runs(arguments.golden, *arguments.target, options)
+                                ? compare_any(arguments.golden, *arguments.target, options)
                                 : compare_replicas(arguments.golden, options);
         if (arguments.reproduce) add_reproduction(result, *arguments.reproduce, arguments.python);
         using enum SheetFile::Format;
         if (arguments.csv) write_calls(result, *SheetFile::create(*arguments.csv, kCsv));
         if (arguments.xlsx) write_calls(result, *SheetFile::create(*arguments.xlsx, kXlsx));
+        result.lists_all = arguments.calls;
         if (!arguments.calls) result.calls.clear();
+        if (!arguments.calls && result.subject == Comparison::Subject::kTrainings)
+          result.parameters.clear();
         return result;
       });
-  if (verdict == Verdict::kIncomparable) return kCannotTell;
-  return verdict == Verdict::kDiverged ? kFound : kNothingFound;
+  return exit_code(verdict);
 }
 
 int nan_command(const NanArguments& arguments) {
   const NanVerdict verdict =
-      judge(arguments.json, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
+      judge(arguments.outputs, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
         return find_nan(arguments.run, NumberSet::parse(arguments.steps, "--steps"), progress);
       });
   if (verdict == NanVerdict::kInconclusive) return kCannotTell;
@@ -96,8 +98,8 @@ int show_command(const ShowArguments& arguments) {
   } else {
     text = arguments.call ? describe_call(*step, *arguments.call) : list_calls(*step, calls);
   }
-  if (arguments.json != "-") print(text);
-  if (arguments.json) write_json(*arguments.json, run_to_json(run, shown, calls));
+  if (arguments.outputs.json != "-") print(text);
+  if (arguments.outputs.json) write_json(*arguments.outputs.json, run_to_json(run, shown, calls));
   if (!wants_summary) print_caveats(run.caveats());
   return kNothingFound;
 }

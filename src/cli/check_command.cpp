@@ -56,7 +56,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
                     "Go on from the journal of a check that was interrupted");
   command->add_option("--python", options.python, "The interpreter that has the framework")
       ->default_val(python_beside_program());
-  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  add_outputs(*command, arguments.outputs);
   command->footer(
       "Exits with 0 if all that was checked passes, 1 on a finding, 2 if it cannot tell.");
   return command;
@@ -72,7 +72,7 @@ CLI::App* add_sensitivity(CLI::App& app, SensitivityArguments& arguments) {
                    "Learn each place's threshold from the first N steps")
       ->type_name("N")
       ->check(CLI::NonNegativeNumber);
-  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  add_outputs(*command, arguments.outputs);
   command->footer(
       "Exits with 0 if no call is past its threshold, 1 if one is, 2 if it cannot tell.");
   return command;
@@ -80,7 +80,7 @@ CLI::App* add_sensitivity(CLI::App& app, SensitivityArguments& arguments) {
 
 int check_command(CheckArguments arguments) {
   const CheckVerdict verdict =
-      judge(arguments.json, to_string(CheckVerdict::kInconclusive), [&](Progress progress) {
+      judge(arguments.outputs, to_string(CheckVerdict::kInconclusive), [&](Progress progress) {
         arguments.options.steps = NumberSet::parse(arguments.steps, "--steps");
         arguments.options.ranks = NumberSet::parse(arguments.ranks, "--ranks");
         arguments.options.progress = std::move(progress);
@@ -91,11 +91,12 @@ int check_command(CheckArguments arguments) {
 }
 
 int sensitivity_command(const SensitivityArguments& arguments) {
-  const SensitivityVerdict verdict = judge(
-      arguments.json, to_string(SensitivityVerdict::kInconclusive), [&](const Progress& progress) {
-        return rank_sensitivity(arguments.run, NumberSet::parse(arguments.steps, "--steps"),
-                                arguments.warmup, progress);
-      });
+  const SensitivityVerdict verdict =
+      judge(arguments.outputs, to_string(SensitivityVerdict::kInconclusive),
+            [&](const Progress& progress) {
+              return rank_sensitivity(arguments.run, NumberSet::parse(arguments.steps, "--steps"),
+                                      arguments.warmup, progress);
+            });
   if (verdict == SensitivityVerdict::kInconclusive) return kCannotTell;
   return verdict == SensitivityVerdict::kSensitive ? kFound : kNothingFound;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/commands.h"
 #include "replay/check.h"
 
 namespace numprobe {
@@ -14,7 +15,7 @@ struct CheckArguments {
   std::string run;
   std::string steps;
   std::string ranks;
-  std::optional<std::string> json;
+  Outputs outputs;
   CheckOptions options;
 };
 
@@ -22,7 +23,7 @@ struct SensitivityArguments {
   std::string run;
   std::string steps;
   int64_t warmup = 0;
-  std::optional<std::string> json;
+  Outputs outputs;
 };
 
 CLI::App* add_check(CLI::App& app, CheckArguments& arguments);

@@ -10,6 +10,11 @@ namespace numprobe {
 
 enum ExitCode : uint8_t { kNothingFound = 0, kFound = 1, kCannotTell = 2 };
 
+// The files that a result is wanted in.
+struct Outputs {
+  std::optional<std::string> json;
+};
+
 struct CompareArguments {
   std::string golden;
   std::optional<std::string> target;
@@ -17,7 +22,7 @@ struct CompareArguments {
   std::string ranks;
   std::optional<std::string> noise;
   std::optional<std::string> mapping;
-  std::optional<std::string> json;
+  Outputs outputs;
   std::optional<std::string> csv;
   std::optional<std::string> xlsx;
   std::optional<std::string> reproduce;
@@ -29,7 +34,7 @@ struct CompareArguments {
 struct NanArguments {
   std::string run;
   std::string steps;
-  std::optional<std::string> json;
+  Outputs outputs;
 };
 
 struct ShowArguments {
@@ -40,7 +45,7 @@ struct ShowArguments {
   std::vector<std::string> match;
   std::optional<uint32_t> call;
   std::optional<uint32_t> tensor;
-  std::optional<std::string> json;
+  Outputs outputs;
 };
 
 struct MapArguments {

@@ -1,9 +1,12 @@
 // What the commands that give a verdict share.
 #pragma once
 
+#include <CLI/CLI.hpp>
+
 #include <optional>
 #include <string>
 
+#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
 #include "report/json.h"
@@ -14,10 +17,19 @@ namespace numprobe {
 inline constexpr const char* kJsonHelp =
     "Write the result as JSON to FILE, or to standard output for -";
 
+inline void add_outputs(CLI::App& command, Outputs& outputs) {
+  command.add_option("--json", outputs.json, kJsonHelp)->type_name("FILE");
+}
+
+inline int exit_code(Verdict verdict) {
+  if (verdict == Verdict::kIncomparable) return kCannotTell;
+  return verdict == Verdict::kDiverged ? kFound : kNothingFound;
+}
+
 // The JSON file says so if the input is bad, so that no script reads an older result from it.
 template <typename Analyse>
-auto judge(const std::optional<std::string>& json, std::string_view failure,
-           const Analyse& analyse) {
+auto judge(const Outputs& outputs, std::string_view failure, const Analyse& analyse) {
+  const std::optional<std::string>& json = outputs.json;
   decltype(analyse(Progress())) result;
   try {
     ProgressBar bar;

@@ -6,6 +6,7 @@
 #include "cli/check_command.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
+#include "cli/monitor_command.h"
 #include "kernels/summary_blocks.h"
 #include "report/text.h"
 
@@ -15,7 +16,7 @@ namespace {
 CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
   CLI::App* command = app.add_subcommand(
       "compare", "Say whether two runs differ by more than rounding, and name the culprit");
-  command->add_option("golden", arguments.golden, "The run to trust")->required();
+  command->add_option("golden", arguments.golden, "The run or the checkpoint to trust")->required();
   command->add_option(
       "target", arguments.target,
       "The run to judge; without it, the golden run's ranks are held against each other");
@@ -32,7 +33,7 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
                    "YAML that maps the target's module paths to the golden run's")
       ->type_name("FILE");
   command->add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");
-  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  add_outputs(*command, arguments.outputs);
   command
       ->add_option("--reproduce", arguments.reproduce,
                    "Write a script into DIR that runs the culprit alone")
@@ -52,7 +53,7 @@ CLI::App* add_nan(CLI::App& app, NanArguments& arguments) {
   CLI::App* command = app.add_subcommand("nan", "Find where the first harmful NaN or Inf was born");
   command->add_option("run", arguments.run, "The run's folder")->required();
   command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
-  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE");
+  add_outputs(*command, arguments.outputs);
   command->footer("Exits with 0 if there is none, 1 if one is found, 2 if it cannot tell.");
   return command;
 }
@@ -73,7 +74,8 @@ CLI::App* add_show(CLI::App& app, ShowArguments& arguments) {
       command
           ->add_option("--tensor", arguments.tensor, "One tensor in detail, by the number after %")
           ->excludes(calls, call);
-  command->add_option("--json", arguments.json, kJsonHelp)->type_name("FILE")->excludes(tensor);
+  add_outputs(*command, arguments.outputs);
+  command->get_option("--json")->excludes(tensor);
   return command;
 }
 
@@ -189,6 +191,9 @@ int dispatch(int argc, char** argv) {
   const CLI::App* searches = add_nan(app, nan);
   const CLI::App* checks = add_check(app, check);
   const CLI::App* ranks = add_sensitivity(app, sensitivity);
+  int code = kCannotTell;
+  add_monitor(app, code);
+  add_config(app, code);
   const CLI::App* shows = add_show(app, show);
   const CLI::App* maps = add_map(app, map);
   const CLI::App* exports = add_export(app, exported);
@@ -206,8 +211,8 @@ int dispatch(int argc, char** argv) {
   if (shows->parsed()) return show_command(show);
   if (exports->parsed()) return export_command(exported);
   if (maps->parsed()) return map_command(map);
-  std::fputs(app.help().c_str(), stderr);
-  return kCannotTell;
+  if (app.get_subcommands().empty()) std::fputs(app.help().c_str(), stderr);
+  return code;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "cli/check_command.h"
 #include "cli/commands.h"
+#include "cli/monitor_command.h"
 #include "cli/msprobe_compare.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
@@ -123,6 +124,25 @@ CLI::App* add_precision_compare(CLI::App& app, Paths& paths) {
   return command;
 }
 
+struct ConfigFlags {
+  std::vector<std::string> packed;
+  std::vector<std::string> compared;
+  std::string output;
+};
+
+CLI::App* add_config_check(CLI::App& app, ConfigFlags& flags) {
+  CLI::App* command = app.add_subcommand(
+      "config_check", "Pack a configuration, or compare two packs or checkpoints");
+  CLI::Option* dump =
+      command->add_option("-d,--dump", flags.packed, "Pack, with these scripts and YAML files")
+          ->expected(0, -1);
+  command->add_option("-c,--compare", flags.compared, "The golden one, then the target")
+      ->expected(2)
+      ->excludes(dump);
+  command->add_option("-o,--output", flags.output, "The file or folder for the result");
+  return command;
+}
+
 CLI::App* add_graph_visualize(CLI::App& app) {
   CLI::App* command = app.add_subcommand("graph_visualize", "Not available yet")->alias("graph");
   for (const char* name :
@@ -157,6 +177,8 @@ int msprobe_command(std::vector<std::string> words) {
   msprobe::AccuracyRequest accuracy;
   const CLI::App* replays = add_acc_check(app, accuracy);
   const CLI::App* weighs = add_precision_compare(app, paths);
+  ConfigFlags config;
+  const CLI::App* configures = add_config_check(app, config);
   add_graph_visualize(app);
   std::ranges::transform(words, words.begin(), respelled);
   std::ranges::reverse(words);
@@ -169,6 +191,14 @@ int msprobe_command(std::vector<std::string> words) {
                                  [](const std::string& line) { print_caveats({line}); }};
   if (compares->parsed()) {
     msprobe::compare(request_from(*compares, flags, framework->count() > 0), console);
+  } else if (configures->count("--dump") > 0) {
+    std::erase(config.packed, "");
+    return pack_configuration(python_beside_program(),
+                              config.output.empty() ? "config_check_pack.zip" : config.output,
+                              config.packed);
+  } else if (configures->parsed()) {
+    if (config.compared.empty()) throw Error("config_check needs --dump or --compare.");
+    msprobe::check_config(config.compared[0], config.compared[1], config.output, console);
   } else if (checks->parsed()) {
     msprobe::check_overflow(paths.input, paths.output, console);
   } else if (replays->parsed()) {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <rapidjson/error/en.h>
 
 #include <algorithm>
 #include <numeric>
@@ -89,6 +88,9 @@ void set_for_checks(DumpConfig& config, std::string_view key, const Option& opti
   // clang-format off
   // NOLINTBEGIN(readability-braces-around-statements)
   if (key == "scope" || key == "list") set_in_section(config, key, option);
+  else if (key == "param_list")        config.list = option.texts();
+  else if (key == "grad_level")        config.grad_level = word(option, std::array<std::string_view, 3>{"L0", "L1", "L2"});
+  else if (key == "bounds")            config.bounds = option.bounds();
   else if (key == "pert_mode")         config.pert_mode = word(option, kPertModes);
   else if (key == "handler_type")      config.fixes = option.choice(Two{"check", "fix"}) == 1;
   else if (key == "fuzz_stage")        config.perturbs_backward = option.choice(Two{"forward", "backward"}) == 1;
@@ -98,7 +100,8 @@ void set_for_checks(DumpConfig& config, std::string_view key, const Option& opti
   else if (key == "black_list")        config.black_list = option.texts();
   else if (key == "error_data_path")   config.error_data_path = option.text();
   else warn_of(config, key, {"scope", "list", "pert_mode", "handler_type", "fuzz_stage", "fuzz_device", "fuzz_level",
-                             "if_preheat", "preheat_step", "max_sample", "white_list", "black_list", "error_data_path"});
+                             "if_preheat", "preheat_step", "max_sample", "white_list", "black_list", "error_data_path",
+                             "param_list", "grad_level", "bounds"});
   // NOLINTEND(readability-braces-around-statements)
   // clang-format on
 }
@@ -117,11 +120,10 @@ bool may_be_in(std::string_view part, std::string_view stem) {
 }
 
 void set_task(DumpConfig& config, const Option& option) {
-  constexpr std::array<std::string_view, 2> kLater{"grad_probe", "nan_check"};
-  constexpr std::array<std::string_view, 9> kTasks{"statistics",     "tensor",         "structure",
-                                                   "overflow_check", "exception_dump", "diff_check",
-                                                   "free_benchmark", "acc_check",      "run_ut"};
-  if (std::ranges::count(kLater, option.text()) > 0) {
+  constexpr std::array<std::string_view, 10> kTasks{
+      "statistics", "tensor",         "structure", "overflow_check", "exception_dump",
+      "diff_check", "free_benchmark", "acc_check", "run_ut",         "grad_probe"};
+  if (option.text() == "nan_check") {
     throw Error(fmt::format("numprobe does not have the task '{}'. It has {}.", option.text(),
                             fmt::join(kTasks, ", ")));
   }
@@ -154,19 +156,12 @@ void set(DumpConfig& config, std::string_view key, const Option& option) {
 
 rapidjson::Document parse(std::string_view text) {
   if (text.size() > kMaxConfigBytes) throw Error("it is larger than 16 MiB.");
-  if (text.starts_with("\xff\xfe")) throw Error("it is UTF-16. Save it as UTF-8.");
-  rapidjson::Document document;
-  document.Parse<rapidjson::kParseIterativeFlag>(text.data(), text.size());
-  if (document.HasParseError()) {
-    throw Error(fmt::format("line {}: {}",
-                            1 + std::ranges::count(text.substr(0, document.GetErrorOffset()), '\n'),
-                            rapidjson::GetParseError_En(document.GetParseError())));
-  }
-  return document;
+  return parse_json(text);
 }
 
 void check(DumpConfig& config) {
   if (config.task == "structure" && config.level != "L0") config.level = "mix";
+  if (config.task == "grad_probe") config.level = "L0";
   if (config.task == "exception_dump") config.level = "L2";
   if (config.task == "free_benchmark") {
     config.level = "L1";
@@ -232,7 +227,8 @@ DumpConfig DumpConfig::read(const std::optional<std::filesystem::path>& file,
     }
     for (const auto& [name, section] : Option("the configuration", own).members()) {
       if (name != config.task && !(name == "run_ut" && config.task == "acc_check")) continue;
-      const bool is_check = name == "free_benchmark" || name == "acc_check" || name == "run_ut";
+      const bool is_check = name == "free_benchmark" || name == "acc_check" || name == "run_ut" ||
+                            name == "grad_probe";
       for (const auto& [key, option] : section.members())
         (is_check ? set_for_checks : set_in_section)(config, key, option);
     }

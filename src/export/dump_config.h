@@ -45,6 +45,9 @@ struct DumpConfig {
   bool perturbs_backward = false;
   bool preheats = false;
   int64_t preheat_steps = 15;
+  // For grad_probe, whose param_list is `list`.
+  std::string grad_level = "L1";
+  std::vector<double> bounds{-1, 0, 1};
   // For acc_check and run_ut: the names of APIs, without their prefix.
   std::vector<std::string> white_list;
   std::vector<std::string> black_list;

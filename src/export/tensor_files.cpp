@@ -19,11 +19,11 @@ namespace {
 using namespace std::string_literals;
 
 // Valid while `reader` lives.
-std::string_view elements_of(RowMajorReader& reader, const Value& value) {
-  const int64_t count = element_count(value.shape());
+std::string_view elements_of(RowMajorReader& reader, const TensorView& view) {
+  const int64_t count = element_count(view.layout.shape);
   if (count == 0) return {};
   return {reinterpret_cast<const char*>(reader.read(0, count)),
-          static_cast<size_t>(count) * info(value.dtype).bytes};
+          static_cast<size_t>(count) * info(view.dtype).bytes};
 }
 
 std::string pickled_integer(int64_t number) {
@@ -64,7 +64,7 @@ bool has_content(const Step& step, ValueId value) { return step.content_of(value
 
 void write_pt(const std::filesystem::path& path, const Step& step, ValueId value) {
   RowMajorReader reader(step.content_of(value));
-  const std::string_view elements = elements_of(reader, step.values[value]);
+  const std::string_view elements = elements_of(reader, step.content_of(value));
   const std::string pickle = pickled_tensor(step.values[value], elements.size());
   zip_t* archive = zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
   if (archive == nullptr) throw Error(fmt::format("cannot write {}", path.string()));
@@ -83,25 +83,27 @@ void write_pt(const std::filesystem::path& path, const Step& step, ValueId value
 }
 
 void write_npy(const std::filesystem::path& path, const Step& step, ValueId value) {
-  const Value& tensor = step.values[value];
-  const TensorView view = step.content_of(value);
-  const std::string_view code = npy_code(tensor.dtype);
+  write_array(path, step.content_of(value), step.values[value].shape());
+}
+
+void write_array(const std::filesystem::path& path, const TensorView& view, const Dims& shape) {
+  const std::string_view code = npy_code(view.dtype);
   std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   code.empty() ? "<f4" : code, fmt::join(tensor.shape(), ", "),
-                                   tensor.shape().size() == 1 ? "," : "");
+                                   code.empty() ? "<f4" : code, fmt::join(shape, ", "),
+                                   shape.size() == 1 ? "," : "");
   constexpr size_t kPreamble = 10;
   header.resize(aligned(kPreamble + header.size() + 1, kTensorAlignment) - kPreamble, ' ');
   header.back() = '\n';
   std::string file = "\x93NUMPY\x01\0"s + static_cast<char>(header.size() % 256) +
                      static_cast<char>(header.size() / 256) + header;
   if (code.empty()) {
-    for (const double number : read_numbers(view, 0, element_count(tensor.shape()))) {
+    for (const double number : read_numbers(view, 0, element_count(shape))) {
       const auto narrow = static_cast<float>(number);
       file.append(reinterpret_cast<const char*>(&narrow), sizeof narrow);
     }
   } else {
     RowMajorReader reader(view);
-    file.append(elements_of(reader, tensor));
+    file.append(elements_of(reader, view));
   }
   write_output(path, file);
 }

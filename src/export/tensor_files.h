@@ -15,5 +15,6 @@ void write_pt(const std::filesystem::path& path, const Step& step, ValueId value
 
 // bfloat16 and float8 become float32.
 void write_npy(const std::filesystem::path& path, const Step& step, ValueId value);
+void write_array(const std::filesystem::path& path, const TensorView& view, const Dims& shape);
 
 }  // namespace numprobe

@@ -71,20 +71,16 @@ void parse(StoredTensor& tensor) {
     layout.strides = row_major_strides(reversed);
     std::ranges::reverse(layout.strides);
   }
-  tensor.point_at(bytes.subspan(start + length));
+  point_at(tensor.view, bytes.subspan(start + length));
 }
 
 }  // namespace
 
-void StoredTensor::point_at(std::span<const std::byte> elements) {
+void point_at(TensorView& view, std::span<const std::byte> elements) {
   const size_t size = info(view.dtype).bytes;
   const auto needed = static_cast<size_t>(extent(view.layout));
   if (needed > elements.size() / size) throw Error("it is cut off");
   view.data = elements.data();
-  if (reinterpret_cast<uintptr_t>(view.data) % size == 0) return;
-  const std::span<const std::byte> used = elements.first(needed * size);
-  copy = std::vector(used.begin(), used.end());
-  view.data = copy.data();
 }
 
 StoredTensor read_npy(const std::filesystem::path& path) {

@@ -10,15 +10,13 @@
 
 namespace numprobe {
 
-inline constexpr size_t kMaxPickleBytes = size_t{1} << 20;
-
 struct Pickled {
   enum class Kind : uint8_t {
     kOther,
     kInteger,
     kText,
     kName,        // `text` is "module.name".
-    kSequence,    // A tuple, a list, or a dict's keys and values in turn.
+    kSequence,    // A tuple, a list, a set or a dict.
     kCall,        // `items` are the callee and the tuple of its arguments.
     kPersistent,  // `items` is the id of something stored outside.
   };
@@ -26,10 +24,14 @@ struct Pickled {
   Kind kind = Kind::kOther;
   int64_t integer = 0;
   std::string text;
-  std::vector<const Pickled*> items;  // They may form a cycle.
+  std::vector<const Pickled*> items;    // They may form a cycle.
+  std::vector<const Pickled*> entries;  // Of a mapping: keys and values in turn.
+  const Pickled* state = nullptr;       // Of an object: its attributes.
 };
 
-// Returns the top object, which lives in `objects`. Throws Error.
-const Pickled& read_pickle(std::span<const std::byte> bytes, std::deque<Pickled>& objects);
+// Takes one pickle from the front of `bytes`, and returns its top object, which lives in `objects`.
+// Throws Error.
+const Pickled& read_pickle(std::span<const std::byte>& bytes, std::deque<Pickled>& objects,
+                           size_t most_bytes);
 
 }  // namespace numprobe

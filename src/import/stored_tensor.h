@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <vector>
+#include <memory>
 
 #include "tensor/layout.h"
 #include "trace/file.h"
@@ -12,17 +12,17 @@ namespace numprobe {
 // A tensor in a file of its own. `view` points into one of the other two members.
 struct StoredTensor {
   Mapping file;
-  std::vector<std::byte> copy;  // If the elements cannot be used where they lie.
+  std::shared_ptr<const void> owner;  // Of elements that were compressed.
   TensorView view;
-
-  // Sets `view.data` to `elements`, or to an aligned copy. Throws Error if they are too few.
-  void point_at(std::span<const std::byte> elements);
 };
+
+// Sets `view.data` to `elements`. Throws Error if they are too few.
+void point_at(TensorView& view, std::span<const std::byte> elements);
 
 // Reads NumPy's format. Throws Error, which names the file.
 StoredTensor read_npy(const std::filesystem::path& path);
 
-// Reads one dense tensor or parameter that torch.save wrote in its zip format (PyTorch 1.6 on),
+// Reads one dense tensor or parameter that torch.save wrote,
 // from any device. It executes nothing. The pickle may have 1 MiB, and a compressed storage 4 GiB.
 // Throws Error, which names the file.
 StoredTensor read_pt(const std::filesystem::path& path);

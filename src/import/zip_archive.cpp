@@ -72,8 +72,8 @@ bool ZipArchive::has(const std::string& name) const {
   return zip_name_locate(archive_, name.c_str(), 0) >= 0;
 }
 
-std::span<const std::byte> ZipArchive::read(const std::string& name,
-                                            std::vector<std::byte>& buffer) {
+std::span<const std::byte> ZipArchive::read(const std::string& name, std::vector<std::byte>& buffer,
+                                            size_t most_unpacked_bytes) {
   zip_stat_t status;
   if (zip_stat(archive_, name.c_str(), 0, &status) != 0) {
     throw Error(fmt::format("it has no member {}", name));
@@ -89,8 +89,9 @@ std::span<const std::byte> ZipArchive::read(const std::string& name,
     if (status.size > source_->bytes.size() - offset) throw damaged();
     return source_->bytes.subspan(offset, status.size);
   }
-  if (status.size > kMaxUnpackedBytes) {
-    throw Error(fmt::format("its member {} unpacks to more than 4 GiB", name));
+  if (status.size > most_unpacked_bytes) {
+    throw Error(
+        fmt::format("its member {} unpacks to more than {} MiB", name, most_unpacked_bytes >> 20));
   }
   // It grows with what is really there, as the stated size may be false.
   buffer.assign(1, first);

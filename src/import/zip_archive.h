@@ -24,7 +24,8 @@ class ZipArchive {
   [[nodiscard]] std::vector<std::string> names() const;
   [[nodiscard]] bool has(const std::string& name) const;
   // The member where it lies in the file, or unpacked into `buffer` if it is compressed.
-  std::span<const std::byte> read(const std::string& name, std::vector<std::byte>& buffer);
+  std::span<const std::byte> read(const std::string& name, std::vector<std::byte>& buffer,
+                                  size_t most_unpacked_bytes = kMaxUnpackedBytes);
 
  private:
   struct Source;

@@ -31,4 +31,17 @@ uint64_t checksum_of(const TensorView& tensor, Checksum kind) {
   return sum;
 }
 
+uint64_t crc32_as_floats(const TensorView& tensor) {
+  constexpr int64_t kChunk = 1 << 12;
+  const TensorView real = as_real(tensor);
+  const int64_t count = element_count(real.layout.shape);
+  uint32_t sum = 0;
+  for (int64_t first = 0; first < count; first += kChunk) {
+    const std::vector<double> numbers = read_numbers(real, first, std::min(kChunk, count - first));
+    const std::vector<float> floats(numbers.begin(), numbers.end());
+    sum = libdeflate_crc32(sum, floats.data(), floats.size() * sizeof(float));
+  }
+  return sum;
+}
+
 }  // namespace numprobe

@@ -15,4 +15,6 @@ enum class Checksum : uint8_t {
 
 uint64_t checksum_of(const TensorView& tensor, Checksum kind);
 
+uint64_t crc32_as_floats(const TensorView& tensor);
+
 }  // namespace numprobe

@@ -51,7 +51,11 @@ const std::byte* RowMajorReader::address_of(int64_t index) const {
 
 const std::byte* RowMajorReader::read(int64_t first, int64_t count) {
   const Axis row = axes_.back();
-  if (row.stride == 1 && first % row.size + count <= row.size) return address_of(first);
+  // In a checkpoint's file the elements may lie at any address.
+  const bool is_aligned =
+      (reinterpret_cast<uintptr_t>(data_) & static_cast<uintptr_t>(element_bytes_ - 1)) == 0;
+  if (is_aligned && row.stride == 1 && first % row.size + count <= row.size)
+    return address_of(first);
   scratch_.resize(std::max(scratch_.size(), static_cast<size_t>(count * element_bytes_)));
   for (int64_t done = 0; done < count;) {
     const int64_t length = std::min(count - done, row.size - (first + done) % row.size);

@@ -51,6 +51,10 @@ void check_accuracy(const AccuracyRequest& request, const Console& console);
 void compare_precision(const std::filesystem::path& target, const std::filesystem::path& golden,
                        const std::filesystem::path& output, const Console& console);
 
+// Of two packs, or of two checkpoints. `output` may be empty.
+void check_config(const std::filesystem::path& golden, const std::filesystem::path& target,
+                  const std::filesystem::path& output, const Console& console);
+
 void merge_results(const std::filesystem::path& input, const std::filesystem::path& output,
                    const std::filesystem::path& config, const Console& console);
 

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "record/json_text.h"
 #include "trace/error.h"
 #include "trace/number_set.h"
 
@@ -92,6 +94,24 @@ class Option {
     constexpr std::string_view kExpected = "a number above 0, or -1 for all";
     if (integer(kExpected) == 0 || integer(kExpected) < -1) refuse(kExpected);
     return integer(kExpected);
+  }
+
+  [[nodiscard]] std::vector<double> bounds() const {
+    constexpr size_t kMostBounds = 100;
+    std::vector<double> numbers;
+    for (const Option& item : items()) {
+      if (!item.value_.IsNumber() || !std::isfinite(item.value_.GetDouble()) ||
+          numbers.size() == kMostBounds ||
+          (!numbers.empty() && item.value_.GetDouble() <= numbers.back()))
+        refuse("up to 100 finite numbers, each above the one before");
+      numbers.push_back(item.value_.GetDouble());
+    }
+    return numbers;
+  }
+
+  [[nodiscard]] bool is_off() const {
+    return value_.IsFalse() || (value_.IsArray() && value_.Empty()) ||
+           (value_.IsObject() && value_.ObjectEmpty());
   }
 
   [[nodiscard]] bool is_list() const { return value_.IsArray(); }

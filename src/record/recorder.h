@@ -36,6 +36,9 @@ class Recorder {
   [[nodiscard]] bool is_open() const { return calls_ || dumps_kernels_; }
   [[nodiscard]] int64_t step() const { return step_; }
   [[nodiscard]] int rank() const { return rank_; }
+  // Only while it is open.
+  [[nodiscard]] Workers& workers() const { return *workers_; }
+  void warn(const std::string& message) const { warn_(message); }
   void next_step() { go_to_step(step_ + 1); }
   // `number` must be above those of all steps that hold a call.
   void go_to_step(int64_t number);

@@ -34,7 +34,7 @@ std::string_view obstacle_of(const Call& call, const ReplayCase& replayed) {
   if (call.name.starts_with("higher_order.") ||
       (call.kind == CallKind::kRegion && !is_api(call.name)))
     return "compiled code";
-  if (!call.finished || call.has(kFailed)) return "it did not return";
+  if (call.has(kFailed)) return "it raised an exception";
   const bool has_tied_inputs = call.name.ends_with("ctc_loss_backward") ||
                                call.name.ends_with("rnn_layer_backward") ||
                                call.name.find("segment_reduce") != std::string_view::npos;

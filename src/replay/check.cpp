@@ -208,6 +208,24 @@ class Checker {
     finding.script = group.outcome.script;
   }
 
+  // Why no finding does not mean that the run passes; empty if it does.
+  [[nodiscard]] std::string doubt() const {
+    if (report_.calls == 0 &&
+        (left_out_ > 0 || !options_.steps.text().empty() || !options_.ranks.text().empty())) {
+      return fmt::format("No operator is chosen. The run has steps {} and ranks {}.",
+                         format_ranges(run_.steps()), format_ranges(run_.ranks()));
+    }
+    if (report_.calls == 0)
+      return "The run has no operator. Record it at level 'operator', or dump it at L1 or mix.";
+    if (report_.checked == 0) return "No call could be checked.";
+    for (const auto& [reason, calls] : report_.skipped) {
+      if (reason.find("your reference fails") != std::string::npos) return reason + ".";
+    }
+    return 5 * report_.checked < 4 * report_.calls
+               ? "What was checked passes, but over a fifth of the calls were skipped."
+               : "";
+  }
+
   void conclude() {
     for (const CheckedCalls& group : report_.groups) {
       const int64_t calls = std::ssize(group.places);
@@ -233,12 +251,15 @@ class Checker {
       report_.summary =
           fmt::format("The replay has {}.", counted(std::ssize(report_.culprits), "finding"));
       const std::string& script = report_.culprits[0].script;
-      if (!script.empty())
-        report_.advice.push_back("Reproduce it without numprobe: python " + shell_word(script));
-    } else if (report_.checked == 0) {
-      report_.summary = report_.calls == 0 ? "The run has no chosen operator. Record it at level "
-                                             "'operator', or dump it at L1 or mix."
-                                           : "No call could be checked.";
+      const bool is_elsewhere =
+          report_.culprits[0].reason.find("the run recorded") != std::string::npos;
+      if (!script.empty()) {
+        report_.advice.push_back(fmt::format(
+            "Reproduce it without numprobe{}: python {}",
+            is_elsewhere ? ", on the machine that recorded it" : "", shell_word(script)));
+      }
+    } else if (std::string reason = doubt(); !reason.empty()) {
+      report_.summary = std::move(reason);
     } else {
       report_.verdict = CheckVerdict::kPassed;
       report_.summary = "Every call that was checked is as exact as its dtype allows.";

@@ -46,6 +46,14 @@ double disturb(void* elements, DType dtype, int64_t count, Perturbation kind, ui
 
 Change largest_change(const std::vector<TensorView>& plain, const std::vector<TensorView>& rerun,
                       Workers& workers) {
+  // A result that should be zero, as the gradient of a bias before a norm, is held against the
+  // others.
+  constexpr double kOfOthers = 0.1;
+  double least_rms = 0;
+  for (const TensorView& result : plain) {
+    if (plain.size() > 1 && is_inexact(result.dtype))
+      least_rms = std::max(least_rms, kOfOthers * summarize(result, workers).rms());
+  }
   Change largest;
   for (size_t i = 0; i < std::min(plain.size(), rerun.size()); ++i) {
     const double roundoff = info(plain[i].dtype).roundoff;
@@ -53,8 +61,11 @@ Change largest_change(const std::vector<TensorView>& plain, const std::vector<Te
     const Difference found = difference(rerun[i], plain[i], workers);
     double relative = found.special_mismatches > 0 ? HUGE_VAL : 0;
     if (relative == 0 && found.distance > 0) {
-      relative = found.distance /
-                 std::max(summarize(plain[i], workers).norm, summarize(rerun[i], workers).norm);
+      relative =
+          found.distance /
+          std::max(
+              {summarize(plain[i], workers).norm, summarize(rerun[i], workers).norm,
+               least_rms * std::sqrt(static_cast<double>(element_count(plain[i].layout.shape)))});
     }
     if (largest.roundoff == 0 || relative / roundoff > largest.relative / largest.roundoff)
       largest = {relative, roundoff, static_cast<int64_t>(i)};

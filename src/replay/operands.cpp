@@ -79,6 +79,14 @@ void fill_operand(const ReplayCase& replayed, const CaseArgument& argument, uint
                        replayed.name.find("entropy") != std::string::npos;
   Recipe recipe{info(tensor.dtype).component, *tensor.summary, mix(seed)};
   recipe.is_sorted = name.find("offset") != std::string::npos || name.starts_with("cum_seq");
+  // What adds at indices goes wrong where they meet. What only writes there has no fixed result.
+  const CaseArgument* accumulate = replayed.argument("accumulate");
+  const auto is_named = [&](std::string_view part) {
+    return replayed.name.find(part) != std::string::npos;
+  };
+  recipe.repeats =
+      !recipe.is_sorted && (is_named("_add") || is_named("mbedding") || is_named("Gather") ||
+                            (accumulate != nullptr && accumulate->scalar == Scalar(true)));
   recipe.has_mark = is_loss && tensor.summary->min < 0;
   synthesize(recipe, memory, workers);
 }

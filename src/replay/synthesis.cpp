@@ -121,6 +121,8 @@ void fill_integers(const Recipe& recipe, std::span<Bits> elements) {
             ? Bits{static_cast<double>(offset) + 0.5 < share * static_cast<double>(count)}
             : static_cast<Bits>(static_cast<uint64_t>(low) + (recipe.is_sorted ? rising : offset));
   }
+  for (uint64_t i = 1; recipe.repeats && !is_mask && i < count; i += 4)
+    elements[i] = elements[i - 1];
   if (recipe.has_mark) elements.back() = static_cast<Bits>(bits_nearest(summary.min, recipe.dtype));
 }
 

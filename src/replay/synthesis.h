@@ -14,6 +14,7 @@ struct Recipe {
   DType dtype;  // A real one.
   Summary summary;
   uint64_t seed = 0;
+  bool repeats = false;    // Some integers come twice.
   bool is_sorted = false;  // For offsets.
   // The lowest integer is a mark, such as a label to ignore, and the others are not negative.
   bool has_mark = false;

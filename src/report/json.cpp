@@ -78,7 +78,72 @@ void write_coverage(JsonWriter& json, const Coverage& coverage) {
   });
 }
 
+void write_parameter(JsonWriter& json, const ParameterComparison& row,
+                     Comparison::Subject subject) {
+  json.object([&] {
+    json.key("golden").text_or_null(row.golden);
+    json.key("target").text_or_null(row.target);
+    json.key("shape").array(row.target.empty() ? row.golden_shape : row.shape);
+    json.key("distance").value(row.distance);
+    json.key("relative").value(row.relative);
+    json.key("cosine").value(row.cosine);
+    if (subject == Comparison::Subject::kCheckpoints) {
+      json.key("transposed").value(row.is_transposed);
+      json.key("tied_to").text_or_null(row.tied_to);
+      return;
+    }
+    json.key("step").value(row.step);
+    json.key("rank").value(row.rank);
+    json.key("sign_agreement").value(row.sign_agreement);
+  });
+}
+
+void write_setting(JsonWriter& json, const SettingPair& pair) {
+  json.object([&] {
+    json.key("section").value(pair.section);
+    json.key("key").value(pair.key());
+    json.key("golden_key").text_or_null(pair.golden_key);
+    pair.golden ? json.key("golden").value(*pair.golden) : json.key("golden").null();
+    pair.target ? json.key("target").value(*pair.target) : json.key("target").null();
+    json.key("may_explain").value(pair.may_explain);
+  });
+}
+
 }  // namespace
+
+std::string to_json(const Health& result) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("verdict").value(to_string(result.verdict));
+    json.key("summary").value(result.summary);
+    const std::optional<Finding> culprit = result.culprit();
+    write_finding(json.key("culprit"), culprit ? &*culprit : nullptr);
+    json.key("alerts").array(result.alerts, [&](const Alert& alert) {
+      json.object([&] {
+        const Place place = alert.place();
+        json.key("kind").value(to_string(alert.kind));
+        json.key("step").value(alert.step);
+        json.key("micro_step").value(alert.micro_step);
+        json.key("rank").value(alert.rank);
+        json.key("quantity").value(to_string(alert.quantity));
+        json.key("name").value(alert.name);
+        json.key("module").value(place.module);
+        json.key("parameter").text_or_null(place.parameter);
+        json.key("reason").value(alert.reason);
+      });
+    });
+    json.key("more_alerts").value(result.more_alerts);
+    json.key("run").value(result.run);
+    json.key("coverage").object([&] {
+      json.key("steps").value(result.steps);
+      json.key("ranks").value(result.ranks);
+      json.key("tensors").value(result.tensors);
+    });
+    json.key("notes").array(result.notes);
+    json.key("advice").array(result.advice);
+  });
+  return json.text();
+}
 
 std::string to_json(const Comparison& result) {
   JsonWriter json;
@@ -97,6 +162,18 @@ std::string to_json(const Comparison& result) {
     json.key("advice").array(result.advice);
     json.key("calls").array(result.calls,
                             [&](const MeasuredCall& call) { write_call(json, call); });
+    json.key("parameters").array(result.parameters, [&](const auto& row) {
+      write_parameter(json, row, result.subject);
+    });
+    json.key("configuration").array(result.configuration, [&](const auto& pair) {
+      write_setting(json, pair);
+    });
+    json.key("course").array(result.course, [&](Comparison::StepError point) {
+      json.object([&] {
+        json.key("step").value(point.step);
+        json.key("error").value(point.error);
+      });
+    });
   });
   return json.text();
 }

@@ -7,11 +7,13 @@
 #include "analysis/comparison.h"
 #include "analysis/nan/search.h"
 #include "analysis/sensitivity.h"
+#include "monitor/health.h"
 #include "replay/check.h"
 
 namespace numprobe {
 
 std::string to_json(const Comparison& result);
+std::string to_json(const Health& result);
 std::string to_json(const NanSearch& result);
 std::string to_json(const CheckReport& result);
 std::string to_json(const Sensitivity& result);

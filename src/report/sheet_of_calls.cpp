@@ -15,9 +15,28 @@ bool is_culprit(const Place& place, const Comparison& comparison) {
   });
 }
 
+void write_parameter_rows(const Comparison& comparison, SheetFile& file) {
+  file.begin_sheet("parameters", {"step", "rank", "golden", "target", "transposed", "distance",
+                                  "relative", "cosine", "sign_agreement"});
+  for (const ParameterComparison& row : comparison.parameters) {
+    std::vector<Cell> cells{integer(row.step),
+                            integer(row.rank),
+                            {row.golden},
+                            {row.target},
+                            Cell::of(row.is_transposed)};
+    for (const std::optional<double> number :
+         {row.distance, row.relative, row.cosine, row.sign_agreement})
+      cells.push_back(number ? Cell::of(*number) : Cell{});
+    file.add_row(cells);
+  }
+  file.finish();
+}
+
 }  // namespace
 
 void write_calls(const Comparison& comparison, SheetFile& file) {
+  if (comparison.subject != Comparison::Subject::kRecordings)
+    return write_parameter_rows(comparison, file);
   const std::vector<std::string> header{"step",
                                         "rank",
                                         "call",

@@ -55,8 +55,14 @@ void write_place(Sheet& sheet, const Place& place) {
   sheet.row("When", when(place));
 }
 
-void write_culprit(Sheet& sheet, const Finding& culprit) {
-  write_place(sheet, culprit.place);
+void write_culprit(Sheet& sheet, const Finding& culprit,
+                   Comparison::Subject subject = Comparison::Subject::kRecordings) {
+  if (subject == Comparison::Subject::kRecordings) {
+    write_place(sheet, culprit.place);
+  } else {
+    sheet.row("Parameter", culprit.place.parameter);
+    if (subject == Comparison::Subject::kTrainings) sheet.row("When", when(culprit.place));
+  }
   sheet.row("Why", culprit.reason);
   if (culprit.error_out && culprit.error_in) {
     sheet.row("Error", fmt::format("{} in, {} out (relative){}", error_text(*culprit.error_in),
@@ -75,7 +81,9 @@ void write_culprit(Sheet& sheet, const Finding& culprit) {
                                                         counted(culprit.victims, "later call"))
                                           : "";
   if (culprit.repeats > 0)
-    reach += fmt::format("The same fault shows in {} more.", counted(culprit.repeats, "call"));
+    reach += fmt::format("The same {}shows in {} more.",
+                         culprit.cause == Cause::kSensitive ? "" : "fault ",
+                         counted(culprit.repeats, "call"));
   sheet.row("Reach", reach.substr(0, reach.find_last_not_of(' ') + 1));
 }
 
@@ -139,9 +147,93 @@ void write_calls(Sheet& sheet, const std::vector<MeasuredCall>& calls) {
   sheet.line();
 }
 
+void write_configuration(Sheet& sheet, const Comparison& result) {
+  const bool lists_all = result.subject == Comparison::Subject::kConfigurations;
+  size_t shown = 0;
+  for (const SettingPair& pair : result.configuration) {
+    if (!lists_all && (!pair.may_explain || ++shown > kMostNotes)) continue;
+    const bool has_two_names = pair.golden && pair.target && pair.golden_key != pair.target_key;
+    sheet.unbroken_row(
+        shown == 1 ? "Setup" : "",
+        fmt::format("{} {}{}: {:.120} in the target, {:.120} in the golden run", pair.section,
+                    pair.key(), has_two_names ? fmt::format(" ({})", pair.golden_key) : "",
+                    pair.target.value_or("not set"), pair.golden.value_or("not set")));
+  }
+  if (shown > kMostNotes)
+    sheet.row("", fmt::format("and {} more; --json lists them", shown - kMostNotes));
+}
+
+void write_parameters(Sheet& sheet, const std::vector<ParameterComparison>& rows, bool has_steps) {
+  const auto figure = [](std::optional<double> number) {
+    return number ? fmt::format("{:.6g}", *number) : "-";
+  };
+  sheet.line(fmt::format("{}    distance    relative      cosine  parameter",
+                         has_steps ? "step rank       signs" : ""));
+  for (const ParameterComparison& row : rows) {
+    sheet.line(fmt::format(
+        "{}{:>12}{:>12}{:>12}  {}{}",
+        has_steps ? fmt::format("{:>4} {:>4}{:>12}", row.step, row.rank, figure(row.sign_agreement))
+                  : "",
+        figure(row.distance), figure(row.relative), figure(row.cosine),
+        row.target.empty() ? "(none)" : row.target,
+        row.golden == row.target ? "" : " = " + (row.golden.empty() ? "(none)" : row.golden)));
+  }
+  sheet.line();
+}
+
+// For all that is not compared call by call.
+std::string parameters_text(const Comparison& result) {
+  using enum Comparison::Subject;
+  Sheet sheet;
+  if (result.lists_all) write_parameters(sheet, result.parameters, result.subject == kTrainings);
+  sheet.line(headline(to_string(result.verdict), result.summary));
+  sheet.line();
+  if (!result.culprits.empty()) {
+    write_culprit(sheet, result.culprits.front(), result.subject);
+    sheet.line();
+  }
+  const size_t shown = std::min(result.culprits.size(), kMostOthers + 1);
+  for (size_t i = 1; i < shown; ++i) {
+    const Finding& other = result.culprits[i];
+    sheet.unbroken_row(i == 1 ? "Also" : "",
+                       fmt::format("{}. {} ({})", i + 1, other.place.parameter,
+                                   other.error_out ? error_text(*other.error_out)
+                                                   : std::string(to_string(other.cause))));
+  }
+  if (const int64_t rest =
+          static_cast<int64_t>(result.culprits.size() - shown) + result.more_culprits;
+      rest > 0)
+    sheet.row("", fmt::format("and {} more; --calls lists all", grouped(rest)));
+  write_configuration(sheet, result);
+  const Coverage& coverage = result.coverage;
+  sheet.row("Compared",
+            counted(coverage.compared, result.subject == kConfigurations ? "setting" : "tensor") +
+                (result.subject == kTrainings
+                     ? fmt::format(" in {}, from summaries", counted(coverage.steps, "step"))
+                     : "") +
+                (coverage.not_compared + coverage.golden_not_compared > 0
+                     ? fmt::format("; {} not.",
+                                   grouped(coverage.not_compared + coverage.golden_not_compared))
+                     : "."));
+  write_closing(sheet, result.notes, result.advice);
+  return sheet.text();
+}
+
 }  // namespace
 
+std::string to_text(const Health& result) {
+  constexpr size_t kMostLines = 12;
+  Sheet sheet;
+  sheet.row("Watched", fmt::format("{} in {} and {}.", counted(result.tensors, "tensor"),
+                                   counted(result.steps, "step"), counted(result.ranks, "rank")));
+  write_closing(sheet, result.notes, result.advice);
+  return fmt::format("{}\n\n{}{}{}", printable(headline(to_string(result.verdict), result.summary)),
+                     alert_lines(result.alerts, kMostLines), result.alerts.empty() ? "" : "\n",
+                     sheet.text());
+}
+
 std::string to_text(const Comparison& result) {
+  if (result.subject != Comparison::Subject::kRecordings) return parameters_text(result);
   Sheet sheet;
   if (!result.calls.empty()) write_calls(sheet, result.calls);
   sheet.line(headline(to_string(result.verdict), result.summary));
@@ -155,6 +247,7 @@ std::string to_text(const Comparison& result) {
                                      error_text(result.largest->measure.relative()),
                                      describe(result.largest->place), result.largest->place.step));
   }
+  write_configuration(sheet, result);
   sheet.row("Compared", coverage_text(result.coverage));
   write_closing(sheet, result.notes, result.advice);
   return sheet.text();
@@ -170,9 +263,12 @@ std::string to_text(const CheckReport& result) {
     write_others(sheet, result.culprits, 0);
   }
   sheet.row("Checked",
-            fmt::format("{} of {}, by {}; the recorded results of {}.", grouped(result.checked),
+            fmt::format("{} of {}, by {}.{}", grouped(result.checked),
                         counted(result.calls, "call"), counted(result.replayed, "replay"),
-                        result.recorded > 0 ? grouped(result.recorded) : "none"));
+                        result.recorded > 0
+                            ? fmt::format(" What the run itself recorded was judged for {}.",
+                                          grouped(result.recorded))
+                            : ""));
   std::vector<std::pair<std::string, int64_t>> skipped(result.skipped.begin(),
                                                        result.skipped.end());
   std::ranges::stable_sort(skipped, std::greater(), [](const auto& item) { return item.second; });

@@ -32,6 +32,13 @@ std::string valid_utf8(std::string_view text) { return replace_characters(text, 
 
 std::string printable(std::string_view text) { return replace_characters(text, false); }
 
+std::string lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
 std::string grouped(int64_t number) {
   std::string digits = std::to_string(number);
   for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");

@@ -13,6 +13,8 @@ std::string valid_utf8(std::string_view text);
 // Also replaces control characters, so that a name cannot steer the terminal.
 std::string printable(std::string_view text);
 
+std::string lowercase(std::string_view text);
+
 // Such as "12,345".
 std::string grouped(int64_t number);
 

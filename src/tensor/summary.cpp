@@ -48,6 +48,22 @@ Summary scaled(const Summary& summary, double factor) {
   return result;
 }
 
+double plain_statistic(const Summary& summary, std::string_view name) {
+  const double high = summary.positive_infs > 0 ? HUGE_VAL : 0;
+  const double low = summary.negative_infs > 0 ? -HUGE_VAL : 0;
+  if (summary.nans > 0) return NAN;
+  if (name == "min") return summary.min + low;
+  if (name == "max") return summary.max + high;
+  return name == "mean" ? summary.mean + high + low : summary.norm + high - low;
+}
+
+double cosine_from(double length, double other_length, double distance) {
+  if (length == 0 || other_length == 0) return length == other_length ? 1 : 0;
+  const double ratio = length / other_length;
+  return std::clamp((ratio + 1 / ratio - distance / length * (distance / other_length)) / 2, -1.0,
+                    1.0);
+}
+
 double length(const Sketch& sketch) {
   double peak = 0;
   for (const double bucket : sketch) peak = std::max(peak, std::abs(bucket));

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 namespace numprobe {
 
@@ -53,6 +54,12 @@ Summary merge(const Summary& a, const Summary& b);
 
 // The summary of the tensor times a positive `factor`; the digest is lost.
 Summary scaled(const Summary& summary, double factor);
+
+// "min", "max", "mean" or "norm" with NaN and Inf taken in, as a framework would give it.
+double plain_statistic(const Summary& summary, std::string_view name);
+
+// That between two vectors of these lengths that are so far apart; 0 if only one is zero.
+double cosine_from(double length, double other_length, double distance);
 
 double length(const Sketch& sketch);
 Sketch operator+(const Sketch& a, const Sketch& b);

@@ -1,6 +1,7 @@
 #include "trace/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -28,6 +29,16 @@ File::~File() {
 
 void File::fail(int code) const {
   throw std::system_error(code, std::generic_category(), path_.string());
+}
+
+void File::lock() const { ::flock(descriptor_, LOCK_EX); }
+
+bool File::is_locked(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const bool is_held = ::flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  ::close(descriptor);
+  return is_held;
 }
 
 size_t File::size() const {

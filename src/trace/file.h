@@ -21,6 +21,9 @@ class File {
   ~File();
 
   [[nodiscard]] size_t size() const;
+  // A writer holds the lock until it closes the file or dies. Some file systems have no locks.
+  void lock() const;
+  [[nodiscard]] static bool is_locked(const std::filesystem::path& path);
   // Claims disk space, so that a later store through a mapping cannot fail.
   void allocate(size_t offset, size_t bytes) const;
   void write_at(size_t offset, std::span<const std::byte> bytes) const;

@@ -23,6 +23,7 @@ uint32_t word_at(std::span<const std::byte> bytes, size_t offset) {
 
 RecordLog::RecordLog(const std::filesystem::path& path)
     : file_(File::create(path)), reserve_(kReserveBytes) {
+  file_.lock();
   std::byte* header = room_for(kFileHeaderBytes);
   std::ranges::copy(std::as_bytes(std::span(kMagic)), header);
   std::memcpy(header + kMagic.size(), &kFormatVersion, sizeof kFormatVersion);

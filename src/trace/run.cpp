@@ -44,6 +44,11 @@ Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(pa
   }
 }
 
+void Run::catch_up() {
+  for (auto& [rank, trace] : traces_) trace.catch_up();
+  for (const auto& [rank, file] : traces_in(path_)) traces_.try_emplace(rank, file);
+}
+
 std::vector<int64_t> Run::ranks() const {
   std::vector<int64_t> ranks;
   ranks.reserve(traces_.size());

@@ -20,6 +20,9 @@ class Run {
   Run(std::filesystem::path path, std::map<int, Trace> traces)
       : path_(std::move(path)), traces_(std::move(traces)), is_folder_(false) {}
 
+  // Takes in what has been written since, as Trace::catch_up() does.
+  void catch_up();
+
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const std::map<int, Trace>& traces() const { return traces_; }
   [[nodiscard]] const Trace& first() const { return traces_.begin()->second; }

@@ -88,6 +88,9 @@ void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
     case RecordType::kStep:
       if (!step_offsets_.emplace(in.integer(), next_offset).second) throw Error("a step repeats");
       break;
+    case RecordType::kStepEnd:
+      if (!step_offsets_.empty()) last_finished_step_ = step_offsets_.rbegin()->first;
+      break;
     case RecordType::kContent:
       in.natural();
       tensors_missing_ = tensors_missing_ || in.natural() >= tensors_.bytes().size();
@@ -97,6 +100,7 @@ void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
       break;
     case RecordType::kClose:
       closed_ = true;
+      interruption_.clear();
       if (const std::string_view failure = in.string(); !failure.empty()) {
         interruption_ = fmt::format("ends early because it could not be written ({})", failure);
       }

@@ -41,6 +41,9 @@ class Trace {
   // Why the trace ends before its recording did, as a sentence; empty if it is whole.
   [[nodiscard]] const std::string& interruption() const { return interruption_; }
 
+  [[nodiscard]] bool is_being_written() const { return !closed_ && File::is_locked(path_); }
+  [[nodiscard]] int64_t last_finished_step() const { return last_finished_step_; }
+
   // What the user should know before trusting a result: interruption, gaps, missing tensors.
   [[nodiscard]] std::vector<std::string> caveats() const;
 
@@ -67,6 +70,7 @@ class Trace {
   std::map<int64_t, size_t> step_offsets_;
   std::vector<Gap> gaps_;
   size_t end_ = kFileHeaderBytes;
+  int64_t last_finished_step_ = -1;
   bool closed_ = false;
   bool tensors_missing_ = false;
   std::string interruption_;

@@ -43,7 +43,7 @@ def only(folder, pattern):
 
 
 def csv_rows(path):
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 

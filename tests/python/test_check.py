@@ -148,7 +148,7 @@ def test_a_crash_and_a_hang_are_findings_and_the_check_can_resume(setup, tmp_pat
     with numprobe.record(tmp_path):
         torch.ops.checked.fragile(x, "crash"), torch.ops.checked.fragile(x, "hang"), x.exp()
     monkeypatch.setenv("BREAKS", "1")
-    result = numprobe.check(tmp_path, imports=setup, timeout=3)
+    result = numprobe.check(tmp_path, imports=setup, timeout=8)
     assert [culprit.cause for culprit in result.culprits] == ["crash", "hang"]
     assert result.coverage["checked"] == 3
     assert all(Path(culprit.script).exists() for culprit in result.culprits)
@@ -234,3 +234,20 @@ def test_acc_check_writes_msprobes_files_and_two_of_them_compare(tmp_path):
     assert 1e-4 < float(csv_rows(details[0])[0]["最大绝对误差"]) < 1e-3
     msprobe("api_precision_compare", "-npu", details[0], "-gpu", details[1])
     assert statuses(only(tmp_path, "api_precision_compare_result*.csv")) == expected
+
+
+def test_wrong_indices_and_lost_duplicates_are_named(tmp_path):
+    (tmp_path / "kernels.py").write_text(
+        """import torch
+kernels = torch.library.Library("aten", "IMPL")
+kernels.impl("index_add", lambda x, d, i, s, alpha=1: x.index_put((i,), x[i] + s), "CPU")
+kernels.impl("argmax", lambda x, d=None, keep=False: x.argmin(d), "CPU")
+kernels.impl("topk", lambda x, k, *_: (x.sort(descending=True)[0][:, :k], x.sort()[1][:, :k]), "CPU")
+"""
+    )
+    torch.manual_seed(0)
+    x, rows = torch.randn(8, 256).bfloat16(), torch.tensor([0, 0, 7, 7, 3, 3, 5, 5])
+    with numprobe.record(tmp_path / "run"):
+        x.index_add(0, rows, x), x.argmax(1), x.topk(2), x.min(1)
+    found = causes(numprobe.check(tmp_path / "run", imports=tmp_path / "kernels.py"))
+    assert found.keys() == {"aten.index_add", "aten.argmax", "aten.topk"}

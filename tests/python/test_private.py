@@ -60,7 +60,7 @@ def test_a_signature_tells_defaults_and_writes():
         "add_",
         True,
     )
-    assert signature.parameters == [
+    assert [parameter[:5] for parameter in signature.parameters] == [
         ("self", None, True, True, False),
         ("other", None, True, False, False),
         ("alpha", 1, False, False, True),

@@ -23,6 +23,7 @@ from numprobe.mindspore.graph.calls import GraphCalls
 from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
 from numprobe.mindspore.perturbation import MindSporeTensors
+from numprobe.mindspore.settings import note_settings
 from numprobe.mindspore.tensors import MindSporeBridge
 from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import level_of
@@ -78,6 +79,8 @@ class MindSporeAdapter:
             Patch(saving, "on_save_grad", lambda _: self._save_with_gradient),
         ]
         capture.add_fact("framework", f"MindSpore {mindspore.__version__}")
+        with Guard(capture):
+            note_settings(capture)
 
     def report_to(
         self, on_model: Callable[[object], None] | None, on_step: Callable[[], None] | None

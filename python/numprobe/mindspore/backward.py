@@ -66,7 +66,7 @@ class BackwardPasses:
                 raise
             finally:
                 self._nodes.in_pass = is_nested
-            of_inputs, of_weights = _split(operation, weights, gradients)
+            of_inputs, of_weights = split_gradients(operation, weights, gradients)
             self._capture.end(ticket, {"out": of_inputs})
             if not is_nested:
                 self._nodes.clear()
@@ -93,7 +93,9 @@ def record_gradients(
         capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final, opaque=opaque)
 
 
-def _split(operation: Any, weights: Any, gradients: Any) -> tuple[object, list[tuple[Any, Any]]]:
+def split_gradients(
+    operation: Any, weights: Any, gradients: Any
+) -> tuple[object, list[tuple[Any, Any]]]:
     """The gradients of the inputs, and each weight with its gradient."""
     if not operation.get_by_list or weights is None:
         return gradients, []

@@ -13,6 +13,7 @@ from numprobe._native import Capture, Kind, Phase, Ticket
 from numprobe.mindspore.backward import record_gradients
 from numprobe.mindspore.private import Tensor
 from numprobe.models import Models
+from numprobe.settings import note
 
 # Each attribute under the name that PyTorch and the engine know it by.
 _HYPERPARAMETERS = {
@@ -66,6 +67,11 @@ def updates_of(optimizer: Any, read: Callable[[Any], object] = lambda value: val
     return updates
 
 
+def note_optimizer(capture: Capture, optimizer: Any, updates: Sequence[Update]) -> None:
+    settings = updates[0].inputs if updates else {}
+    note(capture, "optimizer", {"class": type(optimizer).__name__, **settings})
+
+
 class OptimizerStep:
     """One step being recorded."""
 
@@ -81,6 +87,7 @@ class OptimizerStep:
         self._capture = capture
         given = [pair for pair in zip(updates, gradients, strict=False) if pair[1] is not None]
         models.record_state()
+        note_optimizer(capture, optimizer, updates)
         name = type(optimizer).__name__
         self._step = capture.begin(Kind.OPTIMIZER, name, "", {}, Phase.OPTIMIZER)
         pairs = [(update.parameter, gradient) for update, gradient in given]

@@ -97,6 +97,9 @@ class MindSporeKernels:
         back = tuple(map(order.index, range(len(order))))
         return tensor if order == sorted(order) else tensor.permute(back)
 
+    def knows(self, name: str) -> bool:
+        return "." in name
+
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, private.Tensor)
 

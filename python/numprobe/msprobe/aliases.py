@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-_OFFERED = ("msprobe", "msprobe.pytorch", "msprobe.mindspore")
+_OFFERED = {
+    "msprobe": "core",
+    "msprobe.pytorch": "pytorch",
+    "msprobe.mindspore": "mindspore",
+    "msprobe.core": "core",
+    "msprobe.core.config_check": "core",
+    "msprobe.core.grad_probe": "core",
+    "msprobe.core.grad_probe.grad_compare": "core",
+}
 
 
 class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -20,12 +28,12 @@ class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return ModuleSpec(fullname, self, is_package=True)
         if fullname.startswith("msprobe."):
             raise ModuleNotFoundError(
-                f"numprobe offers {' and '.join(_OFFERED[1:])}, not {fullname}.", name=fullname
+                f"numprobe offers {', '.join(list(_OFFERED)[1:])}, not {fullname}.", name=fullname
             )
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        own = importlib.import_module(f"numprobe.{module.__name__}")
+        own = importlib.import_module(f"numprobe.msprobe.{_OFFERED[module.__name__]}")
         vars(module).update({name: getattr(own, name) for name in getattr(own, "__all__", ())})
 
 

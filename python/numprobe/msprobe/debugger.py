@@ -106,6 +106,14 @@ class Debugger:
             warn(f"save takes a text as its name, not {type(name).__name__}. Nothing is saved.")
 
     @classmethod
+    def monitor(cls, model: object) -> None:
+        """For the task grad_probe: write the gradients at each optimizer step.
+
+        In MindSpore it takes the optimizer.
+        """
+        cls._running().probe_gradients(model)
+
+    @classmethod
     def register_custom_api(cls, module: object, api: str, api_prefix: str | None = None) -> None:
         """Give the function ``module.api`` entries of its own."""
         if not callable(getattr(module, api, None)):

@@ -13,9 +13,10 @@ from mindspore.train import Callback
 from numprobe.msprobe.debugger import Debugger
 from numprobe.msprobe.mindspore_frontend import MindSporeFrontend
 from numprobe.msprobe.seeds import seed_python
+from numprobe.msprobe.trainer import TrainerMon
 from numprobe.patch import Patch
 
-__all__ = ["MsprobeInitStep", "MsprobeStep", "PrecisionDebugger", "seed_all"]
+__all__ = ["MsprobeInitStep", "MsprobeStep", "PrecisionDebugger", "TrainerMon", "seed_all"]
 
 
 class PrecisionDebugger(Debugger):

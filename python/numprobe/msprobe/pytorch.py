@@ -16,10 +16,11 @@ from numprobe.msprobe.debugger import Debugger
 from numprobe.msprobe.pytorch_frontend import TorchFrontend
 from numprobe.msprobe.seeds import seed_python
 from numprobe.msprobe.session import Session
+from numprobe.msprobe.trainer import TrainerMon
 from numprobe.patch import Patch
 from numprobe.torch import private
 
-__all__ = ["PrecisionDebugger", "module_dump", "module_dump_end", "seed_all"]
+__all__ = ["PrecisionDebugger", "TrainerMon", "module_dump", "module_dump_end", "seed_all"]
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 _DRAWS = (

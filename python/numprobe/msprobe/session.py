@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import glob
+import json
 import multiprocessing.util
 import os
 import sys
@@ -11,9 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from numprobe import _native
 from numprobe.adapter import Adapter
 from numprobe.launch import after_import
 from numprobe.models import checked_roots, named_modules
+from numprobe.monitoring.monitor import Monitor
 from numprobe.msprobe.api_calls import ApiCalls
 from numprobe.msprobe.configuration import Configuration, kernel_options, trace_options, warn
 from numprobe.msprobe.dump import Dump
@@ -40,6 +43,7 @@ class Session:
         self._process = os.getpid()
         self._is_in_unit = False
         self._kernels: Adapter | None = None
+        self._monitor: Monitor | None = None
         self._patches: list[Patch] = []
         config = configuration.current
         if config.level == "L2":
@@ -87,6 +91,17 @@ class Session:
         elif dump := self._chosen_dump():
             dump.save(self.step, name, value, with_gradient)
 
+    def probe_gradients(self, subject: object) -> None:
+        config = self._configuration.current
+        if config.task != "grad_probe":
+            warn("monitor does nothing: it needs the task 'grad_probe'.")
+            return
+        is_optimizer = self._frontend.name == "mindspore"
+        model, optimizer = (None, subject) if is_optimizer else (subject, None)
+        options = json.loads(_native.grad_probe_options(config)) | {"overwrite": True}
+        self._monitor = Monitor(config.dump_path, model, optimizer, options)
+        _native.write_as_grad_probe(self._monitor.engine, config)
+
     def begin_unit(self, module: object, name: str) -> None:
         self.end_unit()
         if self._dump is not None:
@@ -108,6 +123,8 @@ class Session:
     def close(self) -> None:
         self._close_dump()
         self._cancel_marks()
+        if self._monitor is not None:
+            self._monitor.close()
         turn([self.apis, *self._patches], False)
 
     def _close_dump(self) -> None:
@@ -125,7 +142,11 @@ class Session:
             self._dump.configure(configuration.current)
         config = configuration.current
         rank = self._rank if self._rank is not None else self._frontend.rank() or 0
-        if not configuration.is_sound or not config.chooses(self.step, rank):
+        if (
+            config.task == "grad_probe"
+            or not configuration.is_sound
+            or not config.chooses(self.step, rank)
+        ):
             return None
         options = trace_options(config, self._stems() if self._model else None)
         settings = config.dump_path, rank, options

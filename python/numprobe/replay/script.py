@@ -10,6 +10,11 @@ from typing import Any
 from numprobe.replay.kernels import Call, Kernels, Tensor
 
 _IMPORTS = "import importlib\nimport runpy\nimport sys\nfrom math import inf, nan\n"
+_BEFORE_IMPORTS = """\
+# The references among the imports are not needed here.
+sys.modules["numprobe"] = type(sys)("numprobe")
+sys.modules["numprobe"].reference = lambda operator: lambda function: function
+"""
 _VERDICT = """\
 first, second = results()[{place}], results()[{place}]
 error, spread = distance(first, t[-1]), distance(first, second)
@@ -60,7 +65,10 @@ def write_script(
     )
     text = "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(remark.split()), 98))
     text += "# It exits with 1 while the fault is there. Give a device as its argument.\n"
-    text += _IMPORTS + kernels.script_head + f"modules = [{', '.join(loads)}]\n"
+    text += _IMPORTS + kernels.script_head + (_BEFORE_IMPORTS if imports else "")
+    for folder_of_import in {str(Path(name).parent) for name in imports if name.endswith(".py")}:
+        text += f"sys.path.append({folder_of_import!r})\n"
+    text += f"modules = [{', '.join(loads)}]\n"
     text += f"\n\ndef results():\n    {running}\n\n\n"
     if expected is None:
         text += "print(results())\n"

@@ -56,7 +56,8 @@ class Trial:
         try:
             self.reference = kernels.run(self.call(_WIDE), True)
         except Exception as error:
-            raise obstacle or _obstacle("it has no reference", error) from error
+            what = "it has no reference" if self._own_reference is None else "your reference fails"
+            raise obstacle or _obstacle(what, error) from error
         runs = [*map(self._described, (self.results, again, self.reference))]
         self.flaw = self._case.judge(runs[0], runs[1], runs[2], [])
         if self.flaw is not None:

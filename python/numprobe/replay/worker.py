@@ -30,6 +30,9 @@ class Worker:
         with self._kernels.loading():
             self._modules = [*map(_load, self._imports)]
         self._references = references_in(self._modules)
+        for name in self._references:
+            if not self._kernels.knows(name):
+                raise ValueError(f"There is a reference for {name!r}, and no such operator.")
         self._case = _native.Replayer(run, settings["seed"], settings["with_figures"])
         self._settings = settings
         self._output = Path(output)
@@ -57,7 +60,7 @@ class Worker:
         label, reason = trial.flaw or (next(iter(trial.reference), ""), "")
         if self._tensors is not None:
             self._save_as_msprobe(self._tensors, trial, [call.args, call.kwargs, call.gradients])
-        expected = None
+        expected, label = None, label.partition(" ")[0]
         if label in trial.reference:
             place = [*trial.reference].index(label)
             expected = place, trial.reference[label], case.script_limit

@@ -20,6 +20,7 @@ from numprobe.torch.dispatch import OperatorMode
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.perturbation import TorchTensors
+from numprobe.torch.settings import note_settings, precisions
 from numprobe.torch.tensors import TorchBridge
 
 
@@ -41,6 +42,8 @@ class TorchAdapter:
         self._regions = CompiledRegions(capture, self._mode, backward)
         self._facts: dict[str, str] = {}
         self._add_facts()
+        with Guard(capture):
+            note_settings(capture)
 
     def report_to(
         self, on_model: Callable[[object], None] | None, on_step: Callable[[], None] | None
@@ -75,7 +78,7 @@ class TorchAdapter:
 
     def _add_facts(self) -> None:
         with Guard(self.capture):
-            for key, value in _facts().items():
+            for key, value in {"framework": f"PyTorch {torch.__version__}", **precisions()}.items():
                 if self._facts.get(key) != value:
                     self._facts[key] = value
                     self.capture.add_fact(key, value)
@@ -85,16 +88,3 @@ def rank_and_world_size() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return rank_from_environment("RANK", "WORLD_SIZE")
-
-
-def _facts() -> dict[str, str]:
-    backends = torch.backends
-    on_gpu = torch.cuda.is_initialized()
-    matmul = backends.cuda.matmul if on_gpu else backends.mkldnn.matmul  # type: ignore[attr-defined]
-    convolution = backends.cudnn.conv if on_gpu else backends.mkldnn.conv  # type: ignore[attr-defined]
-    return {
-        "framework": f"PyTorch {torch.__version__}",
-        # What float32 inputs are rounded to inside these kernels: "tf32", "bf16", or neither.
-        "matmul precision": matmul.fp32_precision,
-        "convolution precision": convolution.fp32_precision,
-    }

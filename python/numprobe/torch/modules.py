@@ -21,6 +21,7 @@ from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
 from numprobe.torch.dispatch import OperatorMode
+from numprobe.torch.settings import note_autocast
 
 
 class _Thread(threading.local):
@@ -117,6 +118,7 @@ class ModuleCalls:
             self._thread.is_visitor = not self._mode.is_entered()
             self._mode.join_thread()
             self._models.meet(module)
+            note_autocast(self._capture)
 
     @private.uncompiled
     def _after(self, call: _OpenCall, module: nn.Module, result: Any, failed: bool) -> None:

@@ -20,11 +20,7 @@ from numprobe.adapter import Guard
 from numprobe.models import Models
 from numprobe.torch import private
 from numprobe.torch.anatomy import gradient_of
-
-# They choose between implementations of the same rule.
-_NOT_HYPERPARAMETERS = frozenset(
-    {"params", "param_names", "foreach", "fused", "capturable", "differentiable", "initial_lr"}
-)
+from numprobe.torch.settings import NOT_HYPERPARAMETERS, note_optimizer
 
 
 class OptimizerSteps:
@@ -53,10 +49,11 @@ class OptimizerSteps:
     def _before(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        if torch.compiler.is_compiling() or not self._capture.is_active or _is_inner_step():
+        if torch.compiler.is_compiling() or not self._capture.is_active or is_inner_step():
             return None
         with self._guard:
             self._models.record_state()
+            note_optimizer(self._capture, optimizer)
             name = type(optimizer).__name__
             self._step = self._capture.begin(Kind.OPTIMIZER, name, "", {}, Phase.OPTIMIZER)
             self._updates = None
@@ -92,7 +89,7 @@ class OptimizerSteps:
 
     @private.uncompiled
     def _after(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if torch.compiler.is_compiling() or _is_inner_step():
+        if torch.compiler.is_compiling() or is_inner_step():
             return
         if self._step is not None:
             self._end_step(self._step, optimizer)
@@ -108,7 +105,7 @@ class OptimizerSteps:
         self._step = self._updates = None
 
 
-def _is_inner_step() -> bool:
+def is_inner_step() -> bool:
     """For a step hook: whether this step was called by another, a subclass's or a wrapper's."""
     step = sys._getframe(2)
     frame: FrameType | None = step.f_back
@@ -119,6 +116,6 @@ def _is_inner_step() -> bool:
 
 def _parameters(optimizer: Optimizer) -> Iterator[tuple[str, torch.Tensor, dict[str, Any]]]:
     for number, group in enumerate(optimizer.param_groups):
-        settings = {key: value for key, value in group.items() if key not in _NOT_HYPERPARAMETERS}
+        settings = {key: value for key, value in group.items() if key not in NOT_HYPERPARAMETERS}
         for position, parameter in enumerate(group["params"]):
             yield f"param_groups[{number}][{position}]", parameter, settings

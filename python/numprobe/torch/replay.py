@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,10 @@ class TorchKernels:
         memory = torch.frombuffer(host.memory, dtype=dtype).to(device)
         return memory.as_strided([*host.shape], [*host.strides])
 
+    def knows(self, name: str) -> bool:
+        namespace, _, operator = name.partition(".")
+        return name[0].isupper() or hasattr(getattr(torch.ops, namespace), operator)
+
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
 
@@ -120,6 +125,7 @@ class TorchKernels:
                     {},
                 )
         found = dict(leaves({"out": result if isinstance(result, tuple | list) else [result]}))
+        found |= {} if call.gradients else _chosen_values(call, found)
         written = dict(leaves(changed))
         kept = {k: v for k, v in found.items() if all(v is not one for one in written.values())}
         return {
@@ -146,6 +152,25 @@ class TorchKernels:
             if call.context is not None:
                 stack.enter_context(call.context[1]())
             yield
+
+
+def _chosen_values(call: Call, results: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """Indices may differ on a tie, but not the values that they point to."""
+    name = re.search(r"\.(arg)?(topk|sort|max|min|kthvalue|median)\b", call.source)
+    label = "out.0" if name and name[1] else "out.1"
+    indices, given = results.get(label), _tensors_in(call.args)
+    if not (name and isinstance(indices, torch.Tensor) and indices.numel() and given):
+        return {}
+    place = 2 if name[2] in ("topk", "kthvalue") else 1
+    dim = call.kwargs.get("dim", call.args[place] if len(call.args) > place else None)
+    if dim is None and name[1] and name[2] != "sort":
+        given, indices = [given[0].flatten()], indices.flatten()
+    source, dim = given[0].detach(), -1 if dim is None else dim
+    if not source.is_floating_point() or source.ndim == 0:
+        return {}
+    indices = indices.unsqueeze(dim) if indices.ndim < source.ndim else indices
+    chosen = source.gather(dim, indices.clamp(0, source.shape[dim] - 1))
+    return {f"{label} (the values at these indices)": chosen}
 
 
 def _tensors_in(values: object) -> list[torch.Tensor]:

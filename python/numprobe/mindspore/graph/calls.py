@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import mindspore
 import numpy
 from mindspore import nn
 
@@ -16,7 +15,7 @@ from numprobe.mindspore.anatomy import OPTIMIZERS
 from numprobe.mindspore.cells import CellCalls
 from numprobe.mindspore.graph.compiler import TappingCompiler
 from numprobe.mindspore.graph.replay import Replay
-from numprobe.mindspore.graph.sinks import CallbackSink, FileSink, Sink
+from numprobe.mindspore.graph.sinks import describe_sent, make_sink
 from numprobe.mindspore.graph.taps import Role, Site, Taps
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, Update, updates_of
@@ -51,16 +50,11 @@ class GraphCalls:
         self._nodes = nodes
         self._silence = silence
         self._sites: list[Site] = []
-        on_ascend = mindspore.get_context("device_target") == "Ascend"
-        self._sink: Sink = (FileSink if on_ascend else CallbackSink)(self._freeze)
+        self._sink = make_sink(self._freeze)
         self._replay = Replay(capture, models, self._sites)
         self._compiler = TappingCompiler(capture, Taps(self._sites, self._sink), silence)
         self._awaits_gradients = False
-        self.patches = (
-            *self._compiler.patches,
-            private.patch_jit("__call__", self._wrap_jit),
-            Patch(nn.Cell, "compile_and_run", self._wrap_cell),
-        )
+        self.patches = (*self._compiler.patches, *patch_graph_runs(self._run))
 
     def clear(self) -> None:
         self._replay.clear()
@@ -80,27 +74,9 @@ class GraphCalls:
         if site.role in (Role.OPEN, Role.CLOSE):
             return site.role
         with self._guard:
-            bits = _as_stored(array, site.dtype)
-            whole = isinstance(site.owner, str)
-            return self._capture.freeze(describe_array(bits, site.dtype), whole)
+            _bits, description = describe_sent(array, site.dtype)
+            return self._capture.freeze(description, isinstance(site.owner, str))
         return None
-
-    def _wrap_jit(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def __call__(call: Any, /, *args: Any, **kwargs: Any) -> Any:
-            is_method = call.obj is not None
-            name = type(call.obj).__name__ if call.fn.__name__ == "construct" else call.fn.__name__
-            inputs = {"args": args[is_method:], **kwargs}
-            return self._run(name, call.obj, inputs, lambda: original(call, *args, **kwargs))
-
-        return __call__
-
-    def _wrap_cell(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def compile_and_run(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
-            inputs = {"args": args, **kwargs}
-            name = type(cell).__name__
-            return self._run(name, cell, inputs, lambda: original(cell, *args, **kwargs))
-
-        return compile_and_run
 
     def _run(self, name: str, owner: Any, inputs: dict[str, Any], graph: Callable[[], Any]) -> Any:
         if self._silence.depth or not self._capture.is_open:
@@ -168,9 +144,25 @@ class GraphCalls:
                     self._nodes.watch_graph_alone(result)
 
 
-def _as_stored(sent: Any, dtype: str) -> Any:
-    """A callback gets a scalar as a Python number, and a file holds bfloat16 as float32."""
-    if dtype != "bfloat16":
-        return numpy.require(sent, dtype, "C")
-    widened = numpy.require(sent, numpy.float32, "C")
-    return numpy.asarray(widened.view(numpy.uint32) >> 16).astype(numpy.uint16)
+def patch_graph_runs(
+    run: Callable[[str, Any, dict[str, Any], Callable[[], Any]], Any],
+) -> tuple[Patch, Patch]:
+    """``run`` gets a graph's name, its cell, its inputs, and what compiles and runs it."""
+
+    def wrap_jit(original: Callable[..., Any]) -> Callable[..., Any]:
+        def __call__(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_method = call.obj is not None
+            name = type(call.obj).__name__ if call.fn.__name__ == "construct" else call.fn.__name__
+            inputs = {"args": args[is_method:], **kwargs}
+            return run(name, call.obj, inputs, lambda: original(call, *args, **kwargs))
+
+        return __call__
+
+    def wrap_cell(original: Callable[..., Any]) -> Callable[..., Any]:
+        def compile_and_run(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
+            inputs = {"args": args, **kwargs}
+            return run(type(cell).__name__, cell, inputs, lambda: original(cell, *args, **kwargs))
+
+        return compile_and_run
+
+    return private.patch_jit("__call__", wrap_jit), Patch(nn.Cell, "compile_and_run", wrap_cell)

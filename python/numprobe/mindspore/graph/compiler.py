@@ -41,7 +41,10 @@ class _Tapped(NamedTuple):
 
 
 class TappingCompiler:
-    def __init__(self, capture: Capture, taps: Taps, silence: Silence) -> None:
+    def __init__(
+        self, capture: Capture, taps: Taps, silence: Silence, reach: Reach = Reach.GRADIENTS
+    ) -> None:
+        self._reach = reach
         self._capture = capture
         self._taps = taps
         self._silence = silence
@@ -111,7 +114,7 @@ class TappingCompiler:
     ) -> tuple[Any, _Tapped | None]:
         """A graph with taps is a copy, unless it draws: then one graph must serve all steps."""
         key = id(getattr(function, "__code__", function)), id(owner)
-        reach = self._reaches.get(key, Reach.GRADIENTS)
+        reach = self._reaches.get(key, self._reach)
         if reach is None or getattr(owner, "phase", "") in _INFERENCE_PHASES:
             return attempt(""), None
         try:

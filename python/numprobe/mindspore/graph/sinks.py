@@ -17,7 +17,9 @@ import mindspore
 import numpy
 from mindspore import ops
 
+from numprobe.adapter import TensorDescription
 from numprobe.mindspore import private
+from numprobe.mindspore.tensors import describe_array
 
 #: Reads an array that came from a site. Returns None if nobody wants it.
 Freeze = Callable[[int, Any], object]
@@ -39,6 +41,22 @@ class Sink(Protocol):
 
     def drain(self) -> list[Event]:
         """What has been sent since the last call, values in the order of the program."""
+
+
+def make_sink(freeze: Freeze) -> Sink:
+    on_ascend = mindspore.get_context("device_target") == "Ascend"
+    return FileSink(freeze) if on_ascend else CallbackSink(freeze)
+
+
+def describe_sent(sent: Any, dtype: str) -> tuple[Any, TensorDescription]:
+    """The description holds while the first lives.
+
+    A callback gets a scalar as a Python number, and a file holds bfloat16 as float32.
+    """
+    bits = numpy.require(sent, "float32" if dtype == "bfloat16" else dtype, "C")
+    if dtype == "bfloat16":
+        bits = numpy.asarray(bits.view(numpy.uint32) >> 16).astype(numpy.uint16)
+    return bits, describe_array(bits, dtype)
 
 
 def _no_gradient(address: Any, value: Any, out: Any, dout: Any) -> Any:

@@ -1,13 +1,14 @@
-// torch.save's format: a zip archive with a pickle that describes the tensor, and its storage.
+// The format is a zip archive with a pickle that describes the tensors, and their storages. Before
+// PyTorch 1.6 it was five pickles and then the storages.
+#include "import/torch_file.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 
-#include "import/pickle.h"
 #include "import/stored_tensor.h"
-#include "import/zip_archive.h"
-#include "trace/error.h"
+#include "trace/bytes.h"
 
 namespace numprobe {
 namespace {
@@ -49,7 +50,7 @@ const Pickled& tensor_arguments(const Pickled& top) {
   refuse();
 }
 
-DType dtype_of(const Pickled& storage, const Pickled& arguments) {
+DType dtype_of_class(std::string_view name) {
   using enum DType;
   constexpr std::array<std::pair<std::string_view, DType>, 12> kStorages{{
       {"DoubleStorage", kFloat64},
@@ -65,10 +66,6 @@ DType dtype_of(const Pickled& storage, const Pickled& arguments) {
       {"ComplexFloatStorage", kComplex64},
       {"ComplexDoubleStorage", kComplex128},
   }};
-  // Newer dtypes have no storage class, and follow the hooks among the arguments.
-  constexpr size_t kDtypePosition = 6;
-  std::string_view name = item(storage, 1, Kind::kName).text;
-  if (name.ends_with(".UntypedStorage")) name = item(arguments, kDtypePosition, Kind::kName).text;
   name.remove_prefix(name.rfind('.') + 1);
   for (const auto& [storage_name, dtype] : kStorages) {
     if (name == storage_name) return dtype;
@@ -97,47 +94,97 @@ Layout layout_of(const Pickled& arguments) {
 
 // PyTorch keeps a lazy conjugation or negation as a flag in a last argument.
 bool has_pending_sign(const Pickled& arguments) {
-  return std::ranges::any_of(arguments.items.back()->items, [](const Pickled* key) {
+  return std::ranges::any_of(arguments.items.back()->entries, [](const Pickled* key) {
     return key->text == "conj" || key->text == "neg";
   });
 }
 
-void parse_archive(StoredTensor& tensor) {
-  ZipArchive archive(tensor.file.bytes());
-  const std::vector<std::string> names = archive.names();
-  const auto pickle =
-      std::ranges::find_if(names, [](const auto& name) { return name.ends_with("/data.pkl"); });
-  if (pickle == names.end()) throw Error("it was not written by torch.save");
-  const std::string folder = pickle->substr(0, pickle->rfind('/') + 1);
-  std::vector<std::byte> buffer;
-  if (archive.has(folder + "byteorder")) {
-    const std::span<const std::byte> order = archive.read(folder + "byteorder", buffer);
-    if (!order.empty() && order[0] == std::byte{'b'}) throw Error("it is big-endian");
-  }
-
-  std::deque<Pickled> objects;
-  const Pickled& arguments = tensor_arguments(read_pickle(archive.read(*pickle, buffer), objects));
-  // ("storage", class, key, device, size)
-  const Pickled& storage = item(item(arguments, 0, Kind::kPersistent), 0, Kind::kSequence);
-  if (has_pending_sign(arguments)) throw Error("it holds a lazily conjugated or negated view");
-  tensor.view.dtype = dtype_of(storage, arguments);
-  tensor.view.layout = layout_of(arguments);
-
-  const std::span<const std::byte> elements =
-      archive.read(folder + "data/" + item(storage, 2, Kind::kText).text, tensor.copy);
-  const size_t size = info(tensor.view.dtype).bytes;
-  const auto offset = static_cast<size_t>(item(arguments, 1, Kind::kInteger).integer);
-  if (element_count(tensor.view.layout.shape) == 0) return;
-  if (offset > elements.size() / size) throw Error("it is cut off");
-  tensor.point_at(elements.subspan(offset * size));
+DType dtype_of(const Pickled& storage, const Pickled& arguments) {
+  // Newer dtypes have no storage class, and follow the hooks among the arguments.
+  constexpr size_t kDtypePosition = 6;
+  const std::string& name = item(storage, 1, Kind::kName).text;
+  return dtype_of_class(
+      name.ends_with(".UntypedStorage") ? item(arguments, kDtypePosition, Kind::kName).text : name);
 }
 
 }  // namespace
 
+TorchFile::TorchFile(std::span<const std::byte> bytes, size_t most_pickle_bytes) {
+  constexpr std::string_view kOldMagic = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9";
+  if (std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size())
+          .starts_with(kOldMagic)) {
+    read_stream(bytes, most_pickle_bytes);
+  } else {
+    archive_.emplace(bytes);
+    read_archive(most_pickle_bytes);
+  }
+}
+
+void TorchFile::read_archive(size_t most_pickle_bytes) {
+  const std::vector<std::string> names = archive_->names();
+  const auto pickle =
+      std::ranges::find_if(names, [](const auto& name) { return name.ends_with("/data.pkl"); });
+  if (pickle == names.end()) throw Error("it was not written by torch.save");
+  folder_ = pickle->substr(0, pickle->rfind('/') + 1);
+  std::vector<std::byte> buffer;
+  if (archive_->has(folder_ + "byteorder")) {
+    const std::span<const std::byte> order = archive_->read(folder_ + "byteorder", buffer, 16);
+    if (!order.empty() && order[0] == std::byte{'b'}) throw Error("it is big-endian");
+  }
+  std::span<const std::byte> bytes = archive_->read(*pickle, buffer, most_pickle_bytes);
+  top_ = &read_pickle(bytes, objects_, most_pickle_bytes);
+}
+
+void TorchFile::read_stream(std::span<const std::byte> rest, size_t most_pickle_bytes) {
+  // The magic number, the version, the machine, the object.
+  for (int i = 0; i < 4; ++i) top_ = &read_pickle(rest, objects_, most_pickle_bytes);
+  std::map<std::string, size_t> sizes;
+  for (const Pickled& object : objects_) {
+    if (object.kind != Kind::kPersistent || object.items[0]->items.size() < 5) continue;
+    const Pickled& storage = *object.items[0];
+    sizes[item(storage, 2, Kind::kText).text] =
+        info(dtype_of_class(item(storage, 1, Kind::kName).text)).bytes;
+  }
+  for (const Pickled* key : read_pickle(rest, objects_, most_pickle_bytes).items) {
+    const auto count = ByteReader(rest).fixed<uint64_t>();
+    rest = rest.subspan(sizeof count);
+    const size_t size = sizes[key->text];
+    if (size == 0 || count > rest.size() / size) throw Error("it is cut off");
+    storages_[key->text] = rest.first(count * size);
+    rest = rest.subspan(count * size);
+  }
+}
+
+bool TorchFile::is_tensor(const Pickled& object) {
+  return object.kind == Kind::kCall && object.items[0]->text.starts_with("torch") &&
+         object.items[0]->text.find("._rebuild_") != std::string::npos;
+}
+
+TensorView TorchFile::view_of(const Pickled& object) {
+  const Pickled& arguments = tensor_arguments(object);
+  // ("storage", class, key, device, size)
+  const Pickled& storage = item(item(arguments, 0, Kind::kPersistent), 0, Kind::kSequence);
+  if (has_pending_sign(arguments)) throw Error("it holds a lazily conjugated or negated view");
+  TensorView view{nullptr, dtype_of(storage, arguments), layout_of(arguments)};
+  const std::string& key = item(storage, 2, Kind::kText).text;
+  if (archive_ && !storages_.contains(key))
+    storages_[key] = archive_->read(folder_ + "data/" + key, unpacked_.emplace_back());
+  const std::span<const std::byte> elements = storages_[key];
+  const size_t size = info(view.dtype).bytes;
+  const auto offset = static_cast<size_t>(item(arguments, 1, Kind::kInteger).integer);
+  if (element_count(view.layout.shape) == 0) return view;
+  if (offset > elements.size() / size) throw Error("it is cut off");
+  point_at(view, elements.subspan(offset * size));
+  return view;
+}
+
 StoredTensor read_pt(const std::filesystem::path& path) {
+  constexpr size_t kMaxPickleBytes = size_t{1} << 20;
   StoredTensor tensor{map_input(path), {}, {}};
   try {
-    parse_archive(tensor);
+    const auto file = std::make_shared<TorchFile>(tensor.file.bytes(), kMaxPickleBytes);
+    tensor.view = file->view_of(file->top());
+    if (file->has_unpacked()) tensor.owner = file;
   } catch (const Error& cause) {
     throw Error(fmt::format("{}: {}", path.string(), cause.what()));
   }

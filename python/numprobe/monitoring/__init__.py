@@ -1,0 +1,1 @@
+"""``numprobe.monitor``, and what the frameworks' monitors share."""

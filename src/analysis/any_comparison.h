@@ -1,0 +1,11 @@
+#pragma once
+
+#include "analysis/comparison.h"
+
+namespace numprobe {
+
+// Recordings, monitored runs or checkpoints, whichever the two are. Throws Error.
+Comparison compare_any(const std::filesystem::path& golden, const std::filesystem::path& target,
+                       const CompareOptions& options);
+
+}  // namespace numprobe

@@ -1,0 +1,68 @@
+// msprobe's TrainerMon: its configuration, and its files from a monitor's observations.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "monitor/tables.h"
+
+namespace numprobe::msprobe {
+
+struct TrainerConfig {
+  std::set<std::string, std::less<>> switches;  // The keys that are true.
+  std::vector<std::string> targets;
+  std::vector<std::string> ops;
+  std::vector<std::string> ranks;
+  std::string format = "csv";
+  int64_t start_step = 0;
+  int64_t step_interval = 1;
+  int64_t collect_times = 100'000'000;
+  int64_t step_count_per_record = 1;
+  int64_t ndigits = 6;
+  double eps = 1e-8;
+  std::optional<double> turbulence;
+  std::optional<double> largest;  // Set by the rule AnomalyNan; infinite without a threshold.
+  std::vector<std::string> warnings;
+
+  [[nodiscard]] bool has(std::string_view key) const { return switches.contains(key); }
+  // For a monitor that begins in `step`, as JSON.
+  [[nodiscard]] std::string monitor_options(int64_t step, bool has_stages) const;
+
+  // Throws Error.
+  static TrainerConfig read(const std::filesystem::path& path);
+};
+
+class TrainerFiles {
+ public:
+  // With `has_stages`, names begin with the number of their model. `dtypes` precedes their names.
+  TrainerFiles(TrainerConfig config, std::filesystem::path folder, bool has_stages,
+               std::string dtypes);
+
+  void add(const Observations& step);
+
+ private:
+  [[nodiscard]] std::string prefix_of(const Observation& one) const;
+  [[nodiscard]] double figure(const Observation& one, std::string_view op) const;
+  SheetFile& sheet_for(const std::string& prefix, int64_t step);
+  void add_row(const std::string& prefix, const Observation& one, const Observations& step);
+  void watch(const std::string& tag, std::string_view op, double value, const Observation& one,
+             const Observations& step);
+
+  TrainerConfig config_;
+  std::filesystem::path folder_;
+  bool has_stages_;
+  std::string dtypes_;
+  std::map<std::string, std::unique_ptr<SheetFile>> sheets_;
+  int64_t steps_ = 0;
+  int64_t calls_ = 0;
+  EventFiles events_;
+  std::vector<std::pair<std::string, double>> scalars_;
+  std::map<std::string, double> averages_;
+  std::map<std::string, std::string> anomalies_;  // Each as JSON.
+};
+
+}  // namespace numprobe::msprobe

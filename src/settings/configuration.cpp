@@ -1,0 +1,165 @@
+#include "settings/configuration.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "msprobe/yaml_file.h"
+#include "report/text.h"
+
+namespace numprobe {
+namespace {
+
+constexpr size_t kMaxSettingsBytes = size_t{16} << 20;
+constexpr int kMaxYamlDepth = 32;
+constexpr size_t kMaxYamlNodes = 1'000'000;
+
+template <size_t N>
+bool matches_any(const std::array<const char*, N>& patterns, const std::string& text) {
+  return std::ranges::any_of(
+      patterns, [&](const char* pattern) { return fnmatch(pattern, text.c_str(), 0) == 0; });
+}
+
+bool is_option(std::string_view word) {
+  const size_t letter = word.find_first_not_of('-');
+  return letter > 0 && letter <= 2 && std::isalpha(static_cast<unsigned char>(word[letter])) != 0;
+}
+
+// Aliases can make a small file stand for a huge tree, so the nodes are counted.
+void flatten(const YAML::Node& node, const std::string& key, int depth, size_t& nodes,
+             Settings& settings) {
+  if (depth > kMaxYamlDepth || ++nodes > kMaxYamlNodes)
+    msprobe::refuse(node, "it is nested over 32 deep, or has over 1,000,000 values");
+  const auto below = [&](const std::string& part) { return key.empty() ? part : key + '.' + part; };
+  if (node.IsMap()) {
+    if (const YAML::Node merged = node["<<"]) flatten(merged, key, depth + 1, nodes, settings);
+    for (const auto& entry : node) {
+      if (entry.first.Scalar() != "<<")
+        flatten(entry.second, below(entry.first.Scalar()), depth + 1, nodes, settings);
+    }
+  } else if (node.IsSequence()) {
+    std::vector<std::string> plain;
+    for (size_t i = 0; i < node.size(); ++i) {
+      if (node[i].IsScalar()) {
+        plain.push_back(node[i].Scalar());
+        ++nodes;
+      } else {
+        flatten(node[i], below(std::to_string(i)), depth + 1, nodes, settings);
+      }
+    }
+    if (!plain.empty())
+      settings[key] = without_secrets(key, fmt::format("{}", fmt::join(plain, " ")));
+  } else if (!key.empty()) {
+    settings[key] = node.IsNull() ? "null" : without_secrets(key, node.Scalar());
+  }
+}
+
+}  // namespace
+
+Configuration configuration_of(const Trace& trace) {
+  Configuration configuration;
+  for (const auto& [fact, value] : trace.facts()) {
+    const size_t space = fact.find(' ', kSettingFact.size());
+    if (!fact.starts_with(kSettingFact) || space == std::string_view::npos) continue;
+    const std::string section(fact.substr(kSettingFact.size(), space - kSettingFact.size()));
+    configuration[section][std::string(fact.substr(space + 1))] = value;
+  }
+  return configuration;
+}
+
+bool is_numerical_variable(std::string_view name) {
+  // clang-format off
+  constexpr std::array kAllowed{
+      "[HN]CCL_DETERMINISTIC", "[HN]CCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "HCCL_INTRA_*_ENABLE",
+      "HCCL_OP_EXPANSION_MODE", "LCCL_DETERMINISTIC", "CLOSE_MATMUL_K_SHIFT", "ATB_MATMUL_SHUFFLE_K_ENABLE",
+      "ASCEND_LAUNCH_BLOCKING", "ASCEND_RT_VISIBLE_DEVICES", "INF_NAN_MODE_*", "TASK_QUEUE_ENABLE",
+      "MULTI_STREAM_MEMORY_REUSE", "CUDA_LAUNCH_BLOCKING", "CUDA_VISIBLE_DEVICES",
+      "CUDA_DEVICE_MAX_CONNECTIONS", "CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE",
+      "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "TORCH_BLAS_PREFER_*", "TORCH_CUDNN_V8_API_*", "TORCHDYNAMO_DISABLE",
+      "TORCH_COMPILE_DISABLE", "NVTE_ALLOW_NONDETERMINISTIC_ALGO", "NVTE_F*_ATTN", "FLASH_ATTENTION_DETERMINISTIC",
+      "PYTORCH_ENABLE_MPS_FALLBACK", "ATEN_CPU_CAPABILITY", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "MKL_CBWR",
+      "MKL_ENABLE_INSTRUCTIONS", "OPENBLAS_NUM_THREADS", "ONEDNN_MAX_CPU_ISA", "*DNN*_DEFAULT_FPMATH_MODE",
+      "XLA_USE_BF16", "XLA_DOWNCAST_BF16", "MS_ASCEND_CHECK_OVERFLOW_MODE", "MS_ENABLE_ACLNN", "MS_JIT",
+      "MS_DISABLE_INTERNAL_KERNELS_LIST", "PYTHONHASHSEED", "WORLD_SIZE", "RANK_SIZE"};
+  // clang-format on
+  return matches_any(kAllowed, std::string(name));
+}
+
+Settings numerical_environment() {
+  Settings settings;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find('='));
+    if (is_numerical_variable(name)) settings[std::string(name)] = text.substr(name.size() + 1);
+  }
+  return settings;
+}
+
+std::string without_secrets(std::string_view key, std::string value) {
+  // clang-format off
+  constexpr std::array kKeys{"*token", "*secret*", "*passw*", "*pwd*", "*pass", "*credential*", "*key", "*key_id",
+                             "*auth", "*auth_*", "*authorization*", "*cookie*", "*webhook*", "ak", "sk", "*_[as]k"};
+  constexpr std::array kValues{"*://*@*", "*://*[?]*=*", "hf_????????????????????*", "sk-????????????????*",
+                               "gh?_????????????????????*", "*Bearer *"};
+  // clang-format on
+  std::string name = lowercase(key.substr(key.rfind('.') + 1));
+  std::ranges::replace(name, '-', '_');
+  return matches_any(kKeys, name) || matches_any(kValues, value) ? "(withheld)" : std::move(value);
+}
+
+Settings options_in(std::span<const std::string> words) {
+  Settings settings;
+  std::string key;
+  bool has_value = false;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    const size_t start = word.find_first_not_of("-+");
+    const bool is_assignment =
+        equals != std::string::npos && start < equals && word.find_first_of("/: {") > equals;
+    if (is_assignment && (is_option(word) || key.empty() || has_value)) {
+      settings[word.substr(start, equals - start)] = word.substr(equals + 1);
+      key.clear();
+    } else if (is_option(word)) {
+      key = word.substr(start);
+      settings[key] = "true";
+      has_value = false;
+    } else if (word.ends_with(".py")) {
+      key.clear();
+    } else if (!key.empty()) {
+      std::string& value = settings[key];
+      (std::exchange(has_value, true) ? value.append(" ") : value.erase()).append(word);
+    }
+  }
+  for (auto& [name, value] : settings) value = without_secrets(name, std::move(value));
+  return settings;
+}
+
+Configuration read_settings_file(const std::filesystem::path& path) {
+  const Mapping file = map_input(path);
+  const std::string_view text = text_of(file);
+  const std::string extension = lowercase(path.extension().string());
+  try {
+    if (text.size() > kMaxSettingsBytes) throw Error("it is larger than 16 MiB");
+    if (extension != ".yaml" && extension != ".yml" && extension != ".json") {
+      if (text.find('\0') != std::string_view::npos) throw Error("it is not UTF-8 text");
+      Configuration script = read_shell_script(text);
+      if (script["argument"].empty()) throw Error("it has no command with options such as --lr");
+      return script;
+    }
+  } catch (const Error& cause) {
+    throw Error(fmt::format("{}: {}.", path.string(), cause.what()));
+  }
+  return msprobe::read_yaml(path, [](const YAML::Node& root) {
+    if (!root.IsMap()) msprobe::refuse(root, "it is no mapping of names to values");
+    Settings settings;
+    size_t nodes = 0;
+    flatten(root, "", 0, nodes, settings);
+    return Configuration{{"argument", std::move(settings)}};
+  });
+}
+
+}  // namespace numprobe

@@ -1,0 +1,238 @@
+// As much of the shell's grammar as launch scripts use: quotes, variables, arrays and continued
+// lines. Every branch counts as taken, and what only running could tell stays as it is written.
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <sstream>
+
+#include "settings/configuration.h"
+
+namespace numprobe {
+namespace {
+
+using ShellWords = std::vector<std::string>;
+
+constexpr size_t kMaxExpandedBytes = size_t{16} << 20;
+constexpr int kMaxShellNesting = 32;
+
+bool is_name_letter(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+
+size_t name_length(std::string_view text) {
+  return static_cast<size_t>(std::ranges::find_if_not(text, is_name_letter) - text.begin());
+}
+
+ShellWords split_at_spaces(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+bool starts_training(const std::string& word) {
+  constexpr std::array kPrograms{"python",     "python[0-9]*", "torchrun", "msrun", "deepspeed",
+                                 "accelerate", "mpirun",       "*.py",     "*-cli", "swift"};
+  const std::string name = word.substr(word.rfind('/') + 1);
+  return std::ranges::any_of(
+      kPrograms, [&](const char* program) { return fnmatch(program, name.c_str(), 0) == 0; });
+}
+
+struct Shell {
+  std::map<std::string, std::string> variables;
+  size_t expanded = 0;
+  Configuration found;
+};
+
+class ShellReader {
+ public:
+  ShellReader(std::string_view text, Shell& shell, int depth = 0)
+      : rest_(text), shell_(shell), depth_(depth) {
+    if (depth > kMaxShellNesting) throw Error("its variables are nested over 32 deep");
+  }
+
+  void read_commands() {
+    while (!rest_.empty()) {
+      ShellWords words;
+      for (skip_blanks(); !rest_.empty() && !is_at("\n;&|()"); skip_blanks()) {
+        if (is_at("<>") || (rest_.size() > 1 && is_at("12") && rest_[1] == '>')) {
+          skip_redirection();
+        } else if (const bool is_first = words.empty() || words[0] == "export" ||
+                                         words[0] == "then" || words[0] == "else" ||
+                                         words[0] == "local" || words[0] == "declare";
+                   !is_first || !read_assignment()) {
+          read_word(words, true);
+        }
+      }
+      if (take(1) == "\n") skip_document();
+      run(words);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_at(std::string_view letters) const {
+    return !rest_.empty() && letters.find(rest_[0]) != std::string_view::npos;
+  }
+
+  std::string_view take(size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  void skip_blanks() {
+    while (is_at(" \t") || rest_.starts_with("\\\n")) take(rest_[0] == '\\' ? 2 : 1);
+    if (is_at("#")) take(rest_.find('\n'));
+  }
+
+  void skip_redirection() {
+    if (is_at("12")) take(1);
+    const std::string_view sign = take(rest_.find_first_not_of("<>&-"));
+    skip_blanks();
+    ShellWords target;
+    read_word(target, false);
+    if ((sign == "<<" || sign == "<<-") && !target.empty()) document_end_ = target[0];
+  }
+
+  void skip_document() {
+    while (!document_end_.empty() && !rest_.empty()) {
+      const std::string_view line = take(rest_.find('\n'));
+      take(1);
+      if (line.substr(std::min(line.find_first_not_of('\t'), line.size())) == document_end_) break;
+    }
+    document_end_.clear();
+  }
+
+  bool read_assignment() {
+    const size_t length = name_length(rest_);
+    const bool appends = rest_.substr(length).starts_with("+=");
+    if (length == 0 || !(appends || rest_.substr(length).starts_with('='))) return false;
+    const std::string name(take(length));
+    take(appends ? 2 : 1);
+    ShellWords words;
+    const bool is_array = is_at("(");
+    if (is_array) {
+      for (take(1), skip_blanks(); !rest_.empty() && !is_at(")"); skip_blanks()) {
+        is_at("\n;&|(<>") ? static_cast<void>(take(1)) : read_word(words, true);
+      }
+      take(1);
+    } else {
+      read_word(words, false);
+    }
+    std::string& value = shell_.variables[name];
+    if (!appends) value.clear();
+    for (const std::string& word : words) value.append(is_array ? " " : "").append(word);
+    if (is_numerical_variable(name)) shell_.found["environment"][name] = value;
+    return true;
+  }
+
+  // Up to the bracket that closes the one at the start.
+  std::string_view take_bracketed(char open, char close) {
+    size_t end = 0;
+    for (size_t depth = 0; end < rest_.size();) {
+      const char letter = rest_[end++];
+      if (letter == open) ++depth;
+      if (letter == close && --depth == 0) break;
+    }
+    return take(end);
+  }
+
+  // After the dollar sign.
+  std::string expand(bool& is_list) {
+    if (is_at("(")) return '$' + std::string(take_bracketed('(', ')'));
+    const bool is_braced = is_at("{");
+    const std::string_view written =
+        is_braced ? take_bracketed('{', '}') : take(name_length(rest_));
+    std::string_view inner = is_braced ? written.substr(1, written.size() - 2) : written;
+    const std::string name(inner.substr(0, name_length(inner)));
+    inner.remove_prefix(name.size());
+    is_list = inner == "[@]" || inner == "[*]";
+    if (inner.starts_with(':')) inner.remove_prefix(1);
+    const bool has_default = inner.starts_with('-') || inner.starts_with('=');
+    const auto known = shell_.variables.find(name);
+    if (has_default && (known == shell_.variables.end() || known->second.empty())) {
+      std::string fallback = ShellReader(inner.substr(1), shell_, depth_ + 1).read_text();
+      return inner[0] == '=' ? shell_.variables[name] = fallback : fallback;
+    }
+    if (known == shell_.variables.end() || !(inner.empty() || has_default || is_list))
+      return '$' + std::string(written);
+    shell_.expanded += known->second.size();
+    if (shell_.expanded > kMaxExpandedBytes) throw Error("its variables expand to over 16 MiB");
+    return known->second;
+  }
+
+  std::string read_text() {
+    std::string text;
+    for (bool is_list = false; !rest_.empty();) {
+      const char letter = take(1)[0];
+      if (letter == '$') {
+        text += expand(is_list);
+      } else if (letter != '"' && letter != '\'') {
+        text += letter;
+      }
+    }
+    return text;
+  }
+
+  // Adds no word for a variable that is empty, and several for one that `splits`.
+  void read_word(ShellWords& words, bool splits) {
+    std::string word;
+    bool is_quoted = false;
+    const auto end_word = [&] {
+      if (!word.empty()) words.push_back(std::exchange(word, {}));
+    };
+    while (!rest_.empty() && (is_quoted || !is_at(" \t\n;&|()<>"))) {
+      const char letter = take(1)[0];
+      if (letter == '"') {
+        is_quoted = !is_quoted;
+      } else if (letter == '\\') {
+        if (const std::string_view next = take(1); next != "\n") word += next;
+      } else if (letter == '`' || (letter == '\'' && !is_quoted)) {
+        word += take(rest_.find(letter));
+        take(1);
+      } else if (letter == '$') {
+        bool is_list = false;
+        const std::string value = expand(is_list);
+        const bool is_split = splits && (!is_quoted || is_list) && !value.starts_with('$');
+        for (const char part : value)
+          is_split&& std::isspace(static_cast<unsigned char>(part)) != 0 ? end_word()
+                                                                         : word.push_back(part);
+      } else {
+        word += letter;
+      }
+    }
+    end_word();
+  }
+
+  void run(const ShellWords& given) {
+    // A launcher may take the whole command as one word.
+    ShellWords words;
+    for (const std::string& word : given) {
+      if (word.find(".py ") == std::string::npos) {
+        words.push_back(word);
+      } else {
+        std::ranges::move(split_at_spaces(word), std::back_inserter(words));
+      }
+    }
+    const auto program = std::ranges::find_if(words, starts_training);
+    if (program == words.end() || words[0] == "echo" || std::ranges::count(words, "pip") > 0)
+      return;
+    for (auto& [key, value] : options_in({program, words.end()})) {
+      if (key != "m" && key != "u") shell_.found["argument"][key] = std::move(value);
+    }
+  }
+
+  std::string_view rest_;
+  Shell& shell_;
+  int depth_;
+  std::string document_end_;
+};
+
+}  // namespace
+
+Configuration read_shell_script(std::string_view text) {
+  std::string lines(text);
+  std::erase(lines, '\r');
+  Shell shell;
+  ShellReader(lines, shell).read_commands();
+  return std::move(shell.found);
+}
+
+}  // namespace numprobe
