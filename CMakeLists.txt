@@ -47,9 +47,12 @@ endfunction()
 file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
   src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/export/*.cpp src/msprobe/*.cpp
-  src/replay/*.cpp src/monitor/*.cpp src/settings/*.cpp src/checkpoint/*.cpp src/report/*.cpp)
+  src/replay/*.cpp src/monitor/*.cpp src/settings/*.cpp src/checkpoint/*.cpp src/report/*.cpp
+  src/page/*.cpp)
 add_library(engine STATIC ${engine_sources})
 compile_by_folder(engine)
+include(cmake/WebFiles.cmake)
+target_sources(engine PRIVATE ${PROJECT_BINARY_DIR}/web_files.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 # The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
 # of their instructions GCC runs out of registers.

@@ -59,8 +59,9 @@ def main() -> int:
     }
     results = []
     for title, target in targets.items():
-        results.append(numprobe.compare(golden, target))
+        results.append(numprobe.compare(golden, target, html=target.with_suffix(".html")))
         print(f"\n{title}:\n$ numprobe compare {golden} {target}\n{results[-1]}")
+    print(f"\nOpen {target.with_suffix('.html')} in a browser to explore that.")
     blamed = [result.culprit and result.culprit.module for result in results]
     return 0 if blamed == [None, FAULTY_MODULE] else 1
 

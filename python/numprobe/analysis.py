@@ -6,6 +6,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Iterable
+from html import escape
 from typing import Any
 
 from numprobe import _native
@@ -74,6 +75,15 @@ class Result(_Fields):
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        headline, _, rest = str(self).partition("\n")
+        colour = "#c8202f" if self.culprit else "#a86200" if "inco" in self.verdict else "#1a7549"
+        return (
+            f'<div class="tex2jax_ignore" style="border-left: 5px solid {colour}; padding: 0 1em">'
+            f"<b>{escape(headline)}</b><pre>{escape(rest)}</pre></div>"
+        )
+
 
 class Comparison(Result):
     """``verdict`` is "identical", "equivalent", "diverged" or "incomparable"."""
@@ -128,6 +138,7 @@ def compare(
     exact: bool = False,
     calls: bool = False,
     reproduce: StrPath | None = None,
+    html: StrPath | None = None,
 ) -> Comparison:
     """Say whether ``target`` differs from ``golden`` by more than rounding, and where that starts.
 
@@ -141,6 +152,7 @@ def compare(
         exact: Demand equal bits.
         calls: Also list every pair of tensors with its errors.
         reproduce: A folder for a script that runs the culprit alone.
+        html: A file for the result as a web page.
 
     Raises:
         ValueError: A run or an option cannot be read.
@@ -148,7 +160,7 @@ def compare(
     choice = encode({"steps": steps, "ranks": ranks})
     return Comparison(
         *_native.compare(
-            golden, target, choice, noise, mapping, exact, calls, reproduce, sys.executable
+            golden, target, choice, noise, mapping, exact, calls, reproduce, sys.executable, html
         )
     )
 
@@ -165,14 +177,22 @@ def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Compa
     return result
 
 
-def find_nan(run: StrPath, *, steps: Numbers | None = None) -> NanSearch:
+def find_nan(
+    run: StrPath, *, steps: Numbers | None = None, html: StrPath | None = None
+) -> NanSearch:
     """Find the first NaN or Inf that reaches a result, and where it was born."""
-    return NanSearch(*_native.find_nan(run, encode({"steps": steps})))
+    return NanSearch(*_native.find_nan(run, encode({"steps": steps}), html))
 
 
-def alerts(run: StrPath, *, steps: Numbers | None = None, ranks: Numbers | None = None) -> Health:
+def alerts(
+    run: StrPath,
+    *,
+    steps: Numbers | None = None,
+    ranks: Numbers | None = None,
+    html: StrPath | None = None,
+) -> Health:
     """List the alerts of a monitored run, the earliest first. It may still be running."""
-    return Health(*_native.alerts(run, encode({"steps": steps, "ranks": ranks})))
+    return Health(*_native.alerts(run, encode({"steps": steps, "ranks": ranks}), html))
 
 
 def compare_configurations(golden: StrPath, target: StrPath) -> Comparison:
@@ -194,6 +214,7 @@ def check(
     timeout: float = 300,
     output: StrPath | None = None,
     resume: bool = False,
+    html: StrPath | None = None,
 ) -> Check:
     """Run the calls of ``run`` again, in other processes, against a more exact reference.
 
@@ -207,12 +228,13 @@ def check(
         timeout: The seconds after which a call counts as hanging.
         output: The folder for the journal and the scripts. By default ``check`` in the run's.
         resume: Go on from the journal of a check that was interrupted.
+        html: A file for the result as a web page.
 
     Raises:
         ValueError: The run or an option cannot be read, or no worker starts.
     """
-    options = {name: value for name, value in locals().items() if name != "run"}
-    return Check(*_native.check(run, encode(options | {"python": sys.executable})))
+    options = {name: value for name, value in locals().items() if name not in ("run", "html")}
+    return Check(*_native.check(run, encode(options | {"python": sys.executable}), html))
 
 
 def sensitivity(run: StrPath, *, steps: Numbers | None = None, warmup: int = 0) -> Sensitivity:

@@ -193,7 +193,9 @@ class RunComparer {
     judge_operators(evidence, charges);
     judge_arrivals(evidence, charges);
     judge_updates(evidence, charges);
-    tally_.add(evidence, charges, rule(evidence, charges));
+    const Ruling ruling = rule(evidence, charges);
+    tally_.add(evidence, charges, ruling);
+    if (options_.observe) options_.observe(evidence, charges, ruling);
   }
 
   std::vector<double> measure_noise(const Step& golden) {

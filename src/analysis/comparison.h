@@ -15,7 +15,10 @@
 namespace numprobe {
 
 class DumpShelf;
+class Evidence;
 class Run;
+struct Charges;
+struct Ruling;
 
 // Told how much of the work is done, from 0 to 1. It may throw to stop the work.
 using Progress = std::function<void(double)>;
@@ -32,6 +35,8 @@ struct CompareOptions {
   // target's.
   std::vector<std::pair<std::string, std::string>> entry_pairs{};
   std::shared_ptr<DumpShelf> shelf{};  // For a caller that reads those dumps too.
+  // Told of each step of each rank when it has been judged.
+  std::function<void(const Evidence&, const Charges&, const Ruling&)> observe{};
 };
 
 enum class Verdict : uint8_t { kIdentical, kEquivalent, kDiverged, kIncomparable };

@@ -7,6 +7,7 @@
 #include "analysis/any_comparison.h"
 #include "analysis/nan/search.h"
 #include "bindings/bindings.h"
+#include "page/page.h"
 #include "record/options.h"
 #include "replay/reproduction.h"
 #include "report/json.h"
@@ -29,43 +30,51 @@ void check_signals(double /*done*/) {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+using Page = std::optional<Path>;
+
+template <typename Result>
+JsonAndText report(const Result& result, const Page& page, const PageParts& parts = {}) {
+  if (page) write_output(*page, to_html(result, parts));
+  return {to_json(result), to_text(result)};
+}
+
 // `choice` holds "steps" and "ranks" as the recording options do.
 JsonAndText compare(const Path& golden, const std::optional<Path>& target,
                     const std::string& choice, const std::optional<Path>& noise,
                     const std::optional<Path>& mapping, bool exact, bool calls,
-                    const std::optional<Path>& reproduce, const std::string& python) {
+                    const std::optional<Path>& reproduce, const std::string& python,
+                    const Page& page) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
-  const CompareOptions options{chosen.steps, chosen.ranks, noise,         mapping,
-                               exact,        calls,        &check_signals};
+  CompareOptions options{chosen.steps, chosen.ranks, noise, mapping, exact, calls, &check_signals};
+  PageParts parts;
+  if (page) parts.follow(options);
   Comparison result =
       target ? compare_any(golden, *target, options) : compare_replicas(golden, options);
   if (reproduce) add_reproduction(result, *reproduce, python);
-  return {to_json(result), to_text(result)};
+  return report(result, page, parts);
 }
 
-JsonAndText search(const Path& run, const std::string& choice) {
-  const NanSearch result = find_nan(run, RecordOptions::from_json(choice).steps, &check_signals);
-  return {to_json(result), to_text(result)};
+JsonAndText search(const Path& run, const std::string& choice, const Page& page) {
+  return report(find_nan(run, RecordOptions::from_json(choice).steps, &check_signals), page);
 }
 
-JsonAndText read_alerts(const Path& run, const std::string& choice) {
+JsonAndText read_alerts(const Path& run, const std::string& choice, const Page& page) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
   HealthCheck check(run, chosen.steps, chosen.ranks);
+  PageParts parts;
+  if (page) check.listen(std::bind_front(&PageParts::add_monitored, &parts));
   check.read_on(check.is_being_written(), &check_signals);
-  const Health result = check.result();
-  return {to_json(result), to_text(result)};
+  return report(check.result(), page, parts);
 }
 
 JsonAndText compare_settings(const Path& golden, const Path& target) {
-  const Comparison result = compare_configurations(golden, target);
-  return {to_json(result), to_text(result)};
+  return report(compare_configurations(golden, target), {});
 }
 
-JsonAndText check_calls(const Path& run, const std::string& json) {
+JsonAndText check_calls(const Path& run, const std::string& json, const Page& page) {
   CheckOptions options = CheckOptions::from_json(json);
   options.progress = &check_signals;
-  const CheckReport result = check_run(run, options);
-  return {to_json(result), to_text(result)};
+  return report(check_run(run, options), page);
 }
 
 JsonAndText rank_calls(const Path& run, const std::string& choice, int64_t warmup) {
@@ -78,14 +87,17 @@ JsonAndText rank_calls(const Path& run, const std::string& choice, int64_t warmu
 
 void bind_analysis(nb::module_& m) {
   m.def("compare", &compare, "golden"_a, "target"_a.none(), "choice"_a, "noise"_a.none(),
-        "mapping"_a.none(), "exact"_a, "calls"_a, "reproduce"_a.none(), "python"_a,
+        "mapping"_a.none(), "exact"_a, "calls"_a, "reproduce"_a.none(), "python"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());
-  m.def("check", &check_calls, "run"_a, "options"_a, nb::call_guard<nb::gil_scoped_release>());
+  m.def("check", &check_calls, "run"_a, "options"_a, "page"_a.none(),
+        nb::call_guard<nb::gil_scoped_release>());
   m.def("sensitivity", &rank_calls, "run"_a, "choice"_a, "warmup"_a,
         nb::call_guard<nb::gil_scoped_release>());
-  m.def("alerts", &read_alerts, nb::call_guard<nb::gil_scoped_release>());
+  m.def("alerts", &read_alerts, "run"_a, "choice"_a, "page"_a.none(),
+        nb::call_guard<nb::gil_scoped_release>());
   m.def("compare_configurations", &compare_settings);
-  m.def("find_nan", &search, "run"_a, "choice"_a, nb::call_guard<nb::gil_scoped_release>());
+  m.def("find_nan", &search, "run"_a, "choice"_a, "page"_a.none(),
+        nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace numprobe

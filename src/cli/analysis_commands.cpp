@@ -32,15 +32,18 @@ std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& argument
 }  // namespace
 
 int compare_command(const CompareArguments& arguments) {
-  const Verdict verdict =
-      judge(arguments.outputs, to_string(Verdict::kIncomparable), [&](Progress progress) {
-        const CompareOptions options{NumberSet::parse(arguments.steps, "--steps"),
-                                     NumberSet::parse(arguments.ranks, "--ranks"),
-                                     arguments.noise,
-                                     arguments.mapping,
-                                     arguments.exact,
-                                     arguments.calls || arguments.csv || arguments.xlsx,
-                                     std::move(progress)};
+  PageParts parts;
+  const Verdict verdict = judge(
+      arguments.outputs, to_string(Verdict::kIncomparable),
+      [&](Progress progress) {
+        CompareOptions options{NumberSet::parse(arguments.steps, "--steps"),
+                               NumberSet::parse(arguments.ranks, "--ranks"),
+                               arguments.noise,
+                               arguments.mapping,
+                               arguments.exact,
+                               arguments.calls || arguments.csv || arguments.xlsx,
+                               std::move(progress)};
+        if (arguments.outputs.html) parts.follow(options);
         Comparison result = arguments.target
                                 ? compare_any(arguments.golden, *arguments.target, options)
                                 : compare_replicas(arguments.golden, options);
@@ -53,7 +56,8 @@ int compare_command(const CompareArguments& arguments) {
         if (!arguments.calls && result.subject == Comparison::Subject::kTrainings)
           result.parameters.clear();
         return result;
-      });
+      },
+      parts);
   return exit_code(verdict);
 }
 
@@ -100,6 +104,7 @@ int show_command(const ShowArguments& arguments) {
   }
   if (arguments.outputs.json != "-") print(text);
   if (arguments.outputs.json) write_json(*arguments.outputs.json, run_to_json(run, shown, calls));
+  if (arguments.outputs.html) write_output(*arguments.outputs.html, run_to_html(run, shown));
   if (!wants_summary) print_caveats(run.caveats());
   return kNothingFound;
 }

@@ -13,6 +13,7 @@ enum ExitCode : uint8_t { kNothingFound = 0, kFound = 1, kCannotTell = 2 };
 // The files that a result is wanted in.
 struct Outputs {
   std::optional<std::string> json;
+  std::optional<std::string> html;
 };
 
 struct CompareArguments {

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
+#include "page/page.h"
 #include "report/json.h"
 #include "report/terminal.h"
 
@@ -19,6 +20,8 @@ inline constexpr const char* kJsonHelp =
 
 inline void add_outputs(CLI::App& command, Outputs& outputs) {
   command.add_option("--json", outputs.json, kJsonHelp)->type_name("FILE");
+  command.add_option("--html", outputs.html, "Write a web page that opens offline to FILE")
+      ->type_name("FILE");
 }
 
 inline int exit_code(Verdict verdict) {
@@ -26,9 +29,10 @@ inline int exit_code(Verdict verdict) {
   return verdict == Verdict::kDiverged ? kFound : kNothingFound;
 }
 
-// The JSON file says so if the input is bad, so that no script reads an older result from it.
+// The files say so if the input is bad, so that nobody reads an older result from them.
 template <typename Analyse>
-auto judge(const Outputs& outputs, std::string_view failure, const Analyse& analyse) {
+auto judge(const Outputs& outputs, std::string_view failure, const Analyse& analyse,
+           const PageParts& parts = {}) {
   const std::optional<std::string>& json = outputs.json;
   decltype(analyse(Progress())) result;
   try {
@@ -36,10 +40,12 @@ auto judge(const Outputs& outputs, std::string_view failure, const Analyse& anal
     result = analyse(bar.callback());
   } catch (const std::exception& error) {
     if (json) write_json(*json, failure_json(failure, error.what()));
+    if (outputs.html) write_output(*outputs.html, failure_html(failure, error.what()));
     throw;
   }
   if (json != "-") print(to_text(result));
   if (json) write_json(*json, to_json(result));
+  if (outputs.html) write_output(*outputs.html, to_html(result, parts));
   return result.verdict;
 }
 

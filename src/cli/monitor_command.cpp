@@ -47,7 +47,7 @@ int steer(const MonitorArguments& arguments) {
   return kNothingFound;
 }
 
-Health read_health(const MonitorArguments& arguments, const Progress& progress) {
+Health read_health(const MonitorArguments& arguments, const Progress& progress, PageParts& parts) {
   HealthCheck check(arguments.run, NumberSet::parse(arguments.steps, "--steps"),
                     NumberSet::parse(arguments.ranks, "--ranks"));
   std::optional<MonitorSheet> sheet;
@@ -57,6 +57,7 @@ Health read_health(const MonitorArguments& arguments, const Progress& progress) 
   check.listen([&](const Observations& step) {
     if (sheet) sheet->add(step);
     if (events) events->add(step);
+    if (arguments.outputs.html) parts.add_monitored(step);
   });
   while (arguments.follows && check.is_being_written()) {
     const std::string lines = alert_lines(check.read_on(true, {}));
@@ -70,9 +71,10 @@ Health read_health(const MonitorArguments& arguments, const Progress& progress) 
 
 int monitor_command(const MonitorArguments& arguments) {
   if (arguments.pauses || arguments.resumes || arguments.record > 0) return steer(arguments);
-  const HealthVerdict verdict =
-      judge(arguments.outputs, to_string(HealthVerdict::kInconclusive),
-            [&](const Progress& progress) { return read_health(arguments, progress); });
+  PageParts parts;
+  const HealthVerdict verdict = judge(
+      arguments.outputs, to_string(HealthVerdict::kInconclusive),
+      [&](const Progress& progress) { return read_health(arguments, progress, parts); }, parts);
   if (verdict == HealthVerdict::kInconclusive) return kCannotTell;
   return verdict == HealthVerdict::kAlerted ? kFound : kNothingFound;
 }

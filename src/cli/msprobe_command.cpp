@@ -10,7 +10,7 @@
 #include "cli/msprobe_compare.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
-#include "trace/error.h"
+#include "record/option.h"
 
 namespace numprobe {
 namespace {
@@ -143,18 +143,38 @@ CLI::App* add_config_check(CLI::App& app, ConfigFlags& flags) {
   return command;
 }
 
-CLI::App* add_graph_visualize(CLI::App& app) {
-  CLI::App* command = app.add_subcommand("graph_visualize", "Not available yet")->alias("graph");
-  for (const char* name :
-       {"--target_path", "--golden_path", "-i,--input_path", "-o,--output_path", "--file_type"}) {
-    command->add_option(name);
+// 8.x names the dumps in a JSON file.
+void read_graph_input(const std::filesystem::path& path, msprobe::GraphRequest& request) {
+  const Mapping file = map_input(path);
+  try {
+    const rapidjson::Document document = parse_json(text_of(file));
+    for (const auto& [key, option] : Option("the file", document).members()) {
+      if (key == "npu_path") request.target = option.text();
+      if (key == "bench_path") request.golden = option.text();
+    }
+  } catch (const Error& cause) {
+    throw Error(path.string() + ": " + cause.what());
   }
+}
+
+CLI::App* add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Paths& paths) {
+  CLI::App* command =
+      app.add_subcommand("graph_visualize", "Write a web page of one dump, or of two compared")
+          ->alias("graph");
+  command->add_option("--target_path", request.target, "(-tp) The dump");
+  command->add_option("--golden_path", request.golden, "(-gp) The dump to hold it against");
+  command->add_option("-i,--input_path", paths.input, "8.x: JSON with npu_path and bench_path");
+  command->add_option("-o,--output_path", request.output, "The folder for the page (./output)");
+  command->add_flag("--overflow_check", request.checks_overflow,
+                    "(-oc) For one dump: show where NaN or Inf is born");
+  // Calls pair by their structure and their values, and a page has one form.
+  command->add_option("--file_type");
   for (const char* name : {"--rank_size", "--tp", "--pp", "--vpp", "--order"}) {
     command->add_option(name)->expected(1, 2);
   }
   command->add_option("--layer_mapping")->expected(0, 1);
-  for (const char* name : {"-f,--fuzzy_match", "--overflow_check", "--is_print_compare_log",
-                           "--is_print_progress_log"}) {
+  for (const char* name :
+       {"-f,--fuzzy_match", "--is_print_compare_log", "--is_print_progress_log"}) {
     command->add_flag(name);
   }
   return command;
@@ -179,7 +199,8 @@ int msprobe_command(std::vector<std::string> words) {
   const CLI::App* weighs = add_precision_compare(app, paths);
   ConfigFlags config;
   const CLI::App* configures = add_config_check(app, config);
-  add_graph_visualize(app);
+  msprobe::GraphRequest graph;
+  add_graph_visualize(app, graph, paths);
   std::ranges::transform(words, words.begin(), respelled);
   std::ranges::reverse(words);
   try {
@@ -214,9 +235,9 @@ int msprobe_command(std::vector<std::string> words) {
     msprobe::map_code(paths.ir, paths.input, maps->count("--output") > 0 ? paths.output : ".",
                       console);
   } else {
-    throw Error(
-        "graph_visualize has no page to write yet. `numprobe compare GOLDEN TARGET` names the "
-        "culprit, and `numprobe show DUMP --calls` lists the calls.");
+    if (!paths.input.empty()) read_graph_input(paths.input, graph);
+    if (graph.target.empty()) throw Error("graph_visualize needs a dump: -tp, or npu_path in -i.");
+    msprobe::draw_graph(graph, console);
   }
   return kNothingFound;
 }

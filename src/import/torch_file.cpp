@@ -89,6 +89,10 @@ Layout layout_of(const Pickled& arguments) {
   if (!within_limits(layout.shape) || reach > static_cast<double>(kMaxElements * kMaxDims)) {
     throw Error("its shape is not valid, or past the limits");
   }
+  // A broadcast of a few bytes could stand for more elements than can ever be read.
+  constexpr int64_t kMostRepeated = int64_t{1} << 28;
+  if (element_count(layout.shape) > std::max(kMostRepeated, extent(layout)))
+    throw Error("it repeats its elements past 2^28");
   return layout;
 }
 

@@ -55,6 +55,15 @@ void compare_precision(const std::filesystem::path& target, const std::filesyste
 void check_config(const std::filesystem::path& golden, const std::filesystem::path& target,
                   const std::filesystem::path& output, const Console& console);
 
+struct GraphRequest {
+  std::filesystem::path target;
+  std::filesystem::path golden;  // May be empty.
+  std::filesystem::path output = "./output";
+  bool checks_overflow = false;
+};
+
+void draw_graph(const GraphRequest& request, const Console& console);
+
 void merge_results(const std::filesystem::path& input, const std::filesystem::path& output,
                    const std::filesystem::path& config, const Console& console);
 

@@ -57,7 +57,8 @@ class CsvFile final : public SheetFile {
       return text.find(c) != std::string_view::npos;
     });
     if (is_quoted) pending_ += '"';
-    if (looks_like_formula(text)) pending_ += '\'';
+    // "=0" is a column of msprobe's gradient probe.
+    if (looks_like_formula(text) && text != "=0") pending_ += '\'';
     for (size_t quote = 0; (quote = text.find('"')) != std::string_view::npos;) {
       pending_.append(text.substr(0, quote + 1)).push_back('"');
       text.remove_prefix(quote + 1);

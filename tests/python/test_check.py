@@ -242,7 +242,7 @@ def test_wrong_indices_and_lost_duplicates_are_named(tmp_path):
 kernels = torch.library.Library("aten", "IMPL")
 kernels.impl("index_add", lambda x, d, i, s, alpha=1: x.index_put((i,), x[i] + s), "CPU")
 kernels.impl("argmax", lambda x, d=None, keep=False: x.argmin(d), "CPU")
-kernels.impl("topk", lambda x, k, *_: (x.sort(descending=True)[0][:, :k], x.sort()[1][:, :k]), "CPU")
+kernels.impl("topk", lambda x, k, *_: (x.sort(-1, True)[0][:, :k], x.sort()[1][:, :k]), "CPU")
 """
     )
     torch.manual_seed(0)

@@ -344,7 +344,7 @@ def test_wrong_requests_say_what_to_do(runs, tmp_path, out):
     assert "line 2: " in refused(*compare, "-dm", mapping(tmp_path, "a: b\nc: [d]\n"))
     assert "-tp TARGET -gp GOLDEN" in refused("compare", "-tp", dump)
     assert "no dump.json" in refused("overflow_check", "-i", tmp_path)
-    assert "no page" in refused("graph_visualize", "-tp", dump, "-o", out, "-oc", "--tp", "2", "4")
+    assert "needs a dump" in refused("graph_visualize", "-o", out, "-oc", "--tp", "2", "4")
     config = mapping(tmp_path, "api: [Torch.a]\n")
     assert "for 0 ranks" in refused("merge_result", "-i", tmp_path, "-config", config)
     assert not out.exists()

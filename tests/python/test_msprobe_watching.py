@@ -62,7 +62,8 @@ def test_trainer_monitor_writes_the_same_sheets(both):
         json.loads(only(root, "*/anomaly_detected/rank0/anomaly.json").read_text()) for root in both
     ]
     events = [{(one["tag_name"], one["step"], *one) for one in all_.values()} for all_ in found]
-    assert events[0] >= events[1]
+    # msprobe takes the gradient that an input does not have for NaN.
+    assert events[0] >= {event for event in events[1] if "input" not in event[0]} != set()
 
 
 def test_gradient_probe_writes_the_same_files(both):

@@ -39,6 +39,7 @@ def write_script(
     remark: str,
     imports: Sequence[str],
     expected: tuple[int, Tensor, float] | None,
+    has_references: bool,
 ) -> Path:
     """``expected`` is a result's place, its reference, and how far from it a correct one may be."""
     tensors: list[Tensor] = []
@@ -65,7 +66,7 @@ def write_script(
     )
     text = "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(remark.split()), 98))
     text += "# It exits with 1 while the fault is there. Give a device as its argument.\n"
-    text += _IMPORTS + kernels.script_head + (_BEFORE_IMPORTS if imports else "")
+    text += _IMPORTS + kernels.script_head + (_BEFORE_IMPORTS if has_references else "")
     for folder_of_import in {str(Path(name).parent) for name in imports if name.endswith(".py")}:
         text += f"sys.path.append({folder_of_import!r})\n"
     text += f"modules = [{', '.join(loads)}]\n"

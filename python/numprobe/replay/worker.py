@@ -68,7 +68,9 @@ class Worker:
         name = re.sub(r"[^\w.]", "_", case.name)[:80]
         remark = f"{case.name}, called at {case.source or 'an unknown line'}. {reason}"
         folder = self._output / f"{name}-step{step}-rank{rank}-call{number}"
-        return write_script(folder, kernels, call, remark, self._imports, expected)
+        return write_script(
+            folder, kernels, call, remark, self._imports, expected, bool(self._references)
+        )
 
     def _save_as_msprobe(self, folder: Path, trial: Trial, inputs: object) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -200,6 +200,7 @@ class Court {
     for (const Link& link : evidence_.links()) {
       if (is_tie(link)) ruling.ties.push_back(link.call);
     }
+    ruling.tainted = tainted_;
     return ruling;
   }
 

@@ -19,6 +19,7 @@ struct Ruling {
   std::vector<Culprit> culprits;
   // Operators that chose differently between candidates within rounding of each other.
   std::vector<CallId> ties;
+  std::vector<bool> tainted;  // By target value: whether a culprit's error reaches it.
 };
 
 // Acquits the suspects whose error cancels before it reaches a result, those that a tie excuses,

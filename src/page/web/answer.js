@@ -1,0 +1,106 @@
+// The top of the page: the verdict, the culprit and why.
+
+const GOOD = ["identical", "equivalent", "clean", "passed", "healthy", "steady"];
+const UNSURE = ["incomparable", "inconclusive"];
+
+function header({ result }) {
+  const style = GOOD.includes(result.verdict) ? "clean" : UNSURE.includes(result.verdict) ? "victim" : "guilty";
+  const switchTheme = () => {
+    const root = document.documentElement;
+    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia(DARK).matches;
+    root.dataset.theme = isDark ? "light" : "dark";
+    redrawCharts();
+  };
+  return element(
+    "header.bar",
+    {},
+    result.verdict && element(`span.verdict.${style}`, { id: "verdict" }, result.verdict.toUpperCase()),
+    element("h1", {}, result.summary ?? result.run),
+    element("span.faint.mono", {}, result.golden ? `${result.target} against ${result.golden}` : result.summary && result.run),
+    element("button", { id: "theme", onclick: switchTheme, ariaLabel: "Light or dark" }, "◐"),
+  );
+}
+
+function sourceLines(culprit, lines) {
+  if (!culprit.source) return null;
+  const here = Number(culprit.source.split(":").at(-1));
+  const shown = lines ?? [[here, culprit.code ?? ""]];
+  const indent = smallest(shown.filter(([, text]) => text.trim()).map(([, text]) => text.search(/\S/)));
+  const line = ([number, text]) =>
+    element(number === here ? "pre.here" : "pre", {}, `${String(number).padStart(4)}  ${text.slice(indent)}`);
+  return [element("code", { title: culprit.file }, culprit.source), element("div.source", {}, shown.map(line))];
+}
+
+function settingsTable(differences) {
+  const row = (one) => [`${one.section} ${one.key}`, one.golden ?? "not set", one.target ?? "not set"];
+  return table(["Setting", "Golden", "Target"], differences.map(row));
+}
+
+function placeLink(place, text, page) {
+  return page.has(place) ? element("a", { href: anchorOf(place), onclick: page.reveal }, text) : text;
+}
+
+const nameOf = (place) => place.parameter ?? (place.module || place.op);
+const whenOf = (place) => `${place.phase}, step ${place.step}, rank ${place.rank}`;
+
+function culpritFacts(culprit, page) {
+  const errors = [
+    ["Error in", culprit.error_in],
+    ["error out", culprit.error_out],
+    ["rounding explains up to", culprit.error_limit],
+  ].filter(([, error]) => error !== null);
+  const reach = [
+    errors.map(([label, error]) => `${label} ${figure(error, 2)}`).join(", ").replace(/^./, (c) => c.toUpperCase()),
+    culprit.victims > 0 && `It passes on to ${counted(culprit.victims, "later call")}`,
+    culprit.repeats > 0 && `The same shows in ${counted(culprit.repeats, "more call")}`,
+  ];
+  const show = () => page.go(anchorOf(culprit));
+  return [
+    element("div.name.guilty", { id: "culprit" }, nameOf(culprit)),
+    element("div", {}, element("code", {}, culprit.op), element("span.faint", {}, ` · ${whenOf(culprit)}`)),
+    element("p.why", {}, culprit.reason),
+    element("p.faint", {}, reach.filter(Boolean).map((sentence) => `${sentence}. `)),
+    page.has(culprit) && element("button.primary", { id: "go", onclick: show }, "Show the call"),
+  ];
+}
+
+function answer(data, page) {
+  const { culprit, culprits = [], configuration = [], notes = [], advice = [], coverage = {} } = data.result;
+  const telling = configuration.filter((one) => one.may_explain);
+  const others = configuration.filter((one) => !one.may_explain);
+  const more = (title, ...content) => element("details", {}, element("summary", {}, title), ...content);
+  const counts = Object.entries(coverage).map(([key, count]) => `${key.replaceAll("_", " ")} ${count.toLocaleString("en")}`);
+  const otherRow = (one) => [placeLink(one, nameOf(one), page), one.op, one.source ?? "", one.reason];
+  const skipped = Object.entries(data.result.skipped ?? {});
+  const left = [
+    culprit && culpritFacts(culprit, page),
+    data.command === "show" && element("pre", {}, data.text),
+    advice.filter((line) => !line.startsWith("See the call")).map((line) => element("p.faint", {}, line)),
+    culprits.length > 1 &&
+      more(counted(culprits.length - 1, "other culprit"), table(["Where", "What", "Source", "Why"], culprits.slice(1).map(otherRow))),
+  ];
+  const right = [
+    culprit && sourceLines(culprit, data.lines),
+    telling.length > 0 && [element("h3", {}, "Settings that differ"), settingsTable(telling)],
+    others.length > 0 && more(`${counted(others.length, "setting")} that would not explain it`, settingsTable(others)),
+    data.command !== "show" && notes.map((note) => element("p.faint", {}, note)),
+    skipped.length > 0 && more("Skipped calls", table(["Why", "Calls"], skipped)),
+    counts.length > 0 && more("What was covered", element("p.faint", {}, counts.join(" · "))),
+  ];
+  const halves = [left, right].map((half) => element("div", {}, ...half)).filter((half) => half.hasChildNodes());
+  return halves.length > 0 && element(culprit ? "section.answer.found" : "section.answer", { id: "answer" }, halves);
+}
+
+function chain({ result }, page) {
+  const link = (one) =>
+    element(
+      "li",
+      {},
+      one.passed_before > 0 && element("div.faint", {}, `… passed on by ${counted(one.passed_before, "call")}`),
+      element("code", {}, placeLink(one, [one.op, one.module].filter(Boolean).join(" in "), page)),
+      element("span.faint", {}, ["", one.source, whenOf(one)].filter((part) => part !== null).join(" · ")),
+      element("div", {}, one.event),
+      one.operands.map((operand) => element("pre.faint", {}, operand)),
+    );
+  return result.chain?.length > 0 && card("chain", "From its birth to the harm", [], element("ol.chain", {}, result.chain.map(link)));
+}
