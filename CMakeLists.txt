@@ -4,6 +4,7 @@ project(numprobe VERSION 0.1.0 LANGUAGES CXX)
 option(NUMPROBE_PYTHON "Build the Python extension" ON)
 option(NUMPROBE_TESTS "Build the C++ tests" OFF)
 option(NUMPROBE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(NUMPROBE_FUZZ "Build the fuzzer of the parsers" OFF)
 option(NUMPROBE_UNITY "Compile each folder as one file, in a third of the time" ON)
 option(NUMPROBE_WERROR "Fail on warnings" OFF)
 
@@ -110,4 +111,8 @@ if(NUMPROBE_TESTS)
 
   add_executable(step_hooks_host tests/step_hooks/host.cpp)
   target_link_libraries(step_hooks_host PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
+if(NUMPROBE_FUZZ)
+  include(cmake/Fuzzer.cmake)
 endif()

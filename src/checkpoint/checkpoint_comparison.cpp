@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "analysis/measure.h"
 #include "analysis/pairing/module_names.h"
@@ -51,6 +52,16 @@ bool is_bookkeeping(const NamedTensor& tensor) {
              kParts, [&](const char* part) { return tensor.name.find(part) != std::string::npos; });
 }
 
+// Such as "layers.#.fc.weight".
+std::string kind_of_layer(const std::string& name) {
+  for (size_t start = 0, end = 0; (end = name.find('.', start)) != std::string::npos;
+       start = end + 1) {
+    if (number_after("", std::string_view(name).substr(start, end - start)))
+      return name.substr(0, start) + '#' + name.substr(end);
+  }
+  return name;
+}
+
 class CheckpointComparer {
  public:
   CheckpointComparer(const Checkpoint& golden, const Checkpoint& target,
@@ -79,11 +90,13 @@ class CheckpointComparer {
     pair_by_content(false);
     pair_by_module();
     pair_by_content(true);
+    pair_last_of_shape();
     for (Weight& weight : target_) {
       if (weight.partner != nullptr) measure(*weight.partner, weight);
       advance();
     }
     judge_transposes();
+    judge_renaming();
     for (const std::vector<Weight>* side : {&target_, &golden_}) {
       for (const Weight& weight : *side) {
         if (weight.partner == nullptr) add_lonely(weight, *side);
@@ -165,6 +178,59 @@ class CheckpointComparer {
     }
   }
 
+  void pair_last_of_shape() {
+    std::map<Dims, std::array<std::vector<Weight*>, 2>> lonely;
+    for (std::vector<Weight>* side : {&golden_, &target_}) {
+      for (Weight& weight : *side) {
+        if (weight.partner == nullptr && weight.tensor->shape.size() > 1 &&
+            twin_of(weight, *side) == nullptr)
+          lonely[weight.tensor->shape][side == &target_ ? 1 : 0].push_back(&weight);
+      }
+    }
+    for (const auto& [shape, both] : lonely) {
+      if (both[0].size() == 1 && both[1].size() == 1) join(*both[0][0], *both[1][0]);
+    }
+  }
+
+  // Pairing by content would pass layers in another order, and two parts of a layer exchanged.
+  void judge_renaming() {
+    std::map<std::string, std::map<std::string, std::vector<const Weight*>>>
+        kinds;  // By golden, then target.
+    for (const Weight& weight : target_) {
+      if (weight.is_renamed && !weight.is_flat() && kind_of_layer(weight.name()) != weight.name())
+        kinds[kind_of_layer(weight.partner->name())][kind_of_layer(weight.name())].push_back(
+            &weight);
+    }
+    for (const auto& [golden, targets] : kinds) {
+      for (const auto& [target, weights] : targets) {
+        const bool is_exchanged = std::ranges::any_of(targets, [&](const auto& other) {
+          return other.first != target && other.second.size() >= weights.size() &&
+                 std::ranges::any_of(kinds, [&](const auto& kind) {
+                   return kind.first != golden && kind.second.contains(target) &&
+                          kind.second.contains(other.first);
+                 });
+        });
+        for (size_t i = 0; i < weights.size(); ++i) {
+          const std::string& source = weights[i]->partner->name();
+          if (is_exchanged ||
+              (i > 0 && strverscmp(weights[i - 1]->partner->name().c_str(), source.c_str()) > 0))
+            blame(
+                weights[i]->name(), Cause::kWiring,
+                fmt::format("It holds the golden {}, which breaks the pattern of the other layers.",
+                            source));
+        }
+      }
+    }
+  }
+
+  static const Weight* twin_of(const Weight& weight, const std::vector<Weight>& side) {
+    const auto twin = std::ranges::find_if(side, [&](const Weight& other) {
+      return other.partner != nullptr && !weight.is_flat() &&
+             other.summary.digest == weight.summary.digest;
+    });
+    return twin == side.end() ? nullptr : &*twin;
+  }
+
   void blame(const std::string& name, Cause cause, std::string reason,
              std::optional<double> error = {}, std::optional<double> limit = {}) {
     Finding& finding = result_.culprits.emplace_back();
@@ -227,24 +293,31 @@ class CheckpointComparer {
                         theirs.non_finite(), ours.non_finite()));
     } else if (options_.exact ? !is_identical : *row.relative > limit) {
       blame(row.target, Cause::kWeight,
-            fmt::format("It is {:.3g} from the golden {}, with cosine {:.6f}.", distance,
-                        row.golden, row.cosine.value_or(0)),
+            fmt::format("Its distance from the golden {} is {:.3g}, and its cosine {:.6f}.",
+                        row.golden, distance, row.cosine.value_or(0)),
             row.relative, options_.exact ? 0 : limit);
     }
   }
 
   // Where other matrices are transposed too, that is the framework's layout, and no mistake.
   void judge_transposes() {
-    if (std::ranges::any_of(result_.parameters, [](const auto& row) {
-          return row.is_transposed && row.shape != row.golden_shape;
-        }))
-      return;
+    bool is_layout = false;
+    std::set<std::string> turned_kinds;
     for (const ParameterComparison& row : result_.parameters) {
-      if (row.is_transposed)
+      is_layout = is_layout || (row.is_transposed && row.shape != row.golden_shape);
+      if (row.is_transposed) turned_kinds.insert(kind_of_layer(row.target));
+    }
+    for (const ParameterComparison& row : result_.parameters) {
+      if (row.is_transposed && !is_layout) {
         blame(row.target, Cause::kWeight,
               fmt::format(
                   "It is the transpose of the golden {}, while matrices of other shapes are not.",
                   row.golden));
+      } else if (is_layout && !row.is_transposed && row.relative < kSameButRounding &&
+                 turned_kinds.contains(kind_of_layer(row.target))) {
+        blame(row.target, Cause::kWeight,
+              "It is not transposed, while the same matrix of other layers is.");
+      }
     }
   }
 
@@ -253,11 +326,7 @@ class CheckpointComparer {
     ParameterComparison& row = result_.parameters.emplace_back();
     (is_target ? row.target : row.golden) = weight.name();
     (is_target ? row.shape : row.golden_shape) = weight.tensor->shape;
-    const auto twin = std::ranges::find_if(side, [&](const Weight& other) {
-      return other.partner != nullptr && !weight.is_flat() &&
-             other.summary.digest == weight.summary.digest;
-    });
-    if (twin != side.end()) {
+    if (const Weight* twin = twin_of(weight, side)) {
       row.tied_to = twin->name();
       return;
     }

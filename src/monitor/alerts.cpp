@@ -165,6 +165,13 @@ void AlertRules::judge_jump(Alert alert, const Observation& one, double size, do
   const bool is_collapse = can_judge && alert.quantity != Quantity::kUpdate &&
                            usual - now > std::max(2 * factor, scatter) &&
                            now < std::ranges::min(recent) - factor;
+  // An expert that gets few tokens has a tiny gradient for a step or two.
+  if (is_collapse && !history.is_alarmed) {
+    if (history.fallen.empty()) history.fell_in = alert.step;
+    history.fallen.push_back(now);
+    if (std::ssize(history.fallen) < kPatience) return;
+    alert.step = history.fell_in;
+  }
   std::string cause;
   if (alert.quantity == Quantity::kUpdate && one.rate > 0) {
     std::deque<double>& rates = rates_[alert.name];
@@ -185,6 +192,8 @@ void AlertRules::judge_jump(Alert alert, const Observation& one, double size, do
     raised_.push_back(std::move(alert));
   }
   history.is_alarmed = is_spike || is_collapse;
+  for (const double fallen : std::exchange(history.fallen, {}))
+    remember(history.logarithms, fallen);
   remember(history.logarithms, now);
 }
 

@@ -55,6 +55,8 @@ class AlertRules {
   struct History {
     std::deque<double> logarithms;
     bool is_alarmed = false;
+    std::vector<double> fallen;  // Held back until they prove to last.
+    int64_t fell_in = 0;
   };
 
   struct Streak {

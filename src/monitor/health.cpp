@@ -30,7 +30,12 @@ void advise_on(Health& health, const Alert& first, const std::filesystem::path& 
     health.advice.push_back(fmt::format("Operators were recorded: numprobe {} {}",
                                         first.kind == AlertKind::kNonFinite ? "nan" : "show",
                                         shell_word(std::ranges::min(recorded))));
-  } else if (first.kind <= AlertKind::kCollapse) {
+  } else if (first.kind == AlertKind::kNonFinite && first.quantity >= Quantity::kGradient) {
+    health.advice.push_back(
+        fmt::format("It may have spread from elsewhere. Run it again under `numprobe run --steps "
+                    "{}` and ask `numprobe nan`, or watch activations too.",
+                    first.step));
+  } else if (first.kind <= AlertKind::kCollapse && first.quantity != Quantity::kUpdate) {
     health.advice.push_back(fmt::format(
         "To find the operator, run it again under `numprobe run --steps {}`.", first.step));
   }
@@ -143,8 +148,9 @@ Health HealthCheck::result() const {
     health.summary = fmt::format("The first alert is in step {}.", health.alerts[0].step);
     advise_on(health, health.alerts[0], run_.path());
   } else if (health.tensors == 0) {
-    health.summary = fmt::format("The chosen steps hold nothing (the run has steps {}).",
-                                 format_ranges(run_.steps()));
+    health.summary = fmt::format(
+        "Nothing was monitored in the chosen steps (the run has steps {}). Did `include` match?",
+        format_ranges(run_.steps()));
   } else if (std::ranges::any_of(run_.missing_ranks(),
                                  [&](int64_t rank) { return ranks_.contains(rank); })) {
     health.summary = "What was monitored raises no alert, but a rank is missing.";

@@ -85,12 +85,16 @@ class Parting {
     noise_ = noise;
     step_ = &target;
     compare_initial(pairs_of(golden, target, Quantity::kInitialWeight));
-    if (!golden.is_skipped && !target.is_skipped)
+    if (!golden.is_skipped && !target.is_skipped) {
+      find_lonely_gradients(golden, target);
       compare_gradients(pairs_of(golden, target, Quantity::kGradient), rows);
+    }
     compare_updates(pairs_of(golden, target, Quantity::kWeight));
     return std::exchange(findings_, {});
   }
 
+  // What the last step showed, and no further one could confirm.
+  [[nodiscard]] std::vector<Finding> unconfirmed() const { return unconfirmed_; }
   [[nodiscard]] double gradient_error() const { return gradient_error_; }
 
  private:
@@ -115,6 +119,24 @@ class Parting {
     }
     result_.coverage.golden_not_compared += std::ssize(by_name) - std::ssize(pairs);
     return pairs;
+  }
+
+  void find_lonely_gradients(const Observations& golden, const Observations& target) {
+    constexpr double kRerouted = 0.01;  // From here on an expert may get tokens in one run only.
+    const std::array gradients{golden.of(Quantity::kGradient), target.of(Quantity::kGradient)};
+    const auto weights = golden.of(Quantity::kWeight);
+    for (const Observation& one : target.all) {
+      if (one.quantity != Quantity::kWeight || !weights.contains(one.name) ||
+          gradient_error_ > kRerouted || gradients[0].empty() || gradients[1].empty() ||
+          gradients[0].contains(one.name) == gradients[1].contains(one.name))
+        continue;
+      Finding& finding = findings_.emplace_back();
+      finding.place =
+          Alert{{}, target.step, target.rank, 0, Quantity::kGradient, one.name, {}}.place();
+      finding.cause = Cause::kOneSided;
+      finding.reason = fmt::format("{} has a gradient only in the {}.", one.name,
+                                   gradients[0].contains(one.name) ? "golden run" : "target");
+    }
   }
 
   // What flips can do to one parameter's gradient.
@@ -192,24 +214,48 @@ class Parting {
     const double shared_limit =
         limit_of("", std::max(std::min(2000 * roundoff_, flip_floor()), inherited));
     recent_[""].add(everywhere);
-    const size_t earlier = findings_.size();
-    for (size_t i = 0; i < pairs.size(); ++i) {
-      const auto& [golden, target] = pairs[i];
-      const double gain = std::abs(target->summary.norm / golden->summary.norm - 1);
-      const bool is_scaled = gain > 0.7 * errors[i] && target->summary.count >= 256;
-      const double floor = std::max(flip_floor() / (is_scaled ? 4 : 1), inherited);
-      // Two gradients of one size are never further apart than twice that.
-      const double limit = std::min(limit_of("gradient " + target->name, floor),
-                                    std::max(4.0, 2 * recent_["gradient " + target->name].most()));
-      recent_["gradient " + target->name].add(errors[i]);
-      const bool is_shared = everywhere > shared_limit;
-      judge(
-          *golden, *target, Quantity::kGradient, Cause::kNumerics, errors[i],
-          is_shared ? shared_limit : limit,
-          is_shared ? " All gradients differ, so the data, the forward pass or the loss may." : "");
+    for (Finding& finding : std::exchange(unconfirmed_, {})) {
+      const auto pair = std::ranges::find(pairs, finding.place.parameter,
+                                          [](const auto& both) { return both.second->name; });
+      if (pair != pairs.end() &&
+          errors[static_cast<size_t>(pair - pairs.begin())] > finding.error_limit.value_or(0) / 2)
+        findings_.push_back(std::move(finding));
     }
+    std::vector<double> sorted = errors;
+    std::ranges::sort(sorted);
+    // Clipping spreads one gradient's fault over all the others, which then are far less wrong.
+    const bool is_shared =
+        everywhere > shared_limit && sorted.back() < kGrowth * sorted[sorted.size() / 2];
     // An error travels from the last layer to the first.
-    std::reverse(findings_.begin() + static_cast<ptrdiff_t>(earlier), findings_.end());
+    for (size_t i = pairs.size(); i-- > 0;) {
+      const auto& [golden, target] = pairs[i];
+      if (is_shared) {
+        judge(*golden, *target, Quantity::kGradient, Cause::kNumerics, errors[i], shared_limit,
+              " All gradients differ, so the data, the forward pass or the loss may.");
+      } else {
+        judge_gradient(*golden, *target, errors[i], std::max(inherited, 3 * everywhere));
+      }
+      recent_["gradient " + target->name].add(errors[i]);
+    }
+  }
+
+  void judge_gradient(const Observation& golden, const Observation& target, double error,
+                      double least_limit) {
+    const std::string key = "gradient " + target.name;
+    const bool is_scaled = std::abs(target.summary.norm / golden.summary.norm - 1) > 0.7 * error &&
+                           target.summary.count >= 256;
+    const double floor = std::max(flip_floor() / (is_scaled ? 4 : 1), least_limit);
+    // Two gradients of one size are never further apart than twice that.
+    const double limit = std::min(limit_of(key, floor), std::max(4.0, 2 * recent_[key].most()));
+    const size_t earlier = findings_.size();
+    judge(golden, target, Quantity::kGradient, Cause::kNumerics, error, limit);
+    // A flip is gone in the next step.
+    if (findings_.size() > earlier && !is_exact_ && !is_scaled &&
+        error < std::min(kUnrelated, kGrowth * flip_floor()) &&
+        findings_.back().cause == Cause::kNumerics) {
+      unconfirmed_.push_back(std::move(findings_.back()));
+      findings_.pop_back();
+    }
   }
 
   [[nodiscard]] ParameterComparison row_of(const Observation& golden,
@@ -272,6 +318,7 @@ class Parting {
   const Parting* noise_ = nullptr;
   const Observations* step_ = nullptr;
   std::vector<Finding> findings_;
+  std::vector<Finding> unconfirmed_;
   std::map<std::string, Recent> recent_;
   std::map<std::string, std::pair<Sketch, Sketch>> before_;
   double weight_error_ = 0;
@@ -296,6 +343,18 @@ double roundoff_of(const Run& run) {
     if (narrows && (value == "bf16" || value == "bfloat16")) roundoff = 0x1p-8;
   }
   return roundoff;
+}
+
+// All that comes later follows from the first step and phase.
+void keep_first(std::vector<Finding> findings, Comparison& result) {
+  constexpr size_t kMostCulprits = 100;
+  if (findings.empty() || !result.culprits.empty()) return;
+  const auto when = [](const Finding& one) { return std::pair(one.place.step, one.place.phase); };
+  std::erase_if(findings, [&, first = when(std::ranges::min(findings, {}, when))](
+                              const Finding& one) { return when(one) != first; });
+  result.more_culprits = std::max<int64_t>(std::ssize(findings) - int64_t{kMostCulprits}, 0);
+  findings.resize(std::min(findings.size(), kMostCulprits));
+  result.culprits = std::move(findings);
 }
 
 void conclude(Comparison& result, const Run& golden, const Run& target, double last_error) {
@@ -330,7 +389,6 @@ void conclude(Comparison& result, const Run& golden, const Run& target, double l
 }  // namespace
 
 Comparison compare_monitored(const Run& golden, const Run& target, const CompareOptions& options) {
-  constexpr size_t kMostCulprits = 100;
   Comparison result;
   Comparison unused;
   result.subject = Comparison::Subject::kTrainings;
@@ -374,18 +432,12 @@ Comparison compare_monitored(const Run& golden, const Run& target, const Compare
       if (options.list_calls)
         result.parameters.insert(result.parameters.end(), rows.begin(), rows.end());
     }
-    std::ranges::stable_sort(findings, {}, [](const Finding& one) { return one.place.phase; });
-    std::erase_if(findings, [phase = findings.empty() ? Phase{} : findings[0].place.phase](
-                                const Finding& one) { return one.place.phase != phase; });
-    if (result.culprits.empty()) {
-      result.more_culprits = std::max<int64_t>(std::ssize(findings) - int64_t{kMostCulprits}, 0);
-      findings.resize(std::min(findings.size(), kMostCulprits));
-      result.culprits = std::move(findings);
-    }
+    keep_first(std::move(findings), result);
     if (options.progress)
       options.progress(static_cast<double>(++unused.coverage.steps) /
                        static_cast<double>(steps.size()));
   }
+  for (const auto& [rank, pair] : ranks) keep_first(pair.first.unconfirmed(), result);
   result.coverage.steps = std::ssize(steps);
   result.coverage.ranks = std::ssize(ranks);
   if (golden.steps() != target.steps() && options.steps.text().empty())

@@ -51,7 +51,10 @@ void flatten(const YAML::Node& node, const std::string& key, int depth, size_t& 
         flatten(node[i], below(std::to_string(i)), depth + 1, nodes, settings);
       }
     }
-    if (!plain.empty())
+    if (key.ends_with("betas") && plain.size() == 2) {
+      for (size_t i = 0; i < 2; ++i)
+        settings[fmt::format("{}{}", key.substr(0, key.size() - 1), i + 1)] = plain[i];
+    } else if (!plain.empty())
       settings[key] = without_secrets(key, fmt::format("{}", fmt::join(plain, " ")));
   } else if (!key.empty()) {
     settings[key] = node.IsNull() ? "null" : without_secrets(key, node.Scalar());

@@ -1,6 +1,7 @@
 #include "settings/differences.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -16,13 +17,14 @@ namespace {
 
 // Each line holds the names of one thing.
 // clang-format off
-constexpr std::array<std::string_view, 23> kAliases{
+constexpr std::array<std::string_view, 27> kAliases{
     " learning_rate lr learningrate ", " batch_size batch bs batch_size_per_gpu micro_batch_size per_device_train_batch_size ",
     " epochs num_epochs max_epochs epoch num_train_epochs ", " weight_decay wd weightdecay ",
     " dropout_rate dropout drop_rate ", " compute_dtype bf16 fp16 fp32 torch_dtype ",
     " residual_dtype fp32_residual_connection ", " softmax_compute_dtype attention_softmax_in_fp32 ",
     " num_layers num_hidden_layers n_layer ", " num_heads num_attention_heads n_head ",
-    " seq_length max_seq_length seq_len ", " clip_grad max_grad_norm ", " adam_eps adam_epsilon ",
+    " seq_length max_seq_length seq_len ", " clip_grad max_grad_norm ", " adam_eps adam_epsilon eps ",
+    " adam_beta1 beta1 ", " adam_beta2 beta2 ", " min_lr lr_end ", " rotary_base rope_theta theta ",
     " norm_epsilon rms_norm_eps layer_norm_eps layernorm_epsilon ", " warmup_steps lr_warmup_iters ",
     " max_steps train_iters ", " model_parallel tensor_model_parallel_size ",
     " pipeline_stage pipeline_model_parallel_size ",
@@ -108,6 +110,9 @@ void pair_section(const std::string& section, Settings golden, Settings target,
                                          : plain_value(ours.key(), ours.mapped()) ==
                                                plain_value(theirs.key(), theirs.mapped());
       pairs.push_back({section, ours.key(), theirs.key(), ours.mapped(), theirs.mapped(), is_same});
+      // `--bf16` and `--fp16` are both true.
+      if (!is_same && ours.mapped() == theirs.mapped())
+        std::tie(pairs.back().golden, pairs.back().target) = std::pair(ours.key(), theirs.key());
     }
     if (section != "argument" && section != "environment") break;
   }
@@ -163,14 +168,16 @@ std::optional<double> figure_in(const std::string& value, std::string_view name)
 
 std::vector<SettingPair> pair_settings(const Configuration& golden, const Configuration& target) {
   std::vector<SettingPair> pairs;
-  for (const char* section : {"argument", "optimizer", "seed", "flag", "environment", "device",
-                              "package", "weight", "batch", "random"}) {
+  for (const char* section : {"argument", "script", "optimizer", "seed", "flag", "environment",
+                              "device", "package", "weight", "batch", "random"}) {
     if (golden.contains(section) && target.contains(section))
       pair_section(section, golden.at(section), target.at(section), pairs);
   }
   std::erase_if(pairs, [](const SettingPair& pair) {
     return pair.section == "package" && !is_numerical_package(pair.key());
   });
+  std::ranges::stable_partition(pairs,
+                                [](const SettingPair& pair) { return pair.golden && pair.target; });
   return pairs;
 }
 
@@ -189,8 +196,14 @@ Comparison compare_configurations(const std::filesystem::path& golden,
   result.target = target.string();
   const Configuration ours = read_configuration(golden);
   const Configuration theirs = read_configuration(target);
+  std::vector<std::string> unresolved;
   for (SettingPair& pair : pair_settings(ours, theirs)) {
-    ++result.coverage.compared;
+    const bool is_open = pair.is_same && (pair.key().starts_with("source ") ||
+                                          pair.target->find('$') != std::string::npos);
+    if (is_open)
+      unresolved.push_back(pair.key().starts_with("source ") ? "source " + *pair.target
+                                                             : pair.key());
+    ++(is_open ? result.coverage.not_compared : result.coverage.compared);
     pair.may_explain = !only_says_where(pair);
     if (!pair.is_same) result.configuration.push_back(std::move(pair));
   }
@@ -203,10 +216,17 @@ Comparison compare_configurations(const std::filesystem::path& golden,
           fmt::format("Only {} has the section '{}': not compared.", path->string(), section));
     }
   }
+  if (!unresolved.empty())
+    result.notes.push_back(
+        fmt::format("Written alike, but only running the scripts would tell: {}.",
+                    fmt::join(unresolved, ", ")));
   if (!result.configuration.empty()) {
     result.verdict = Verdict::kDiverged;
     result.summary =
         fmt::format("The jobs differ in {}.", counted(std::ssize(result.configuration), "setting"));
+  } else if (!unresolved.empty()) {
+    result.summary =
+        "What could be read is the same, but some settings come from outside the scripts.";
   } else if (result.coverage.compared == 0) {
     result.summary = "The two have no kind of setting in common.";
   } else {

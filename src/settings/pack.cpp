@@ -94,6 +94,8 @@ void add_member(const std::filesystem::path& name, std::string_view text, Config
                   [](const auto& item) { return !is_numerical_variable(item.first); });
   } else if (folder == "hyperparameters") {
     add_leaves(document, "", found["argument"]);
+  } else if (folder == "script.json") {
+    add_leaves(document, "", found["script"]);
   } else if (folder == "random") {
     add_random_calls(document, name.stem().string(), found["random"]);
   } else if (folder == "weights" || folder == "dataset") {
@@ -152,6 +154,7 @@ PackMembers static_members(const std::vector<std::filesystem::path>& files) {
   PackMembers members{{"env", json_of(all["environment"])}};
   if (!files.empty())
     members["hyperparameters/hyperparameters_static.json"] = json_of(all["argument"]);
+  if (all.contains("script")) members["script.json"] = json_of(all["script"]);
   return members;
 }
 

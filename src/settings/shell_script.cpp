@@ -1,12 +1,16 @@
 // As much of the shell's grammar as launch scripts use: quotes, variables, arrays and continued
 // lines. Every branch counts as taken, and what only running could tell stays as it is written.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <sstream>
 
 #include "settings/configuration.h"
+#include "trace/number_set.h"
 
 namespace numprobe {
 namespace {
@@ -34,6 +38,60 @@ bool starts_training(const std::string& word) {
   return std::ranges::any_of(
       kPrograms, [&](const char* program) { return fnmatch(program, name.c_str(), 0) == 0; });
 }
+
+// The integers, + - * / % and brackets of $((...)). Anything else gives nothing.
+class Arithmetic {
+ public:
+  Arithmetic(std::string text, const std::map<std::string, std::string>& variables)
+      : text_(std::move(text)), variables_(variables) {
+    std::erase_if(text_, [](char letter) {
+      return std::string_view(" \t\n${}").find(letter) != std::string_view::npos;
+    });
+  }
+
+  std::optional<int64_t> value() {
+    const double result = chain(true, 0);
+    return at_ == text_.size() && std::abs(result) < 0x1p53
+               ? std::optional(static_cast<int64_t>(result))
+               : std::nullopt;
+  }
+
+ private:
+  double chain(bool is_sum, int depth) {
+    double left = is_sum ? chain(false, depth) : operand(depth);
+    while (at_ < text_.size() &&
+           std::string_view(is_sum ? "+-" : "*/%").find(text_[at_]) != std::string_view::npos) {
+      const char sign = text_[at_++];
+      const double right = is_sum ? chain(false, depth) : operand(depth);
+      if (is_sum) {
+        left += sign == '+' ? right : -right;
+      } else {
+        left = sign == '*'   ? left * right
+               : sign == '/' ? std::trunc(left / right)
+                             : std::fmod(left, right);
+      }
+    }
+    return left;
+  }
+
+  double operand(int depth) {
+    if (depth < kMaxShellNesting && at_ < text_.size() && text_[at_] == '(') {
+      ++at_;
+      const double inner = chain(true, depth + 1);
+      return at_ < text_.size() && text_[at_++] == ')' ? inner : NAN;
+    }
+    const std::string word = text_.substr(at_, name_length(std::string_view(text_).substr(at_)));
+    at_ += word.size();
+    const auto known = variables_.find(word);
+    const std::optional<int64_t> number =
+        number_after("", known != variables_.end() ? known->second : word);
+    return number ? static_cast<double>(*number) : NAN;
+  }
+
+  std::string text_;
+  const std::map<std::string, std::string>& variables_;
+  size_t at_ = 0;
+};
 
 struct Shell {
   std::map<std::string, std::string> variables;
@@ -136,7 +194,12 @@ class ShellReader {
 
   // After the dollar sign.
   std::string expand(bool& is_list) {
-    if (is_at("(")) return '$' + std::string(take_bracketed('(', ')'));
+    if (is_at("(")) {
+      const std::string inner(take_bracketed('(', ')'));
+      const std::optional<int64_t> number =
+          inner.starts_with("((") ? Arithmetic(inner, shell_.variables).value() : std::nullopt;
+      return number ? std::to_string(*number) : '$' + inner;
+    }
     const bool is_braced = is_at("{");
     const std::string_view written =
         is_braced ? take_bracketed('{', '}') : take(name_length(rest_));
@@ -201,7 +264,23 @@ class ShellReader {
     end_word();
   }
 
+  // What chooses among branches, and what is read from other files, must be alike too.
+  void note_control(const ShellWords& words) {
+    const bool is_source = words.size() > 1 && (words[0] == "source" || words[0] == ".");
+    if (!is_source &&
+        (words.empty() || (words[0] != "if" && words[0] != "elif" && words[0] != "case")))
+      return;
+    Settings& control = shell_.found["script"];
+    const std::string key =
+        fmt::format("{} {}", is_source ? "source" : "condition", control.size() + 1);
+    // A condition may hold a secret, so only its checksum is kept.
+    const std::string text = fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "));
+    control[key] = is_source ? without_secrets(key, words[1])
+                             : fmt::format("#{:08x}", checksum(std::as_bytes(std::span(text))));
+  }
+
   void run(const ShellWords& given) {
+    note_control(given);
     // A launcher may take the whole command as one word.
     ShellWords words;
     for (const std::string& word : given) {
@@ -209,6 +288,7 @@ class ShellReader {
         words.push_back(word);
       } else {
         std::ranges::move(split_at_spaces(word), std::back_inserter(words));
+        words.emplace_back(".py");  // Ends its last option.
       }
     }
     const auto program = std::ranges::find_if(words, starts_training);

@@ -90,6 +90,12 @@ def test_renamed_and_transposed_weights_are_recognised(golden):
     assert sum(row["transposed"] for row in result.parameters) == 12
 
     name = "blocks.1.attention.out.weight"
+    assert against(golden, turned | {ported(name): state[name]}).culprit.parameter == ported(name)
+    swapped = {
+        k.replace("h.0", "h.x").replace("h.1", "h.0").replace("h.x", "h.1"): v
+        for k, v in turned.items()
+    }
+    assert against(golden, swapped).culprit.cause == "wiring"
     culprit = against(golden, state | {name: state[name].t()}).culprit
     assert culprit.parameter == name and "transpose" in culprit.reason
 
@@ -98,7 +104,7 @@ def test_a_mapping_pairs_what_has_changed_beyond_recognition(golden, tmp_path):
     state = {k.replace("head", "out"): v for k, v in transformer().state_dict().items()}
     state["out.weight"], state["out.bias"] = torch.randn(50, 32), torch.randn(50)
     (tmp_path / "map.yaml").write_text("out: head")
-    assert {c.cause for c in against(golden, state).culprits} == {"one-sided"}
+    assert "one-sided" in {c.cause for c in against(golden, state).culprits}
     assert {c.cause for c in against(golden, state, mapping=tmp_path / "map.yaml").culprits} == {
         "weight"
     }

@@ -59,7 +59,7 @@ def test_a_script_is_read_and_not_run(script, tmp_path):
         ("nproc_per_node", "2", None),
         ("name", "my run", None),
         ("api-key", "(withheld)", None),
-        ("steps", "$((LAYERS * 2))", None),
+        ("steps", "4", None),
     }
     assert not (tmp_path / "ran").exists()
 
@@ -135,3 +135,15 @@ def test_compare_shows_the_settings_that_could_explain_its_verdict(runs, monkeyp
     job(runs[1], 0, 0.2, "--fast")
     assert explaining() == {("optimizer", "lr"), ("argument", "fast")}
     assert "optimizer lr: 0.2 in the target, 0.1 in the golden run" in str(numprobe.compare(*runs))
+
+
+def test_what_only_running_a_script_would_tell_is_never_passed(tmp_path):
+    def verdict(*texts):
+        for name, text in zip("ab", texts, strict=True):
+            (tmp_path / f"{name}.sh").write_text(f"{text}\npython train.py --size $N")
+        return numprobe.compare_configurations(tmp_path / "a.sh", tmp_path / "b.sh").verdict
+
+    assert verdict("N=$((2 * (3 + 1)))", "N=8") == "identical"
+    assert verdict("source common.sh", "source common.sh") == "incomparable"
+    branches = "; if [ $S = a ]; then N=1; else N=2; fi"
+    assert verdict("S=a" + branches, "S=b" + branches) == "diverged"

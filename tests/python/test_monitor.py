@@ -266,6 +266,19 @@ def test_ranks(trained_on_ranks):
     assert (culprit.step, culprit.rank, culprit.module) == (3, 1, "blocks.1.up")
 
 
+def test_clipping_does_not_hide_which_gradient_is_wrong(runs):
+    for run, factor in zip(runs, (1, 2), strict=True):
+        model = transformer()
+
+        def clip(step, model=model, factor=factor):
+            model.blocks[0].up.weight.grad *= factor if step >= 5 else 1
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+
+        watched(run, model, hooks={"after": clip})
+    culprit = numprobe.compare(*runs).culprit
+    assert (culprit.step, culprit.parameter) == (5, "blocks.0.up.weight")
+
+
 def autocast():
     return torch.autocast("cpu", torch.bfloat16)
 

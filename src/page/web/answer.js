@@ -31,9 +31,11 @@ function sourceLines(culprit, lines) {
   return [element("code", { title: culprit.file }, culprit.source), element("div.source", {}, shown.map(line))];
 }
 
+const sentence = (text) => element("p.faint", {}, text.split("`").map((part, i) => (i % 2 ? element("code", {}, part) : part)));
+
 function settingsTable(differences) {
-  const row = (one) => [`${one.section} ${one.key}`, one.golden ?? "not set", one.target ?? "not set"];
-  return table(["Setting", "Golden", "Target"], differences.map(row));
+  const row = (one) => [`${one.section} ${one.key}`, one.target ?? "not set", one.golden ?? "not set"];
+  return table(["Setting", "Target", "Golden"], differences.map(row));
 }
 
 function placeLink(place, text, page) {
@@ -43,21 +45,21 @@ function placeLink(place, text, page) {
 const nameOf = (place) => place.parameter ?? (place.module || place.op);
 const whenOf = (place) => `${place.phase}, step ${place.step}, rank ${place.rank}`;
 
-function culpritFacts(culprit, page) {
+function culpritFacts(culprit, hasMoment, page) {
   const errors = [
-    ["Error in", culprit.error_in],
-    ["error out", culprit.error_out],
-    ["rounding explains up to", culprit.error_limit],
-  ].filter(([, error]) => error !== null);
+    [culprit.error_in, "going in"],
+    [culprit.error_out, culprit.error_in === null ? "" : "coming out"],
+  ].filter(([error]) => error !== null);
   const reach = [
-    errors.map(([label, error]) => `${label} ${figure(error, 2)}`).join(", ").replace(/^./, (c) => c.toUpperCase()),
+    errors.length > 0 && `Relative error: ${errors.map(([error, where]) => `${figure(error, 2)} ${where}`.trim()).join(", ")}`,
+    culprit.error_limit !== null && `Rounding explains up to ${figure(culprit.error_limit, 2)}`,
     culprit.victims > 0 && `It passes on to ${counted(culprit.victims, "later call")}`,
     culprit.repeats > 0 && `The same shows in ${counted(culprit.repeats, "more call")}`,
   ];
   const show = () => page.go(anchorOf(culprit));
   return [
     element("div.name.guilty", { id: "culprit" }, nameOf(culprit)),
-    element("div", {}, element("code", {}, culprit.op), element("span.faint", {}, ` · ${whenOf(culprit)}`)),
+    element("div", {}, element("code", {}, culprit.op), hasMoment && element("span.faint", {}, ` · ${whenOf(culprit)}`)),
     element("p.why", {}, culprit.reason),
     element("p.faint", {}, reach.filter(Boolean).map((sentence) => `${sentence}. `)),
     page.has(culprit) && element("button.primary", { id: "go", onclick: show }, "Show the call"),
@@ -73,9 +75,9 @@ function answer(data, page) {
   const otherRow = (one) => [placeLink(one, nameOf(one), page), one.op, one.source ?? "", one.reason];
   const skipped = Object.entries(data.result.skipped ?? {});
   const left = [
-    culprit && culpritFacts(culprit, page),
+    culprit && culpritFacts(culprit, !data.result.parameters?.length, page),
     data.command === "show" && element("pre", {}, data.text),
-    advice.filter((line) => !line.startsWith("See the call")).map((line) => element("p.faint", {}, line)),
+    advice.filter((line) => !line.startsWith("See the call")).map(sentence),
     culprits.length > 1 &&
       more(counted(culprits.length - 1, "other culprit"), table(["Where", "What", "Source", "Why"], culprits.slice(1).map(otherRow))),
   ];
@@ -83,7 +85,7 @@ function answer(data, page) {
     culprit && sourceLines(culprit, data.lines),
     telling.length > 0 && [element("h3", {}, "Settings that differ"), settingsTable(telling)],
     others.length > 0 && more(`${counted(others.length, "setting")} that would not explain it`, settingsTable(others)),
-    data.command !== "show" && notes.map((note) => element("p.faint", {}, note)),
+    data.command !== "show" && notes.map(sentence),
     skipped.length > 0 && more("Skipped calls", table(["Why", "Calls"], skipped)),
     counts.length > 0 && more("What was covered", element("p.faint", {}, counts.join(" · "))),
   ];

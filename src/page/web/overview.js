@@ -18,7 +18,7 @@ function grid({ grid: ranks, gridTitle, result }, page) {
         const share = size > 0 ? (Math.log(size) - low) / Math.max(high - low, Math.LN10) : 0;
         shade(context, isBroken ? 0.35 : share * 0.8, isBroken ? palette.victim : palette.accent, x, y, across - gap(across), down - gap(down));
         if (marked.has(`${step} ${rank}`)) write(context, "✖", x + across / 2, y + down / 2, palette.guilty, "center");
-        else if (isBroken && across > 10) write(context, "▲", x + across / 2, y + down / 2, palette.victim, "center");
+        else if (isBroken && across > 10) write(context, "!", x + across / 2, y + down / 2, palette.victim, "center");
       }
     });
     steps.forEach((step, i) => {
@@ -32,8 +32,14 @@ function grid({ grid: ranks, gridTitle, result }, page) {
       return point && { text, go: page.has(place) && (() => page.go(anchorOf(place))) };
     };
   });
-  const scale = sizes.length > 0 && `${gridTitle}: from ${figure(Math.exp(low), 2)} (faint) to ${figure(Math.exp(high), 2)} (strong).`;
-  return card("grid", "Steps by ranks", element("span.faint", {}, scale, " ✖ a finding, ▲ NaN or Inf"), canvas);
+  const scale = !(high - low > 0.05) ? `${gridTitle}.` : `${gridTitle}: from ${figure(Math.exp(low), 2)} (faint) to ${figure(Math.exp(high), 2)} (strong).`;
+  return card("grid", "Steps by ranks", element("span.faint", {}, scale, " ✖ a finding, ! NaN or Inf"), canvas);
+}
+
+// A round distance that gives about eight ticks.
+function tickOf(range) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(range / 8, 1)));
+  return [1, 2, 5, 10].map((factor) => factor * power).find((tick) => tick * 8 >= range);
 }
 
 // `state()` gives the lines to draw behind, the one in front, and its alerts.
@@ -58,8 +64,8 @@ function curveChart(label, state) {
       fill(context, palette.guilty, x - 0.5, 14, 1.5, height - 38);
       write(context, `✖ ${text}`, x, 7, palette.guilty, x > width / 2 ? "right" : "left");
     }
-    for (let step = first; step <= last; step += Math.ceil((last - first + 1) / 8)) {
-      write(context, `step ${step}`, xOf(step), height - 8, palette.faint, step === first ? "left" : "right");
+    for (let step = first; step <= last; step += tickOf(last - first)) {
+      write(context, `step ${step}`, Math.min(xOf(step), width - 30), height - 8, palette.faint, "center");
     }
     return (x) => {
       const point = front.findLast(([step]) => xOf(step) <= x + 4) ?? front[0];
@@ -101,8 +107,10 @@ function course({ result }) {
   if (!result.course?.length) return null;
   const front = result.course.map(({ step, error }) => [step, error ?? 0, error ?? 0, error === null]);
   const alerts = result.culprit ? [[result.culprit.step, nameOf(result.culprit)]] : [];
-  const title = "Relative distance of all gradients";
-  return card("course", title, [], curveChart(title, () => ({ behind: [], front, alerts })));
+  const title = "Relative distance of all gradients together";
+  const rows = result.culprits.map((one) => [one.parameter, one.op, figure(one.error_out, 2), figure(one.error_limit, 2)]);
+  const parted = rows.length > 0 && element("div.scroll", {}, table(["What parts first", "", "Relative distance", "Limit"], rows));
+  return card("course", title, [], curveChart(title, () => ({ behind: [], front, alerts })), parted);
 }
 
 function parameters({ result }) {
