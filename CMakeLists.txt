@@ -5,6 +5,7 @@ option(NUMPROBE_PYTHON "Build the Python extension" ON)
 option(NUMPROBE_TESTS "Build the C++ tests" OFF)
 option(NUMPROBE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(NUMPROBE_FUZZ "Build the fuzzer of the parsers" OFF)
+set(NUMPROBE_CUDA AUTO CACHE STRING "Build the CUDA kernel: ON, OFF, or AUTO if there is nvcc")
 option(NUMPROBE_UNITY "Compile each folder as one file, in a third of the time" ON)
 option(NUMPROBE_WERROR "Fail on warnings" OFF)
 
@@ -49,7 +50,7 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
   src/tensor/*.cpp src/kernels/*.cpp src/trace/*.cpp src/record/*.cpp src/analysis/*.cpp
   src/analysis/*/*.cpp src/import/*.cpp src/import/*/*.cpp src/export/*.cpp src/msprobe/*.cpp
   src/replay/*.cpp src/monitor/*.cpp src/settings/*.cpp src/checkpoint/*.cpp src/report/*.cpp
-  src/page/*.cpp)
+  src/page/*.cpp src/cluster/*.cpp)
 add_library(engine STATIC ${engine_sources})
 compile_by_folder(engine)
 include(cmake/WebFiles.cmake)
@@ -59,7 +60,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 # of their instructions GCC runs out of registers.
 set(gcc_kernel_options -fno-tree-reassoc -fschedule-insns -fsched-pressure)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
-  "$<$<CONFIG:Release>:-O3>;-fno-strict-aliasing;$<$<CXX_COMPILER_ID:GNU>:${gcc_kernel_options}>")
+  "$<$<AND:$<CONFIG:Release>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,engine>>:-O3>;-fno-strict-aliasing;$<$<CXX_COMPILER_ID:GNU>:${gcc_kernel_options}>")
 target_include_directories(engine PUBLIC src)
 target_include_directories(engine SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
 target_compile_definitions(engine PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")
@@ -98,6 +99,10 @@ if(NUMPROBE_PYTHON)
   target_compile_options(_native PRIVATE ${numprobe_warnings})
   target_link_libraries(_native PRIVATE engine)
   install(TARGETS _native LIBRARY DESTINATION numprobe)
+  add_custom_target(python_modules DEPENDS _native)
+  if(NUMPROBE_CUDA)
+    include(cmake/Cuda.cmake)
+  endif()
 endif()
 
 if(NUMPROBE_TESTS)
@@ -111,6 +116,10 @@ if(NUMPROBE_TESTS)
 
   add_executable(step_hooks_host tests/step_hooks/host.cpp)
   target_link_libraries(step_hooks_host PRIVATE ${CMAKE_DL_LIBS})
+
+  if(NOT NUMPROBE_SANITIZE)
+    include(cmake/SanitizedTests.cmake)
+  endif()
 endif()
 
 if(NUMPROBE_FUZZ)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numprobe
-from bench.speed import recording
+from bench.speed import recording, scale
 from bench.speed.drop_in import PROGRAM, compare_seconds, run_worker
 from bench.speed.workloads import build, seconds
 
@@ -35,9 +35,9 @@ def megabytes(folder: Path) -> float:
 
 def recording_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     for name, title, goal, rounds in (
-        ("gpt2", "GPT-2 124M, batch 2x128", 1.10, 8),
-        ("llama", "Llama of 4 layers, hidden 256, batch 2x64", 1.40, 40),
-        ("llama-1k", "the same Llama with a vocabulary of 1,000", 1.40, 60),
+        ("gpt2", "GPT-2 124M, batch 2x128", 1.05, 8),
+        ("llama", "Llama of 4 layers, hidden 256, batch 2x64", 1.25, 40),
+        ("llama-1k", "the same Llama with a vocabulary of 1,000", 1.25, 60),
     ):
         workload = build(name)
         ratio = recording.slowdown(workload, scratch / name, rounds)
@@ -64,8 +64,8 @@ def summary_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
     yield Row(
         "Summary of 256 MB, one core: share of a plain read",
         f"{share:.0%} ({speed:.1f} GB/s)",
-        "60%",
-        share >= 0.6,
+        "80%",
+        share >= 0.8,
     )
     yield Row("... against torch's max, min, mean and norm", f"{times:.1f}x", "3x", times >= 3)
 
@@ -119,8 +119,8 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     yield Row(
         "Compare two such steps, within 256 MB of heap",
         f"{time:.2f} s ({ratio:.0f}x)",
-        "30x",
-        ratio >= 30,
+        "60x",
+        ratio >= 60,
         f"{their_time:.0f} s",
     )
     yield compare_row("msprobe's own two dumps of them", dumps, their_time, 30)
@@ -180,6 +180,23 @@ def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
         "Compare 100,000 calls of other structure, against a tenth of them",
         f"{long / short:.1f}x ({long:.1f} s)",
     )
+    for what, size in scale.SIZES.items():
+        costs = scale.costs(scratch / "scale", what, size)
+        for command, (tenth, whole) in costs.items():
+            ratio = whole.seconds / tenth.seconds
+            memory = f"{tenth.megabytes:.0f} to {whole.megabytes:.0f} MB"
+            yield Row(
+                f"`{command}` on {size:,} {what}, against a tenth",
+                f"{ratio:.1f}x ({whole.seconds:.2f} s, {memory})",
+                "12x",
+                ratio <= 12,
+            )
+
+
+def monitor_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
+    ratio = recording.monitor_slowdown(build("gpt2"), scratch / "monitor", 12)
+    work = "Monitor gradients and weights of GPT-2, with AdamW"
+    yield Row(work, f"{ratio:.3f}x", "1.03x", ratio <= 1.03)
 
 
 def main() -> int:
@@ -189,6 +206,7 @@ def main() -> int:
         "disk": disk_rows,
         "drop-in": drop_in_rows,
         "check": check_rows,
+        "monitor": monitor_rows,
         "scaling": scaling_rows,
     }
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)

@@ -49,6 +49,21 @@ def unselected_slowdown(workload: Workload, folder: Path, rounds: int) -> float:
     return _paired_ratio(inside, lambda: seconds(workload.step), rounds)
 
 
+def monitor_slowdown(workload: Workload, folder: Path, rounds: int) -> float:
+    """Stretches of watched steps against steps between them that are not watched."""
+    optimizer = torch.optim.AdamW(workload.model.parameters(), 1e-5)
+    stretch = 2
+    chosen = [number for number in range(2 * stretch * rounds) if number // stretch % 2]
+    ratios = []
+    with numprobe.monitor(folder, workload.model, optimizer, steps=chosen):
+        for _ in range(rounds):
+            times = [
+                seconds(lambda: (workload.step(), optimizer.step())) for _ in range(2 * stretch)
+            ]
+            ratios.append(sum(times[stretch:]) / sum(times[:stretch]))
+    return statistics.median(ratios[1:])
+
+
 class _EmptyMode(PassiveMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
         return func._op(*args, **kwargs)

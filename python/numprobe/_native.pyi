@@ -18,6 +18,8 @@ STEP_PAST_ANY_DUMP: int
 NO_KERNEL_WAS_DUMPED: str
 WORKER_SOCKET: int
 PERTURBATION_CALL: str
+CUDA_SCRATCH_BYTES: int
+WORD_KEYS: list[int]
 FROZEN: int
 UNOPTIMIZED: int
 SPLIT: int
@@ -287,3 +289,29 @@ def compare(
     page: _Path | None,
 ) -> tuple[str, str]: ...
 def find_nan(run: _Path, choice: str, page: _Path | None) -> tuple[str, str]: ...
+
+class CudaKernel:
+    def __init__(self, library: _Path, /) -> None: ...
+    def launch(
+        self,
+        tensor: TensorDescription,
+        device: int,
+        stream: int,
+        scratch: int,
+        counts: int,
+        figures: int,
+        /,
+    ) -> bool: ...
+
+def mask_limit(dtype: str, /) -> float: ...
+def rows_agree(on_host: TensorDescription, counts: int, figures: int, rows: int, /) -> bool: ...
+def analyse_together(
+    runs: Sequence[_Path],
+    choice: str,
+    mapping: _Path | None,
+    exact: bool,
+    page: _Path | None,
+    worker: int,
+    workers: int,
+    mail: object,
+) -> tuple[str, str]: ...

@@ -37,6 +37,30 @@ class TensorDescription(NamedTuple):
     problem: str | None = None
     #: Where ``storage`` is an address: whether an operator is known to have made the tensor.
     is_computed: bool = False
+    #: Whether the summary is taken by the bridge's ``queue``.
+    is_on_device: bool = False
+
+
+class Arrival(NamedTuple):
+    """A summary that has reached the host, as rows at two addresses."""
+
+    ticket: int
+    counts: int
+    figures: int
+    rows: int
+    elements: TensorDescription | None
+    #: Keeps the addresses valid.
+    owner: object
+
+
+class DeviceQueue(Protocol):
+    """Summarises tensors where they lie, without waiting for the device."""
+
+    def submit(self, tensor: Any, description: TensorDescription, stride: int) -> int:
+        """Return a ticket. Unless ``stride`` is 0, every so many elements come along."""
+
+    def collect(self, waits: bool) -> list[Arrival]:
+        """What has arrived; with ``waits``, all that was submitted."""
 
 
 class FrameRole(enum.IntEnum):
@@ -65,6 +89,7 @@ class TensorBridge(Protocol):
 
     tensor_type: type
     plain: PlainTensors | None
+    queue: DeviceQueue | None
     is_grad_enabled: Callable[[], bool]
     #: Types such as dtype and device, recorded by their text.
     setting_types: tuple[type, ...]

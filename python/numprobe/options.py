@@ -24,6 +24,10 @@ def level_of(encoded: str) -> str:
     return str(json.loads(encoded).get("level") or "operator").lower()
 
 
+def summaries_of(encoded: str) -> str:
+    return str(json.loads(encoded).get("summaries") or "auto").lower()
+
+
 def _jsonable(value: Any) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)

@@ -76,6 +76,9 @@ def leave_to_parent(capture: _native.Capture) -> None:
 def start(adapter: Adapter) -> None:
     leave_to_parent(adapter.capture)
     adapter.capture.add_fact("python", platform.python_version())
+    # What all ranks of one launch have in common.
+    if job := os.environ.get("SLURM_JOB_ID") or os.environ.get("TORCHELASTIC_RUN_ID"):
+        adapter.capture.add_fact("job", job)
     adapter.follow_capture()
 
 
@@ -108,6 +111,9 @@ def record(
     keep_nonfinite: int = 0,
     keep_differing: int = 0,
     baseline: StrPath | None = None,
+    keep_steps: int = 0,
+    keep_bytes: int | str | None = None,
+    summaries: Literal["auto", "operators", "host"] = "auto",
     sharding: Mapping[str, int] | None = None,
     reread: bool = False,
     perturb: Literal["precision", "noise", "bit", "swap", "repeat", "cpu"] | None = None,
@@ -131,6 +137,9 @@ def record(
         directions: ``"input"`` or ``"output"`` to read only that side of each call.
         keep_nonfinite: Keep whole tensors of the first so many calls that make a NaN or Inf.
         keep_differing: The same for calls whose bits differ from those in the run ``baseline``.
+        keep_steps: Keep only the last so many steps on disk.
+        keep_bytes: Drop the oldest steps when a rank's files pass this size, such as ``"10GB"``.
+        summaries: How tensors on an accelerator are read; docs/devices.md has the three ways.
         sharding: For tensor-parallel layers without DTensor: the dimension along which each
             parameter (``"*.fc.weight"``) or module side (``"*.fc:output"``) is split.
         reread: Read every input again, to notice writes that bypass the framework.

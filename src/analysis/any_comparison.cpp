@@ -16,17 +16,23 @@ bool holds_weights(const std::filesystem::path& path) {
          !std::filesystem::exists(path / "dump.json");
 }
 
-Comparison compare_opened(Run golden, Run target, const CompareOptions& options) {
-  if (is_monitored(golden) != is_monitored(target))
-    throw Error("A monitored run can only be compared with another.");
+Comparison compare_folders(Run golden, Run target, const CompareOptions& options) {
   prefer_like_with_like(golden, target);
-  Comparison result = is_monitored(golden) ? compare_monitored(golden, target, options)
-                                           : compare_runs(golden, target, options);
-  add_configuration(result, golden.first(), target.first());
-  return result;
+  return compare_opened(golden, target, options);
 }
 
 }  // namespace
+
+Comparison compare_opened(const Run& golden, const Run& target, const CompareOptions& options) {
+  if (is_monitored(golden) != is_monitored(target))
+    throw Error("A monitored run can only be compared with another.");
+  Comparison result = is_monitored(golden) ? compare_monitored(golden, target, options)
+                                           : compare_runs(golden, target, options);
+  result.golden = golden.path().string();
+  result.target = target.path().string();
+  add_configuration(result, golden.first(), target.first());
+  return result;
+}
 
 Comparison compare_any(const std::filesystem::path& golden, const std::filesystem::path& target,
                        const CompareOptions& options) {
@@ -35,7 +41,7 @@ Comparison compare_any(const std::filesystem::path& golden, const std::filesyste
   }
   Comparison result = holds_weights(golden) || holds_weights(target)
                           ? compare_checkpoints(golden, target, options)
-                          : compare_opened(open_run(golden), open_run(target), options);
+                          : compare_folders(open_run(golden), open_run(target), options);
   result.lists_all = options.list_calls;
   result.golden = golden.string();
   result.target = target.string();

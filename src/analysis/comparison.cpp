@@ -4,14 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <future>
 #include <iterator>
 
 #include "analysis/advice.h"
-#include "analysis/loss_scale.h"
-#include "analysis/mindspore_arguments.h"
-#include "analysis/tally.h"
-#include "analysis/whole_tensors.h"
+#include "analysis/rank_comparer.h"
 #include "import/open_run.h"
 
 namespace numprobe {
@@ -31,205 +27,87 @@ std::vector<int64_t> chosen(std::vector<int64_t> numbers, const NumberSet& choic
 // Goes through two runs step by step, and through each step rank by rank.
 class RunComparer {
  public:
-  RunComparer(const Run& golden, const Run& target, const CompareOptions& options,
-              Comparison& result)
+  RunComparer(const Run& golden, const Run& target, const CompareOptions& options)
       : golden_(golden),
         target_(target),
         options_(options),
-        result_(result),
-        tally_(result, options.list_calls),
+        result_(tally_.result),
         layouts_differ_(golden.first().process().world_size !=
                         target.first().process().world_size) {
-    if (options.mapping) names_ = ModuleNames::read(*options.mapping);
-    for (const auto& [golden_entry, target_entry] : options.entry_pairs)
-      names_.entries[target_entry] = golden_entry;
-    unused_mappings_ = names_.declarations();
-    if (options.noise) noise_ = open_run(*options.noise);
+    const int first_golden = golden.traces().begin()->first;
     for (const auto& [rank, trace] : target.traces()) {
-      const auto same = golden.traces().find(rank);
-      if (!options.ranks.contains(rank) || (same == golden.traces().end() && !layouts_differ_))
-        continue;
-      ranks_.push_back(
-          {same != golden.traces().end() ? &same->second : &golden.first(), &trace, {}, {}});
+      const bool has_same = golden.traces().contains(rank);
+      if (options.ranks.contains(rank) && (has_same || layouts_differ_))
+        ranks_.emplace_back(has_same ? rank : first_golden, rank);
     }
     // A single process is held against each rank of a golden run that was split.
     for (const auto& [rank, trace] : golden.traces()) {
-      if (layouts_differ_ && options.ranks.contains(rank) && !target.traces().contains(rank)) {
-        ranks_.push_back({&trace, &target.first(), {}, {}});
-      }
+      if (layouts_differ_ && options.ranks.contains(rank) && !target.traces().contains(rank))
+        ranks_.emplace_back(rank, target.traces().begin()->first);
     }
   }
 
-  void compare() {
+  Comparison compare() && {
     const std::vector<int64_t> target_steps = chosen(target_.steps(), options_.steps);
     const std::vector<int64_t> steps =
         without(target_steps, without(target_steps, golden_.steps()));
-    rounds_ = static_cast<double>(steps.size() * ranks_.size() * (has_peers() ? 2 : 1));
-    for (const int64_t number : steps) compare_step(number);
+    judge_steps(steps);
+    result_.golden = golden_.path().string();
+    result_.target = target_.path().string();
+    result_.coverage.steps = std::ssize(steps);
     result_.coverage.ranks = steps.empty() ? 0 : std::ssize(ranks_);
     add_notes();
     tally_.finish();
     decide(steps.empty());
     advise(result_, tally_.closest_call());
+    return std::move(result_);
   }
 
  private:
-  struct RankPair {
-    const Trace* golden;
-    const Trace* target;
-    CarriedErrors golden_carried;
-    CarriedErrors target_carried;
-
-    [[nodiscard]] bool has_step(int64_t number) const {
-      return golden->has_step(number) && target->has_step(number);
-    }
-  };
-
-  // What the ranks of one run share in one step.
-  struct Shared {
-    WholeTensors wholes;
-    CollectiveErrors collectives;
-  };
-
-  [[nodiscard]] bool has_peers() const {
-    return golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
-  }
-
-  // Runs that are split alike are compared shard by shard, which also tells the rank.
-  void gather_shards(int64_t number, Shared& golden, Shared& target) const {
-    for (const auto& [run, shared] : {std::pair(&golden_, &golden), std::pair(&target_, &target)}) {
-      for (const auto& [rank, trace] : run->traces()) {
-        if (trace.has_step(number)) shared->wholes.add(trace.load(number));
-      }
-    }
-    if (!layouts_differ_ && golden.wholes.cuts() == target.wholes.cuts())
-      golden.wholes = target.wholes = {};
-  }
-
-  void compare_step(int64_t number) {
-    Shared golden;
-    Shared target;
-    if (has_peers()) gather_shards(number, golden, target);
+  void judge_steps(const std::vector<int64_t>& steps) {
+    const bool has_peers =
+        golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
+    const int64_t first = steps.empty() ? 0 : steps[0];
+    const bool needs_wholes = RankComparer::needs_wholes(golden_, target_, first);
+    std::vector<RankPair> own = ranks_;
+    RankDelegates* delegates = has_peers && !needs_wholes && !options_.noise && !options_.observe
+                                   ? options_.delegates
+                                   : nullptr;
+    if (delegates != nullptr) delegates->take_on(own, first);
+    const auto rounds = static_cast<double>(steps.size() * own.size() * (has_peers ? 2 : 1));
+    double done = 0;
+    RankComparer comparer(golden_, target_, options_, std::move(own), first,
+                          [&](double share, bool is_done) {
+                            if (options_.progress) options_.progress((done + share) / rounds);
+                            done += is_done ? share : 0;
+                          });
+    mappings_ = comparer.names().declarations();
+    const auto take = [&](Tallies&& tallies) {
+      for (auto& [key, tally] : tallies) tally_.merge(std::get<0>(key), std::move(tally));
+    };
+    if (!has_peers) comparer.judge(steps, {}, take);
     // What comes out of a collective depends on every rank, so those are gone through twice.
-    for (RankPair& pair : ranks_) {
-      if (!has_peers() || !pair.has_step(number)) continue;
-      weigh(pair, number, golden, target, [&](const Evidence& evidence) {
-        if (golden_.traces().size() > 1 || &pair == ranks_.data())
-          evidence.golden.feed(golden.collectives);
-        if (target_.traces().size() > 1 || &pair == ranks_.data())
-          evidence.target.feed(target.collectives);
+    for (const int64_t number : has_peers ? steps : std::vector<int64_t>{}) {
+      if (needs_wholes) comparer.gather_wholes(number);
+      FedErrors fed;
+      const auto feed = [&] { comparer.feed(number, fed); };
+      delegates != nullptr ? delegates->feed(number, fed, feed) : feed();
+      fed.first.is_complete = fed.second.is_complete = true;
+      if (delegates == nullptr) {
+        comparer.judge({&number, 1}, fed, take);
+        continue;
+      }
+      Tallies all;
+      delegates->judge(number, fed, all, [&] {
+        comparer.judge({&number, 1}, fed, [&](Tallies&& some) { all.merge(some); });
       });
+      take(std::move(all));
     }
-    golden.collectives.is_complete = target.collectives.is_complete = has_peers();
-    for (RankPair& pair : ranks_) {
-      if (!pair.has_step(number)) continue;
-      weigh(pair, number, golden, target, [&](const Evidence& evidence) {
-        judge(evidence);
-        // Both are taken before either is stored, as the evidence reads the old ones.
-        std::tie(pair.golden_carried, pair.target_carried) =
-            std::pair(evidence.golden.carry(), evidence.target.carry());
-      });
-    }
-    tally_.end_step();
-  }
-
-  template <typename Use>
-  void weigh(const RankPair& pair, int64_t number, const Shared& golden_shared,
-             const Shared& target_shared, const Use& use) {
-    // Another tool's files are slow to read.
-    const auto when =
-        pair.golden->fact("source").empty() ? std::launch::deferred : std::launch::async;
-    std::future<Step> loading = std::async(when, [&] { return pair.golden->load(number); });
-    Step target = pair.target->load(number);
-    Step golden = loading.get();
-    golden_shared.wholes.complete(golden);
-    target_shared.wholes.complete(target);
-    restate_mindspore_arguments(golden);
-    restate_mindspore_arguments(target);
-    Circumstances circumstances;
-    circumstances.noise = measure_noise(golden);
-    if (loss_scale_of(golden) != loss_scale_of(target)) {
-      undo_loss_scale(golden);
-      undo_loss_scale(target);
-    }
-    circumstances.golden = {&pair.golden_carried, &golden_shared.collectives};
-    circumstances.target = {&pair.target_carried, &target_shared.collectives};
-    const KernelPrecision kernels = kernel_precision_of(*pair.golden);
-    const KernelPrecision others = kernel_precision_of(*pair.target);
-    circumstances.kernels = {std::max(kernels.matmul, others.matmul),
-                             std::max(kernels.convolution, others.convolution)};
-    circumstances.exact = options_.exact;
-    circumstances.layouts_differ = layouts_differ_;
-    circumstances.both_whole = golden.finished && target.finished &&
-                               pair.golden->fact("selection") == pair.target->fact("selection") &&
-                               pair.golden->fact("source") == pair.target->fact("source");
-    has_unfinished_step_ = has_unfinished_step_ || !golden.finished || !target.finished;
-    circumstances.progress = [&](double share) {
-      if (options_.progress) options_.progress((rounds_done_ + share) / rounds_);
-    };
-    note_mapped(golden, target);
-    use(Evidence({golden, target}, names_, circumstances, *workers_));
-    circumstances.progress(1);
-    ++rounds_done_;
-  }
-
-  void note_mapped(const Step& golden, const Step& target) {
-    const auto has = [](const Step& step, std::string_view path) {
-      return std::ranges::any_of(step.calls, [&](const Call& call) {
-        return call.name == path || (call.is_state() && qualified_name(call) == path) ||
-               (call.module.starts_with(path) &&
-                std::ranges::count(paths_around(call.module), path) > 0);
-      });
-    };
-    std::erase_if(unused_mappings_, [&](const auto& paths) {
-      return has(target, paths.first) && has(golden, paths.second);
-    });
-  }
-
-  void judge(const Evidence& evidence) {
-    Charges charges;
-    charges.judged.resize(evidence.links().size());
-    judge_state(evidence, charges);
-    judge_operators(evidence, charges);
-    judge_arrivals(evidence, charges);
-    judge_updates(evidence, charges);
-    const Ruling ruling = rule(evidence, charges);
-    tally_.add(evidence, charges, ruling);
-    if (options_.observe) options_.observe(evidence, charges, ruling);
-  }
-
-  std::vector<double> measure_noise(const Step& golden) {
-    if (!noise_) return {};
-    const auto trace = noise_->traces().find(golden.rank);
-    if (trace == noise_->traces().end() || !trace->second.has_step(golden.number)) {
-      throw Error(
-          fmt::format("The noise run {} lacks step {} of rank {}. Record it like the golden run, "
-                      "or compare fewer steps.",
-                      noise_->path().string(), golden.number, golden.rank));
-    }
-    Step second = trace->second.load(golden.number);
-    restate_mindspore_arguments(second);
-    const CollectiveErrors none;
-    Circumstances circumstances;
-    circumstances.golden = circumstances.target = {nullptr, &none};
-    const Evidence evidence({golden, second}, {}, circumstances, *workers_);
-    std::vector<double> noise(golden.values.size());
-    for (ValueId id = 1; id < noise.size(); ++id) {
-      if (const Link* link = evidence.golden_link(id)) noise[id] = link->measure.error();
-    }
-    const auto measured = std::ranges::count_if(
-        evidence.links(), [](const Link& link) { return link.measure.is_known(); });
-    if (2 * measured <
-        std::ranges::count_if(
-            golden.values, [](const Value& value) { return value.summary != nullptr; })) {
-      throw Error(fmt::format("The noise run {} is not a second run of the golden model.",
-                              noise_->path().string()));
-    }
-    return noise;
   }
 
   void add_notes() {
-    for (const auto& [target, golden] : unused_mappings_) {
+    for (const auto& [target, golden] : mappings_) {
+      if (tally_.used_mappings.contains(target)) continue;
       result_.notes.push_back(fmt::format(
           "The mapping '{}: {}' was not used: the target needs a module, class, weight or "
           "operator of the first name, and the golden run one of the second.",
@@ -280,9 +158,11 @@ class RunComparer {
         return !own.interruption().empty() &&
                !chosen(without(other.steps(), own.steps()), options_.steps).empty();
       };
-      return lost(*pair.golden, *pair.target) || lost(*pair.target, *pair.golden);
+      const Trace& golden = golden_.traces().at(pair.first);
+      const Trace& target = target_.traces().at(pair.second);
+      return lost(golden, target) || lost(target, golden);
     });
-    if (has_unfinished_step_ || lost_steps)
+    if (tally_.has_unfinished_step() || lost_steps)
       return "What was compared agrees, but a recording ends early. Use --steps to judge the whole "
              "steps alone.";
     return tally_.doubt();
@@ -315,17 +195,11 @@ class RunComparer {
   const Run& golden_;
   const Run& target_;
   const CompareOptions& options_;
-  Comparison& result_;
   Tally tally_;
+  Comparison& result_;
   bool layouts_differ_;
-  bool has_unfinished_step_ = false;
-  double rounds_ = 0;  // How often weigh() will be called.
-  double rounds_done_ = 0;
-  ModuleNames names_;
-  ModuleNames::Paths unused_mappings_;
-  std::optional<Run> noise_;
+  ModuleNames::Paths mappings_;
   std::vector<RankPair> ranks_;
-  std::unique_ptr<Workers> workers_ = make_thread_pool();
 };
 
 }  // namespace
@@ -350,11 +224,7 @@ Comparison compare_runs(const Run& golden_run, const Run& target_run,
     throw Error(
         "A kernel dump can only be compared with another. Record both runs at the same level.");
   }
-  Comparison result;
-  result.golden = golden_run.path().string();
-  result.target = target_run.path().string();
-  RunComparer(golden_run, target_run, options, result).compare();
-  return result;
+  return RunComparer(golden_run, target_run, options).compare();
 }
 
 }  // namespace numprobe

@@ -16,6 +16,7 @@ namespace numprobe {
 
 class DumpShelf;
 class Evidence;
+class RankDelegates;
 class Run;
 struct Charges;
 struct Ruling;
@@ -37,6 +38,7 @@ struct CompareOptions {
   std::shared_ptr<DumpShelf> shelf{};  // For a caller that reads those dumps too.
   // Told of each step of each rank when it has been judged.
   std::function<void(const Evidence&, const Charges&, const Ruling&)> observe{};
+  RankDelegates* delegates = nullptr;
 };
 
 enum class Verdict : uint8_t { kIdentical, kEquivalent, kDiverged, kIncomparable };
@@ -63,6 +65,8 @@ struct MeasuredCall {
   Measure measure;
   double error_in = 0;
   double error_limit = 0;  // Relative.
+
+  auto fields() { return std::tie(place, slot, measure, error_in, error_limit); }
 };
 
 // A tensor of two checkpoints, or a gradient of two monitored runs. A side that lacks it has no

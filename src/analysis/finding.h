@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "kernels/difference.h"
 #include "trace/step.h"
@@ -67,6 +68,11 @@ struct Place {
   std::string parameter;  // If it concerns one.
   std::string entry;      // Its name in a dump of msprobe's.
   Source source;
+
+  auto fields() {
+    return std::tie(step, rank, call, phase, recomputed, module, op, node, parameter, entry,
+                    source.file, source.line, source.code);
+  }
 };
 
 Place place_of(const Step& step, CallId id);
@@ -86,6 +92,11 @@ struct Finding {
   int64_t victims = 0;  // Later calls that only pass its error on.
   int64_t repeats = 0;  // The same finding in other calls, steps and ranks.
   std::string script;   // The path of one that runs the call alone.
+
+  auto fields() {
+    return std::tie(place, cause, reason, error_in, error_out, error_limit, exact, victims, repeats,
+                    script);
+  }
 };
 
 }  // namespace numprobe

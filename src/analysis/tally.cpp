@@ -110,7 +110,45 @@ int64_t count_top_modules(const Step& step) {
 
 }  // namespace
 
-void Tally::add(const Evidence& evidence, const Charges& charges, const Ruling& ruling) {
+void Tally::merge(int64_t step, Tally&& part) {
+  if (std::exchange(step_, step) != step) end_step();
+  if (part.is_resized_) step_findings_.clear();
+  std::ranges::move(part.step_findings_, std::back_inserter(step_findings_));
+  std::ranges::move(part.result.calls, std::back_inserter(result.calls));
+  used_mappings.merge(part.used_mappings);
+  for (const auto count : {&Coverage::compared, &Coverage::at_boundary, &Coverage::not_compared,
+                           &Coverage::golden_not_compared, &Coverage::values, &Coverage::identical,
+                           &Coverage::exactly})
+    result.coverage.*count += part.result.coverage.*count;
+  paired_work_ += part.paired_work_;
+  const auto error = [](const std::optional<MeasuredCall>& call) {
+    return call ? call->measure.relative() : 0;
+  };
+  const auto strain = [&](const std::optional<MeasuredCall>& call) {
+    return call ? error(call) / call->error_limit : 0;
+  };
+  if (error(part.result.largest) > error(result.largest))
+    result.largest = std::move(part.result.largest);
+  if (strain(part.closest_call_) > strain(closest_call_))
+    closest_call_ = std::move(part.closest_call_);
+  if (doubt_.empty() && !(part.doubt_yields_to_ties_ && ties_.count > 0))
+    doubt_ = std::move(part.doubt_);
+  for (const auto counted :
+       {&Tally::ties_, &Tally::unjudged_, &Tally::regions_, &Tally::graphs_, &Tally::by_statistics_,
+        &Tally::altered_, &Tally::unpaired_state_, &Tally::resized_, &Tally::coarse_angles_}) {
+    if ((this->*counted).count == 0) (this->*counted).first = std::move((part.*counted).first);
+    (this->*counted).count += (part.*counted).count;
+  }
+  for (const auto flag : {&Tally::trains_other_parameters_, &Tally::both_have_parameters_,
+                          &Tally::has_common_parameter_, &Tally::has_unfinished_step_})
+    this->*flag = this->*flag || part.*flag;
+}
+
+void Tally::count(const Evidence& evidence, const Charges& charges, const Ruling& ruling,
+                  bool lists_calls, bool is_first_step) {
+  list_calls_ = lists_calls;
+  is_first_step_ = is_first_step;
+  has_unfinished_step_ = !evidence.sides.golden.finished || !evidence.sides.target.finished;
   for (const Ruling::Culprit& culprit : ruling.culprits) {
     const bool may_be_victim = culprit.suspect->error_in > 0 && !is_plain_fact(*culprit.suspect);
     step_findings_.push_back(
@@ -131,7 +169,7 @@ void Tally::add(const Evidence& evidence, const Charges& charges, const Ruling& 
 void Tally::add_coverage(const Evidence& evidence) {
   const Reach target =
       reach_of(evidence.target, [&](ValueId id) { return evidence.target_link(id) != nullptr; });
-  Coverage& coverage = result_.coverage;
+  Coverage& coverage = result.coverage;
   coverage.compared += target.compared;
   coverage.at_boundary += target.at_boundary;
   coverage.not_compared += target.not_compared;
@@ -143,7 +181,7 @@ void Tally::add_coverage(const Evidence& evidence) {
 
 void Tally::add_links(const Evidence& evidence, const Charges& charges) {
   const Step& step = evidence.sides.target;
-  Coverage& coverage = result_.coverage;
+  Coverage& coverage = result.coverage;
   for (size_t i = 0; i < evidence.links().size(); ++i) {
     const Link& link = evidence.links()[i];
     const Call& call = step.calls[link.call];
@@ -157,7 +195,7 @@ void Tally::add_links(const Evidence& evidence, const Charges& charges) {
     const bool is_given =
         link.role == Link::Role::kState || step.values[link.target].origin == Origin::kExternal;
     paired_work_ += is_given && call.kind != CallKind::kSaved ? 0 : 1;
-    if (list_calls_) result_.calls.push_back(measured_call(step, link, judged));
+    if (list_calls_) result.calls.push_back(measured_call(step, link, judged));
     if (call.has(kView) || !is_inexact(step.values[link.target].dtype)) continue;
 
     const double error = link.measure.relative();
@@ -192,6 +230,7 @@ void Tally::doubt_boundary(const Step& step, const Link& link, double limit) {
       call.phase != Phase::kForward || !is_unseen || link.measure.relative() < kPlainlyOff ||
       link.measure.distance < limit / 2)
     return;
+  doubt_yields_to_ties_ = true;
   doubt_ = fmt::format(
       "At {} the error jumps to {:.0f}%: far for rounding, but too little to tell without "
       "operators. Record those too.",
@@ -219,8 +258,8 @@ void Tally::add_largest(const Evidence& evidence) {
       if (link == nullptr || !is_activation(step, output.value) ||
           !is_inexact(step.values[output.value].dtype))
         continue;
-      if (link->measure.relative() > (result_.largest ? result_.largest->measure.relative() : 0)) {
-        result_.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};
+      if (link->measure.relative() > (result.largest ? result.largest->measure.relative() : 0)) {
+        result.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};
       }
     }
   }
@@ -238,7 +277,10 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
         "compared.",
         charges.unexplained_drift, step.number);
   }
-  if (step.number == 0 && ties_.count == 0 && doubt_.empty()) doubt_ = doubt_outputs(evidence);
+  if (step.number == 0 && ties_.count == 0 && doubt_.empty()) {
+    doubt_ = doubt_outputs(evidence);
+    doubt_yields_to_ties_ = true;
+  }
   for (const auto& [side, partners] :
        {std::pair(&evidence.sides.golden, &evidence.pairing.target_of),
         std::pair(&evidence.sides.target, &evidence.pairing.golden_of)}) {
@@ -250,7 +292,7 @@ void Tally::add_remarks(const Evidence& evidence, const Charges& charges, const 
             .add(place_of(*side, id).source.brief());
       }
       if (call.has(kAltered)) altered_.add(std::string(call.name));
-      if (call.kind != CallKind::kParameter || result_.coverage.steps > 0) continue;
+      if (call.kind != CallKind::kParameter || !is_first_step_) continue;
       const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
       const bool is_unmeasured =
           is_target ? evidence.target_link(value) == nullptr
@@ -283,12 +325,12 @@ void Tally::add_resized(const Evidence& evidence) {
   finding.place.phase = Phase::kInput;
   finding.cause = Cause::kInput;
   finding.reason = shapes + ".";
+  is_resized_ = true;
   step_findings_.clear();
   step_findings_.push_back({{0, 0}, false, std::move(finding)});
 }
 
 void Tally::end_step() {
-  ++result_.coverage.steps;
   std::ranges::stable_sort(step_findings_, {}, &Candidate::order);
   for (const auto& [order, may_be_victim, finding] : step_findings_) {
     const Place& place = finding.place;
@@ -300,22 +342,23 @@ void Tally::end_step() {
     const std::string where = is_per_line ? place.source.file + place.source.brief()
                                           : place.module + '\n' + place.parameter;
     const auto [known, is_new] =
-        known_.try_emplace({finding.cause, place.phase, where, place.op}, result_.culprits.size());
+        known_.try_emplace({finding.cause, place.phase, where, place.op}, result.culprits.size());
     if (!is_new) {
-      if (known->second < result_.culprits.size()) ++result_.culprits[known->second].repeats;
-    } else if (result_.culprits.size() < kMostCulprits) {
-      result_.culprits.push_back(finding);
+      if (known->second < result.culprits.size()) ++result.culprits[known->second].repeats;
+    } else if (result.culprits.size() < kMostCulprits) {
+      result.culprits.push_back(finding);
     } else {
-      ++result_.more_culprits;
+      ++result.more_culprits;
     }
   }
   step_findings_.clear();
 }
 
 void Tally::finish() {
+  end_step();
   const auto note = [&](const Counted& counted, std::string_view text) {
     if (counted.count > 0)
-      result_.notes.push_back(fmt::format(fmt::runtime(text), counted.count, counted.first));
+      result.notes.push_back(fmt::format(fmt::runtime(text), counted.count, counted.first));
   };
   note(resized_, "{1}, so only weights, gradients and updates were compared.");
   note(ties_,
@@ -334,9 +377,9 @@ void Tally::finish() {
        "another order, or an error that averages out, and their errors are lower bounds.");
   note(altered_, "Recording may change the last bits of the gradient of {1}.");
   if (trains_other_parameters_)
-    result_.notes.emplace_back(
+    result.notes.emplace_back(
         "The runs train different parameters; gradients that only one has were not compared.");
-  if (!result_.culprits.empty()) return;
+  if (!result.culprits.empty()) return;
   note(coarse_angles_,
        "{1}: large angles amplify the rounding of the weights or buffers behind them. Keep those "
        "in float32.");

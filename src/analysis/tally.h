@@ -11,19 +11,28 @@
 
 namespace numprobe {
 
-// Gathers what the steps and ranks of a comparison show, in bounded memory.
+// What a comparison shows, in bounded memory. Each step of each rank is counted into a tally of its
+// own, on any thread or machine, and those are merged in order.
 class Tally {
  public:
-  Tally(Comparison& result, bool list_calls) : result_(result), list_calls_(list_calls) {}
-
-  void add(const Evidence& evidence, const Charges& charges, const Ruling& ruling);
-
-  // Ranks the culprits of all ranks of the step: an error cannot cross ranks before a collective.
-  void end_step();
-
-  // Writes the notes.
+  void count(const Evidence& evidence, const Charges& charges, const Ruling& ruling,
+             bool lists_calls, bool is_first_step);
+  void merge(int64_t step, Tally&& part);
+  // Writes the last culprits and the notes.
   void finish();
 
+  auto fields() {
+    return std::tie(result.coverage, result.largest, result.calls, used_mappings, step_findings_,
+                    closest_call_, paired_work_, doubt_, doubt_yields_to_ties_, is_resized_, ties_,
+                    unjudged_, regions_, graphs_, by_statistics_, altered_, unpaired_state_,
+                    resized_, coarse_angles_, trains_other_parameters_, both_have_parameters_,
+                    has_common_parameter_, has_unfinished_step_);
+  }
+
+  Comparison result;
+  std::map<std::string, std::string> used_mappings;
+
+  [[nodiscard]] bool has_unfinished_step() const { return has_unfinished_step_; }
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
   // Both runs have parameters, and none of them could be held against another.
   [[nodiscard]] bool are_other_models() const {
@@ -42,14 +51,19 @@ class Tally {
     void add(const std::string& example) {
       if (count++ == 0) first = example;
     }
+    auto fields() { return std::tie(count, first); }
   };
 
   struct Candidate {
     std::pair<int64_t, ValueId> order;  // Collectives before it, and its moment on its rank.
-    bool may_be_victim;                 // Of a culprit on another rank.
+    bool may_be_victim = false;         // Of a culprit on another rank.
     Finding finding;
+
+    auto fields() { return std::tie(order, may_be_victim, finding); }
   };
 
+  // Ranks the culprits of all ranks of the step: an error cannot cross ranks before a collective.
+  void end_step();
   void add_coverage(const Evidence& evidence);
   void add_links(const Evidence& evidence, const Charges& charges);
   void add_remarks(const Evidence& evidence, const Charges& charges, const Ruling& ruling);
@@ -58,13 +72,17 @@ class Tally {
   void add_largest(const Evidence& evidence);
   void add_resized(const Evidence& evidence);
 
-  Comparison& result_;
-  bool list_calls_;
+  bool list_calls_ = false;
+  bool is_first_step_ = false;
+  int64_t step_ = 0;
   std::vector<Candidate> step_findings_;
   std::map<std::tuple<Cause, Phase, std::string, std::string>, size_t> known_;
   std::optional<MeasuredCall> closest_call_;
   int64_t paired_work_ = 0;
   std::string doubt_;
+  bool doubt_yields_to_ties_ = false;
+  bool is_resized_ = false;
+  bool has_unfinished_step_ = false;
   Counted ties_;
   Counted unjudged_;
   Counted regions_;

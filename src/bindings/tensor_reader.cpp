@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "kernels/census.h"
+#include "kernels/device_row.h"
+
 namespace numprobe {
 
 namespace nb = nanobind;
@@ -31,11 +34,20 @@ TensorView view_of_description(nb::handle description) {
   return view;
 }
 
+std::optional<Shard> shard_of_description(nb::handle description, const TensorView& view) {
+  const nb::object given = description.attr("shard");
+  if (given.is_none()) return std::nullopt;
+  const Shard shard{dims_of(given.attr("whole_shape")), dims_of(given.attr("offset")),
+                    nb::cast<bool>(given.attr("partial"))};
+  return fits(shard, view.layout.shape) ? std::optional(shard) : std::nullopt;
+}
+
 TensorReader::TensorReader(nb::handle bridge, Recorder& recorder)
     : recorder_(recorder),
       tensor_type_(bridge.attr("tensor_type")),
       describe_(bridge.attr("describe")),
-      to_host_(bridge.attr("to_host")) {
+      to_host_(bridge.attr("to_host")),
+      queue_(bridge.attr("queue")) {
   const nb::object plain = bridge.attr("plain");
   if (plain.is_none()) return;
   plain_types_ = nb::tuple(plain.attr("types"));
@@ -110,12 +122,37 @@ Operand TensorReader::read_described(nb::handle tensor) {
   if (!nb::cast<bool>(description.attr("in_place"))) {
     operand.fetch = [this, tensor] { return fetch(tensor); };
   }
-  if (const nb::object shard = description.attr("shard"); !shard.is_none()) {
-    operand.shard = Shard{dims_of(shard.attr("whole_shape")), dims_of(shard.attr("offset")),
-                          nb::cast<bool>(shard.attr("partial"))};
-    if (!fits(*operand.shard, operand.view.layout.shape)) operand.shard.reset();
+  if (nb::cast<bool>(description.attr("is_on_device"))) {
+    operand.queue = this;
+    operand.submit = [this, tensor, description](Payload payload) {
+      const int64_t stride = payload == Payload::kSample
+                                 ? sample_stride(element_count(dims_of(description.attr("shape"))))
+                                 : static_cast<int64_t>(payload == Payload::kWhole);
+      return nb::cast<uint64_t>(queue_.attr("submit")(tensor, description, stride));
+    };
   }
+  operand.shard = shard_of_description(description, operand.view);
   return operand;
+}
+
+void TensorReader::collect(bool waits, const std::function<void(const Arrival&)>& take) {
+  for (const nb::handle item : queue_.attr("collect")(waits)) {
+    Arrival arrival{nb::cast<uint64_t>(item[0]), summary_of_rows(item[1], item[2], item[3]), {}};
+    if (!item[4].is_none()) arrival.elements = view_of_description(item[4]);
+    take(arrival);
+  }
+}
+
+Summary summary_of_rows(nb::handle counts, nb::handle figures, nb::handle rows) {
+  Summary whole;
+  for (size_t row = 0; row < nb::cast<size_t>(rows); ++row) {
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    whole = merge(
+        whole, summary_of(reinterpret_cast<const RowCounts*>(nb::cast<uintptr_t>(counts))[row],
+                          reinterpret_cast<const RowFigures*>(nb::cast<uintptr_t>(figures))[row]));
+    // NOLINTEND(performance-no-int-to-ptr)
+  }
+  return whole;
 }
 
 TensorView TensorReader::fetch(nb::handle tensor) {

@@ -14,7 +14,7 @@ namespace numprobe {
 
 // Turns a framework's tensors into operands. `bridge` is the adapter's TensorBridge
 // (python/numprobe/adapter.py). Plain host tensors take no Python code; others ask the bridge.
-class TensorReader {
+class TensorReader final : private DeviceQueue {
  public:
   TensorReader(nanobind::handle bridge, Recorder& recorder);
 
@@ -35,6 +35,7 @@ class TensorReader {
     uintptr_t end = 0;
   };
 
+  void collect(bool waits, const std::function<void(const Arrival&)>& take) override;
   std::optional<Operand> read_plain(nanobind::handle tensor, bool is_fresh);
   Operand read_described(nanobind::handle tensor);
   TensorView fetch(nanobind::handle tensor);
@@ -49,6 +50,7 @@ class TensorReader {
   nanobind::object is_lazy_;
   nanobind::object describe_;
   nanobind::object to_host_;
+  nanobind::object queue_;  // A DeviceQueue (python/numprobe/adapter.py), or None.
   std::optional<DlpackExchange> exchange_;
   // By the address of the storage's Python object, which the weak reference proves to be the same.
   std::unordered_map<PyObject*, KnownStorage> storages_;
@@ -56,7 +58,11 @@ class TensorReader {
   nanobind::object host_copy_;
 };
 
+// Of so many rows at these two host addresses.
+Summary summary_of_rows(nanobind::handle counts, nanobind::handle figures, nanobind::handle rows);
+
 // The view in a TensorDescription.
 TensorView view_of_description(nanobind::handle description);
+std::optional<Shard> shard_of_description(nanobind::handle description, const TensorView& view);
 
 }  // namespace numprobe

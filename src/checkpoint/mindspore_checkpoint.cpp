@@ -36,7 +36,8 @@ void add_stretch(NamedTensor& tensor, DType dtype, int64_t first, std::string_vi
   for (int64_t left = std::ssize(bytes) / size; left > 0;) {
     size_t axis = 0;
     while (first % strides[axis] != 0 || strides[axis] > left) ++axis;
-    TensorPart part{{bytes.data(), dtype, {tensor.shape, strides}}, Dims(strides.size())};
+    TensorPart part{{std::to_address(bytes.begin()), dtype, {tensor.shape, strides}},
+                    Dims(strides.size())};
     for (size_t outer = 0; outer <= axis; ++outer) {
       part.offset[outer] = first / strides[outer] % tensor.shape[outer];
       part.view.layout.shape[outer] = 1;
@@ -71,8 +72,8 @@ void add_entries(ByteReader in, Checkpoint& checkpoint) {
     const auto count = static_cast<int64_t>(bytes.size() / info(dtype).bytes);
     if (!within_limits(shape)) throw Error("a shape is past the limits");
     if (missing == 0 && count == element_count(shape)) {
-      checkpoint.tensors.push_back(
-          NamedTensor::whole(name, {bytes.data(), dtype, Layout::row_major(shape)}));
+      checkpoint.tensors.push_back(NamedTensor::whole(
+          name, {std::to_address(bytes.begin()), dtype, Layout::row_major(shape)}));
       continue;
     }
     if (missing == 0) {

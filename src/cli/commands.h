@@ -79,6 +79,9 @@ struct RunArguments {
   std::vector<std::string> tensors;
   std::vector<std::string> sharding;
   std::vector<std::string> kernel;
+  std::optional<std::string> keep_bytes;
+  std::optional<std::string> summaries;
+  int64_t keep_steps = 0;
   int64_t keep_nonfinite = 0;
   int64_t keep_differing = 0;
   bool reread = false;

@@ -107,6 +107,17 @@ CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
   return command;
 }
 
+void add_flight_options(CLI::App& command, RunArguments& arguments) {
+  command.add_option("--keep-steps", arguments.keep_steps, "Keep only the last N steps")
+      ->type_name("N");
+  command
+      .add_option("--keep-bytes", arguments.keep_bytes,
+                  "Keep only as many as fit, for each rank, in such as 10GB")
+      ->type_name("SIZE");
+  command.add_option("--summaries", arguments.summaries,
+                     "Where a device's tensors are read: auto, operators or host");
+}
+
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("run", "Record a script unchanged, with the processes that it starts");
@@ -142,6 +153,7 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
       ->add_option("--keep-differing", arguments.keep_differing,
                    "Keep the tensors of the first N calls whose bits differ from --baseline")
       ->type_name("N");
+  add_flight_options(*command, arguments);
   command->add_option("--baseline", arguments.baseline, "The earlier run for --keep-differing")
       ->type_name("RUN");
   add_list("--sharding", arguments.sharding, "PATTERN=DIM",

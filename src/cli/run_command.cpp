@@ -77,7 +77,9 @@ std::string options_json(const RunArguments& arguments) {
   json.object([&] {
     for (const auto& [name, text] :
          {std::pair("level", &arguments.level), std::pair("steps", &arguments.steps),
-          std::pair("ranks", &arguments.ranks), std::pair("perturb", &arguments.perturb)}) {
+          std::pair("ranks", &arguments.ranks), std::pair("perturb", &arguments.perturb),
+          std::pair("keep_bytes", &arguments.keep_bytes),
+          std::pair("summaries", &arguments.summaries)}) {
       if (*text) json.key(name).value(text->value());
     }
     for (const auto& [name, list] :
@@ -91,6 +93,7 @@ std::string options_json(const RunArguments& arguments) {
       json.key("baseline").value(fs::absolute(Run(*arguments.baseline).path()).string());
     json.key("keep_nonfinite").value(arguments.keep_nonfinite);
     json.key("keep_differing").value(arguments.keep_differing);
+    json.key("keep_steps").value(arguments.keep_steps);
     json.key("fix").value(arguments.fix);
     json.key("reread").value(arguments.reread);
     json.key("kernel").object([&] {
@@ -115,6 +118,9 @@ void prepare_folder(const RunArguments& arguments) {
     throw Error(fmt::format("{} already holds a run. Choose another folder, or add --overwrite.",
                             arguments.output));
   }
+  if (std::ranges::any_of(traces, [](const auto& item) { return File::is_locked(item.second); }))
+    throw Error(
+        fmt::format("Another job is recording into {}. Choose another folder.", arguments.output));
   if (arguments.baseline && !traces.empty() &&
       fs::equivalent(*arguments.baseline, arguments.output)) {
     throw Error("--overwrite would delete the baseline. Record into another folder.");

@@ -23,14 +23,16 @@ struct NativeElement {
   using Bits = StoredBits;
   using Number = Wide;
   static constexpr bool kIsNumber = std::is_same_v<Stored, Wide>;
-  static Number value(Bits bits) { return static_cast<Number>(std::bit_cast<Stored>(bits)); }
+  static constexpr Number value(Bits bits) {
+    return static_cast<Number>(std::bit_cast<Stored>(bits));
+  }
 };
 
 struct BFloat16Element {
   using Bits = uint16_t;
   using Number = float;
   static constexpr bool kIsNumber = false;
-  static float value(Bits bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+  static constexpr float value(Bits bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
 // Written without branches so that loops over it vectorise.
@@ -38,7 +40,7 @@ struct Float16Element {
   using Bits = uint16_t;
   using Number = float;
   static constexpr bool kIsNumber = false;
-  static float value(Bits bits) {
+  static constexpr float value(Bits bits) {
     const int32_t magnitude = bits & 0x7fff;
     const int32_t is_subnormal = -static_cast<int32_t>(magnitude < 0x0400);
     const int32_t is_special = -static_cast<int32_t>(magnitude >= 0x7c00);
@@ -56,7 +58,13 @@ struct Float8Element {
   using Bits = uint8_t;
   using Number = float;
   static constexpr bool kIsNumber = false;
-  static float value(Bits bits) { return kValues[bits]; }
+  static constexpr float value(Bits bits) {
+#ifdef __CUDA_ARCH__
+    return decode(bits);  // The table is in the host's memory.
+#else
+    return kValues[bits];
+#endif
+  }
 
  private:
   static constexpr float decode(int bits) {
@@ -90,7 +98,7 @@ struct BoolElement {
   using Bits = uint8_t;
   using Number = float;
   static constexpr bool kIsNumber = false;
-  static float value(Bits bits) { return static_cast<float>(bits != 0); }
+  static constexpr float value(Bits bits) { return static_cast<float>(bits != 0); }
 };
 
 template <typename Element>

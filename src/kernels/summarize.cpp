@@ -14,21 +14,6 @@ namespace {
 
 constexpr auto kLanes = static_cast<int64_t>(kBlockLanes);
 
-// Counts `value` if it is special, and returns its class or 0.
-uint64_t count_special(double value, double mask_limit, Summary& counts) {
-  if (std::isnan(value)) {
-    ++counts.nans;
-    return kNanClass;
-  }
-  if (std::isinf(value)) {
-    ++(value > 0 ? counts.positive_infs : counts.negative_infs);
-    return value > 0 ? kHighClass : kLowClass;
-  }
-  if (value > mask_limit) return 0;
-  ++counts.masks;
-  return kLowClass;
-}
-
 // Adds less than a block: `count` elements from index `first` on, all in one block.
 template <typename Element>
 void add_lanes(const std::byte* elements, int64_t first, int64_t count, double mask_limit,
@@ -39,21 +24,20 @@ void add_lanes(const std::byte* elements, int64_t first, int64_t count, double m
   for (size_t i = 0; i < static_cast<size_t>(count); ++i) {
     const size_t lane = static_cast<size_t>(first % kLanes) + i;
     const auto bits = load_bits<Element>(elements, i);
-    if constexpr (sizeof bits == 8) {
-      partial.digest += keys.factor * ((bits & 0xffffffff) * kWordKeys[2 * lane] +
-                                       (bits >> 32) * kWordKeys[2 * lane + 1]);
-    } else {
-      partial.digest += keys.factor * bits * kWordKeys[lane];
-    }
+    partial.digest += keys.factor * keyed_bits(bits, lane, kWordKeys.data());
     const double value = Element::value(bits);
-    if (const uint64_t special = count_special(value, mask_limit, partial)) {
+    if (const uint64_t special = special_class(value, mask_limit)) {
+      ++(special == kNanClass    ? partial.nans
+         : special == kHighClass ? partial.positive_infs
+         : std::isinf(value)     ? partial.negative_infs
+                                 : partial.masks);
       partial.pattern += keys.factor * special * kWordKeys[lane];
       continue;
     }
     partial.zeros += value == 0 ? 1 : 0;
     partial.min = std::min(partial.min, value);
     partial.max = std::max(partial.max, value);
-    partial.sketch[lane ^ keys.shuffle] += (keys.signs << lane) >> 63 == 0 ? value : -value;
+    partial.sketch[lane ^ keys.shuffle] += is_subtracted(keys, lane) ? -value : value;
     totals.sum += value;
     totals.squares += static_cast<long double>(value) * value;
   }

@@ -247,7 +247,8 @@ void AlertRules::extend(Alert alert, int64_t patience) {
   const auto earlier = earlier_streaks_.find(key);
   Streak& streak = streaks_[key] =
       earlier != earlier_streaks_.end() ? std::move(earlier->second) : Streak{std::move(alert)};
-  if (streak.length >= kPatience || ++streak.length < patience) return;
+  if (streak.length >= kPatience) return;
+  if (++streak.length < patience) return;
   streak.length = kPatience;
   raised_.push_back(streak.alert);
 }

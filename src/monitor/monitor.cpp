@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kernels/checksum.h"
+#include "kernels/row_major_reader.h"
 #include "kernels/summarize.h"
 #include "record/json_text.h"
 
@@ -70,6 +71,14 @@ std::optional<Observation> Monitor::measure(Quantity quantity, std::string name,
   one.dtype = tensor.view.dtype;
   one.shape = tensor.view.layout.shape;
   one.shard = tensor.shard;
+  const bool is_weight = quantity == Quantity::kWeight || quantity == Quantity::kInitialWeight;
+  const bool is_sampled = (is_weight || quantity == Quantity::kGradient) && is_narrow(one.dtype);
+  if (tensor.submit && options_.census.is_empty() && !options_.checksum) {
+    queue_ = tensor.queue;
+    one.ticket =
+        tensor.submit(is_sampled ? DeviceQueue::Payload::kSample : DeviceQueue::Payload::kNone);
+    return one;
+  }
   const TensorView host = tensor.fetch ? tensor.fetch() : tensor.view;
   one.summary = summarize(host, recorder_.workers(), one.shard ? &*one.shard : nullptr);
   CensusRequest request = options_.census;
@@ -78,9 +87,7 @@ std::optional<Observation> Monitor::measure(Quantity quantity, std::string name,
                              (quantity == Quantity::kMoment && options_.first_directions));
   if (!request.is_empty()) one.census = take_census(host, request, recorder_.workers());
   if (options_.checksum) one.summary.checksum = crc32_as_floats(host);
-  const bool is_weight = quantity == Quantity::kWeight || quantity == Quantity::kInitialWeight;
-  if ((is_weight || quantity == Quantity::kGradient) && is_narrow(one.dtype))
-    one.sample = sample_of(host);
+  if (is_sampled) one.sample = sample_of(host);
   return one;
 }
 
@@ -97,6 +104,24 @@ void Monitor::add(Observation observation) {
     observation.name += fmt::format("#{}", earlier);
   }
   step_.all.push_back(std::move(observation));
+}
+
+void Monitor::collect() {
+  if (queue_ == nullptr) return;
+  std::map<uint64_t, Observation*> waiting;
+  for (Observation& one : step_.all) {
+    if (one.ticket) waiting[*one.ticket] = &one;
+  }
+  queue_->collect(true, [&](const Arrival& arrival) {
+    const auto found = waiting.find(arrival.ticket);
+    if (found == waiting.end()) return;
+    Observation& one = *found->second;
+    one.ticket.reset();
+    one.summary = arrival.summary;
+    if (arrival.elements.data != nullptr)
+      one.sample = read_numbers(arrival.elements, 0, element_count(arrival.elements.layout.shape));
+  });
+  std::erase_if(step_.all, [](const Observation& one) { return one.ticket.has_value(); });
 }
 
 void Monitor::add_updates() {
@@ -123,6 +148,7 @@ std::optional<StepRange> Monitor::end_step(bool is_skipped) {
   step_.step = recorder_.step();
   step_.rank = recorder_.rank();
   step_.is_skipped = is_skipped;
+  collect();
   add_updates();
   const Observations ended = std::exchange(step_, {});
   occurrences_.clear();
@@ -154,6 +180,7 @@ void Monitor::announce(const std::vector<Alert>& alerts) {
 }
 
 void Monitor::flush() {
+  collect();
   record_observations(std::exchange(step_, {}), recorder_);
   if (options_.quiet || recorder_.step() == 0) return;
   for (const NamePatterns* patterns : {&include_, &exclude_}) {

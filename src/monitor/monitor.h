@@ -39,6 +39,7 @@ class Monitor {
 
  private:
   void choose_step();
+  void collect();
   void add_updates();
   void announce(const std::vector<Alert>& alerts);
 
@@ -49,6 +50,7 @@ class Monitor {
   NamePatterns exclude_;
   AlertRules rules_;
   Listener listener_;
+  DeviceQueue* queue_ = nullptr;
   Observations step_;
   std::map<std::tuple<Quantity, std::string, int64_t>, int64_t> occurrences_;
   std::map<std::string, Observation, std::less<>> last_weights_;  // Of the step before.

@@ -65,6 +65,7 @@ struct Observation {
   std::optional<double> lost;    // The share of elements that have a gradient and stayed the same.
 
   // Not stored.
+  std::optional<uint64_t> ticket;  // While its summary is still on a device.
   std::vector<double> sample;
   bool is_carried = false;  // An initial weight that the step before has stored.
 

@@ -74,11 +74,14 @@ std::string surroundings_of(const Finding* culprit) {
 std::string render(std::string_view command, const std::string& result, const std::string& text,
                    const PageParts& parts, const Finding* culprit) {
   std::vector<std::string_view> scenes;
+  scenes.reserve(parts.scenes.size());
   for (const auto& [priority, scene] : parts.scenes) scenes.push_back(scene.json);
   std::vector<std::string> grid;
+  grid.reserve(parts.grid.size());
   for (const auto& [rank, buckets] : parts.grid)
     grid.push_back(fmt::format("[{},{}]", rank, buckets_json(buckets)));
   std::vector<std::string> curves;
+  curves.reserve(parts.curves.size());
   for (const auto& [key, buckets] : parts.curves)
     curves.push_back(fmt::format("[{},{},{}]", json_string(to_string(key.first)),
                                  json_string(key.second), buckets_json(buckets)));
@@ -124,7 +127,8 @@ PageParts parts_of(const Run& run, std::vector<Place> places, const Judge& judge
   for (const Place& place : places) {
     if (seen.size() == 6 || !seen.emplace(place.step, place.rank).second) continue;
     const Step step = run.load(place.rank, place.step);
-    if ((calls += step.calls.size()) > kMostPageCalls && !parts.scenes.empty()) break;
+    calls += step.calls.size();
+    if (calls > kMostPageCalls && !parts.scenes.empty()) break;
     parts.scenes[{false, std::ssize(seen), 0, 0, 0}] = scene_of(step, judge(step));
   }
   // The steps just before the first place are those that matter.
@@ -172,6 +176,7 @@ std::string to_html(const Health& result, const PageParts& parts) {
 
 std::string to_html(const NanSearch& result, const PageParts& /*parts*/) {
   std::vector<Place> places;
+  places.reserve(result.chain.size());
   for (const ChainLink& link : result.chain) places.push_back(link.place);
   const PageParts parts = parts_of(open_run(result.run), places, [&](const Step& step) {
     std::vector<Standing> standings = standings_by_nan(step);
@@ -184,6 +189,7 @@ std::string to_html(const NanSearch& result, const PageParts& /*parts*/) {
 
 std::string to_html(const CheckReport& result, const PageParts& /*parts*/) {
   std::vector<Place> places;
+  places.reserve(result.culprits.size());
   for (const Finding& culprit : result.culprits) places.push_back(culprit.place);
   if (places.empty() && !result.groups.empty()) places.push_back(result.groups[0].places[0]);
   const PageParts parts = parts_of(open_run(result.run), places, [&](const Step& step) {

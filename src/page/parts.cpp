@@ -29,7 +29,8 @@ void PageParts::add_comparison(const Evidence& evidence, const Charges& charges,
   calls = place = 0;
   std::erase_if(scenes, [&](const auto& item) {
     calls += item.second.calls;
-    return ++place > kMostScenes || (place > 1 && calls > kMostPageCalls);
+    ++place;
+    return place > kMostScenes || (place > 1 && calls > kMostPageCalls);
   });
 }
 

@@ -66,8 +66,10 @@ class Picture {
       if (worst_.size() > kWorstElements) worst_.erase(worst_.begin());
     }
     ++position_;
-    for (size_t axis = index_.size(); axis-- > 0 && ++index_[axis] == shape_[axis];)
+    for (size_t axis = index_.size(); axis-- > 0;) {
+      if (++index_[axis] < shape_[axis]) break;
       index_[axis] = 0;
+    }
   }
 
   std::string json(const Call& call) {
@@ -81,6 +83,7 @@ class Picture {
     std::vector<std::string> worst;
     for (const auto& [error, element] : worst_) worst.insert(worst.begin(), element);
     std::vector<std::string> powers;
+    powers.reserve(by_power_.size());
     for (const auto& [power, count] : by_power_)
       powers.push_back(fmt::format("[{},{}]", power, count));
     return fmt::format(

@@ -29,7 +29,7 @@ CallRecorder::CallRecorder(const RecordOptions& options, Process process, Offend
       writer_(writer),
       selection_(options),
       watch_(std::move(watch)),
-      values_(writer, workers, options.checksum) {}
+      values_(writer, workers, options.checksum, options.needs_summaries_at_once()) {}
 
 void CallRecorder::begin_step(int64_t number) {
   step_ = number;

@@ -83,6 +83,8 @@ class CallRecorder {
   void enter_node(uint64_t key, const Ticket& forward, const CallStart& start);
   bool is_in_node(uint64_t key) { return tree_.is_in_node(key); }
 
+  // Waits for the summaries that a device still owes.
+  void collect() { values_.collect(true); }
   void forget_values() { values_.clear(); }
   void forget(uint64_t storage) { values_.forget(storage); }
   [[nodiscard]] std::vector<std::string> unused_patterns() const { return selection_.unused(); }

@@ -12,6 +12,27 @@
 
 namespace numprobe {
 
+// What a device sends back of a tensor.
+struct Arrival {
+  uint64_t ticket = 0;
+  Summary summary;
+  TensorView elements;  // `data` is null unless they were asked for.
+};
+
+// Summarises tensors where they lie, in the order of their streams.
+class DeviceQueue {
+ public:
+  enum class Payload : uint8_t { kNone, kWhole, kSample };
+
+  DeviceQueue() = default;
+  DeviceQueue(const DeviceQueue&) = delete;
+  DeviceQueue& operator=(const DeviceQueue&) = delete;
+  virtual ~DeviceQueue() = default;
+
+  // Hands over what has arrived; with `waits`, all that was submitted.
+  virtual void collect(bool waits, const std::function<void(const Arrival&)>& take) = 0;
+};
+
 // A live tensor as an adapter describes it. It does not keep the tensor alive.
 struct Operand {
   TensorView view;  // `data` may be a device address.
@@ -26,6 +47,9 @@ struct Operand {
   bool is_computed = false;  // The framework says that an operator made it.
   // Set if it has been read already. `view.data` is then null unless the elements are at hand.
   std::shared_ptr<const Summary> summary{};
+  // Set for a tensor on a device. `submit` returns a ticket at once.
+  DeviceQueue* queue = nullptr;
+  std::function<uint64_t(DeviceQueue::Payload)> submit{};
 };
 
 struct Argument {

@@ -114,6 +114,7 @@ class Option {
            (value_.IsObject() && value_.ObjectEmpty());
   }
 
+  [[nodiscard]] bool is_text() const { return value_.IsString(); }
   [[nodiscard]] bool is_list() const { return value_.IsArray(); }
 
   // Those that are not null.

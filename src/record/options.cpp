@@ -8,8 +8,10 @@
 #include <array>
 #include <ranges>
 #include <set>
+#include <sstream>
 
 #include "record/option.h"
+#include "report/text.h"
 
 namespace numprobe {
 namespace {
@@ -17,6 +19,7 @@ namespace {
 constexpr std::array<std::string_view, 4> kLevels{"structure", "module", "operator", "kernel"};
 constexpr std::array<std::string_view, 7> kPerturbations{"none", "precision", "noise", "bit",
                                                          "swap", "repeat",    "cpu"};
+constexpr std::array<std::string_view, 3> kPlaces{"auto", "host", "operators"};
 constexpr std::array<std::string_view, 3> kChecksums{"none", "crc32", "xor"};
 
 std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
@@ -26,6 +29,28 @@ std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
         {std::string(pattern), dim.integer("the dimension along which sharding splits it")});
   }
   return sharding;
+}
+
+size_t bytes_of(const Option& option) {
+  constexpr double kLeast = 2e6;
+  constexpr std::array<std::pair<std::string_view, double>, 8> kUnits{{{"", 1},
+                                                                       {"kb", 1e3},
+                                                                       {"mb", 1e6},
+                                                                       {"gb", 1e9},
+                                                                       {"tb", 1e12},
+                                                                       {"mib", 0x1p20},
+                                                                       {"gib", 0x1p30},
+                                                                       {"tib", 0x1p40}}};
+  std::istringstream text(option.is_text() ? lowercase(option.text())
+                                           : fmt::format("{}", option.positive()));
+  double number = 0;
+  std::string unit;
+  text >> number >> unit;
+  for (const auto& [name, factor] : kUnits) {
+    if (name == unit && number * factor >= kLeast && number * factor < 0x1p62)
+      return static_cast<size_t>(number * factor);
+  }
+  option.refuse("a size of 2MB or more, such as '10GB'");
 }
 
 void set_phases(RecordOptions& options, const Option& option) {
@@ -117,6 +142,9 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "keep_differing") options.keep_differing = option.count();
   else if (name == "baseline")       options.baseline = option.text();
   else if (name == "sharding")       options.sharding = sharding_of(option);
+  else if (name == "keep_steps")     options.retention.steps = option.count();
+  else if (name == "keep_bytes")     options.retention.bytes = bytes_of(option);
+  else if (name == "summaries")      std::ignore = option.choice(kPlaces);  // The adapter's affair.
   else if (name == "reread")         options.reread = option.flag();
   else if (name == "perturb")        options.perturb = static_cast<Perturbation>(option.choice(kPerturbations));
   else if (name == "fix")            options.fix = option.flag();

@@ -9,6 +9,7 @@
 #include "record/kernel_dump_options.h"
 #include "trace/call.h"
 #include "trace/number_set.h"
+#include "trace/step_ring.h"
 
 namespace numprobe {
 
@@ -42,6 +43,7 @@ struct RecordOptions {
     int64_t dim;
   };
   std::vector<Sharding> sharding;
+  Retention retention;
   bool reread = false;
   bool overwrite = false;
   Perturbation perturb = Perturbation::kNone;
@@ -54,6 +56,11 @@ struct RecordOptions {
 
   [[nodiscard]] bool may_keep_tensors() const {
     return !tensors.empty() || keep_nonfinite + keep_differing > 0;
+  }
+
+  // Whether a tensor on a device must be read before the next call, and not by the end of the step.
+  [[nodiscard]] bool needs_summaries_at_once() const {
+    return level == Level::kModule || reread || keep_nonfinite + keep_differing > 0;
   }
 
   // Options reach the engine as one JSON object, from Python and from the command line alike.

@@ -19,8 +19,18 @@ void make_room(const std::filesystem::path& run, const RecordOptions& options, P
     if (options.ranks.contains(earlier)) return;
   }
   for (const auto& [rank, trace] : traces_in(run)) {
-    if (rank >= process.world_size || !options.ranks.contains(rank)) remove_trace(trace);
+    if ((rank >= process.world_size || !options.ranks.contains(rank)) && !File::is_locked(trace))
+      remove_trace(trace);
   }
+}
+
+// Equal on all ranks of a job; empty if no launcher tells.
+std::string job_identity() {
+  std::string text;
+  for (const char* name : {"TORCHELASTIC_RUN_ID", "MASTER_PORT", "MS_SCHED_PORT", "SLURM_JOB_ID"}) {
+    if (const char* value = std::getenv(name)) text.append(value).push_back(' ');
+  }
+  return text.empty() ? "" : fmt::format("{:08x}", checksum(std::as_bytes(std::span(text))));
 }
 
 }  // namespace
@@ -53,9 +63,17 @@ void Recorder::open(Process process) {
     dumps_kernels_ = true;
     return;
   }
+  // To stop this job would be as wrong as to delete that one's trace.
+  if (File::is_locked(trace_path(run_, process.rank))) {
+    return warn_(
+        fmt::format("another job is recording rank {} into {}. This one goes on unrecorded.",
+                    process.rank, run_.string()));
+  }
   OffenderWatch watch(options_, process.rank);
   if (options_.overwrite) make_room(run_, options_, process);
-  writer_ = std::make_unique<TraceWriter>(std::filesystem::absolute(run_), process);
+  writer_ =
+      std::make_unique<TraceWriter>(std::filesystem::absolute(run_), process, options_.retention);
+  if (process.world_size > 1) writer_->add_fact("job", job_identity());
   writer_->add_fact("numprobe", NUMPROBE_VERSION);
   writer_->add_fact("level", to_string(options_.level));
   if (!options_.ranks.text().empty()) writer_->add_fact("ranks", options_.ranks.text());
@@ -162,8 +180,15 @@ void Recorder::add_gap(std::string_view what, std::string_view example) {
   guarded([&] { writer_->add_gap(gap); });
 }
 
+void Recorder::collect() {
+  guarded([&] { calls_->collect(); });
+}
+
 void Recorder::end_step() {
   if (!std::exchange(step_begun_, false)) return;
+  collect();
+  for (int64_t left = writer_ ? writer_->take_dropped() : 0; left > 0; --left)
+    add_gap("tensors not kept", "they would not fit keep_bytes");
   guarded([&] {
     for (const Gap& gap : gaps_) writer_->add_gap(gap);
     writer_->end_step();
@@ -176,6 +201,7 @@ void Recorder::go_to_step(int64_t number) {
 }
 
 void Recorder::pause(bool is_paused) {
+  if (is_paused && !is_paused_) collect();
   // Memory may have been written in the meantime.
   if (is_paused_ && !is_paused && calls_) calls_->forget_values();
   is_paused_ = is_paused;
@@ -183,7 +209,7 @@ void Recorder::pause(bool is_paused) {
 
 void Recorder::close(bool interrupted) {
   dumps_kernels_ = false;
-  if (!interrupted) end_step();
+  interrupted ? collect() : end_step();
   guarded([&] { writer_->close(gaps_); });
   if (!calls_) return;
   if (has_recorded_) {

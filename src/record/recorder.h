@@ -71,6 +71,7 @@ class Recorder {
   template <typename Work>
   void in_step(const Work& work);
   void open(Process process);
+  void collect();
   void end_step();
   void give_up(const std::string& cause);
 

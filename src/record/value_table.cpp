@@ -110,7 +110,7 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
         !entry->data->summary && !operand.fetch && base != storage.entries.end();
     if (through_base) checked.view.layout = base->layout;
     const Summary* known = (through_base ? entry->base_data : entry->data)->summary.get();
-    if (known != nullptr && read(host_view(checked), checked)->digest != known->digest) {
+    if (known != nullptr && digest_of(checked) != known->digest) {
       if (request.origin == Origin::kResult) return write(operand, request);
       entry = &replace_unseen(storage, operand, entry->id);
     }
@@ -241,6 +241,36 @@ std::shared_ptr<const Summary> ValueTable::read(const TensorView& host, const Op
   return summary;
 }
 
+void ValueTable::submit(const Entry& entry, const Operand& operand, bool keep) {
+  constexpr size_t kBetweenPolls = 64;
+  queue_ = operand.queue;
+  coming_[operand.submit(keep ? DeviceQueue::Payload::kWhole : DeviceQueue::Payload::kNone)] = {
+      entry.id, entry.dtype, entry.data};
+  entry.data->is_coming = true;
+  entry.data->kept = entry.data->kept || keep;
+  if (waits_ || keep || coming_.size() % kBetweenPolls == 0) collect(waits_);
+}
+
+void ValueTable::collect(bool waits) {
+  if (coming_.empty()) return;
+  queue_->collect(waits, [&](const Arrival& arrival) {
+    const auto coming = coming_.extract(arrival.ticket);
+    if (coming.empty()) return;
+    const auto& [id, dtype, data] = coming.mapped();
+    if (!data->summary)
+      writer_.add_summary(id, dtype, *(data->summary = std::make_shared<Summary>(arrival.summary)));
+    if (arrival.elements.data != nullptr) writer_.add_content(id, arrival.elements, *data->summary);
+  });
+}
+
+uint64_t ValueTable::digest_of(const Operand& operand) {
+  if (!operand.submit || !coming_.empty()) return read(host_view(operand), operand)->digest;
+  uint64_t digest = 0;
+  operand.submit(DeviceQueue::Payload::kNone);
+  operand.queue->collect(true, [&](const Arrival& arrival) { digest = arrival.summary.digest; });
+  return digest;
+}
+
 // Reads and stores as much of the value as the request asks for and is safe.
 ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest request) {
   if (is_written(request.reading)) entry.readiness = Readiness::kWritten;
@@ -248,7 +278,10 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
     Data& data = *entry.data;
     const bool own = request.reading == Reading::kBoundary || request.reading == Reading::kFinal;
     const bool keep = request.keep && !data.kept && !entry.base_data->kept;
-    if (keep || (!data.summary && (own || !entry.base_data->summary))) {
+    const bool is_due = keep || (!data.is_read() && (own || !entry.base_data->is_read()));
+    if (is_due && operand.submit && checksum_ == Checksum::kNone) {
+      submit(entry, operand, keep);
+    } else if (is_due) {
       const TensorView host = keep || !operand.summary ? host_view(operand) : TensorView{};
       if (!data.summary) {
         data.summary = operand.summary ? operand.summary : read(host, operand);

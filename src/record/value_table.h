@@ -41,8 +41,11 @@ class ValueTable {
     bool from_gradient = false;
   };
 
-  ValueTable(TraceWriter& writer, Workers& workers, Checksum checksum)
-      : writer_(writer), workers_(workers), checksum_(checksum) {}
+  ValueTable(TraceWriter& writer, Workers& workers, Checksum checksum, bool waits)
+      : writer_(writer), workers_(workers), checksum_(checksum), waits_(waits) {}
+
+  // Writes what has come back from a device.
+  void collect(bool waits);
 
   // The value that `operand` holds now.
   ValueId find(const Operand& operand, ValueRequest request);
@@ -64,6 +67,7 @@ class ValueTable {
   Role& role(uint64_t storage) { return storages_[storage].role; }
   void forget(uint64_t storage) { storages_.erase(storage); }
   void clear() {
+    coming_.clear();
     storages_.clear();
     contents_.clear();
   }
@@ -85,6 +89,9 @@ class ValueTable {
   struct Data {
     std::shared_ptr<const Summary> summary;
     bool kept = false;
+    bool is_coming = false;  // From a device.
+
+    [[nodiscard]] bool is_read() const { return summary || is_coming; }
   };
 
   enum class Readiness : uint8_t { kWritten, kPending, kUninitialized };
@@ -128,12 +135,18 @@ class ValueTable {
   Entry& add_unknown(Storage& storage, Entry entry, ValueRequest request);
   Entry& replace_unseen(Storage& storage, const Operand& operand, ValueId previous);
   ValueId add_without_memory(const Operand& operand, Origin origin);
+  void submit(const Entry& entry, const Operand& operand, bool keep);
+  [[nodiscard]] uint64_t digest_of(const Operand& operand);
   ValueId complete(Entry& entry, const Operand& operand, ValueRequest request);
   [[nodiscard]] std::shared_ptr<const Summary> read(const TensorView& host, const Operand& operand);
 
   TraceWriter& writer_;
   Workers& workers_;
   Checksum checksum_;
+  bool waits_;
+  DeviceQueue* queue_ = nullptr;
+  std::unordered_map<uint64_t, std::tuple<ValueId, DType, std::shared_ptr<Data>>>
+      coming_;  // By ticket.
   std::unordered_map<uint64_t, Storage> storages_;
   std::unordered_map<uint64_t, Content> contents_;  // Of anonymous operands, by digest.
   std::shared_ptr<const Summary> last_summary_;

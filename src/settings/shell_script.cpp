@@ -78,7 +78,8 @@ class Arithmetic {
     if (depth < kMaxShellNesting && at_ < text_.size() && text_[at_] == '(') {
       ++at_;
       const double inner = chain(true, depth + 1);
-      return at_ < text_.size() && text_[at_++] == ')' ? inner : NAN;
+      if (at_ == text_.size()) return NAN;
+      return text_[at_++] == ')' ? inner : NAN;
     }
     const std::string word = text_.substr(at_, name_length(std::string_view(text_).substr(at_)));
     at_ += word.size();
@@ -205,6 +206,7 @@ class ShellReader {
         is_braced ? take_bracketed('{', '}') : take(name_length(rest_));
     std::string_view inner = is_braced ? written.substr(1, written.size() - 2) : written;
     const std::string name(inner.substr(0, name_length(inner)));
+    if (name.empty()) return '$' + std::string(written);
     inner.remove_prefix(name.size());
     is_list = inner == "[@]" || inner == "[*]";
     if (inner.starts_with(':')) inner.remove_prefix(1);

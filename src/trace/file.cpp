@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
@@ -85,6 +86,23 @@ Mapping Mapping::to_read(const std::filesystem::path& path) {
 
 Mapping Mapping::to_write(const File& file, size_t offset, size_t bytes) {
   return {file, offset, bytes, PROT_READ | PROT_WRITE};
+}
+
+Mapping Mapping::of(std::string_view bytes) {
+  void* start =
+      ::mmap(nullptr, bytes.size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category());
+  Mapping mapping;
+  mapping.bytes_ = {static_cast<std::byte*>(start),
+                    bytes.copy(static_cast<char*>(start), bytes.size())};
+  return mapping;
+}
+
+void Mapping::release(size_t begin, size_t end) const {
+  constexpr size_t kPages = size_t{64} << 10;  // The kernel maps so much around each fault.
+  begin = begin / kPages * kPages;
+  end = std::min((end / kPages + 1) * kPages, bytes_.size());
+  if (begin < end) ::madvise(bytes_.data() + begin, end - begin, MADV_DONTNEED);
 }
 
 Mapping::~Mapping() {

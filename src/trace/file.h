@@ -43,6 +43,7 @@ class Mapping {
  public:
   Mapping() = default;
   static Mapping to_read(const std::filesystem::path& path);
+  static Mapping of(std::string_view bytes);
   // `offset` must be a multiple of the page size.
   static Mapping to_write(const File& file, size_t offset, size_t bytes);
 
@@ -54,6 +55,8 @@ class Mapping {
   ~Mapping();
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+  // Takes these bytes out of the process's memory. They come back when they are read.
+  void release(size_t begin, size_t end) const;
 
  private:
   Mapping(const File& file, size_t offset, size_t bytes, int protection);

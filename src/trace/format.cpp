@@ -4,6 +4,8 @@
 
 #include <charconv>
 
+#include "trace/number_set.h"
+
 namespace numprobe {
 
 uint32_t checksum(std::span<const std::byte> bytes) {
@@ -16,6 +18,20 @@ std::filesystem::path trace_path(const std::filesystem::path& run, int rank) {
 
 std::filesystem::path tensors_path(const std::filesystem::path& trace) {
   return std::filesystem::path(trace).replace_extension(".tensors");
+}
+
+std::filesystem::path steps_path(const std::filesystem::path& trace) {
+  return std::filesystem::path(trace).replace_extension(".steps");
+}
+
+std::map<int64_t, std::filesystem::path> step_files_of(const std::filesystem::path& trace) {
+  std::map<int64_t, std::filesystem::path> files;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(steps_path(trace), absent)) {
+    const std::optional<int64_t> number = number_after("step", entry.path().stem().string());
+    if (number && entry.path().extension() == ".trace") files[*number] = entry.path();
+  }
+  return files;
 }
 
 std::optional<int> rank_of_trace(const std::filesystem::path& file) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,7 +13,9 @@
 namespace numprobe {
 
 inline constexpr std::string_view kMagic = "NUMPROBE";
-inline constexpr uint32_t kFormatVersion = 1;
+// Version 2 has each step in a file of its own. Only a flight recorder writes it.
+inline constexpr uint32_t kFormatVersion = 2;
+inline constexpr uint32_t kOneFileVersion = 1;
 inline constexpr size_t kFileHeaderBytes = 12;   // Magic, version.
 inline constexpr size_t kRecordHeaderBytes = 8;  // Length, checksum.
 inline constexpr size_t kRecordAlignment = 4;    // Lets one store publish a record's length.
@@ -59,6 +62,10 @@ struct Gap {
 
 std::filesystem::path trace_path(const std::filesystem::path& run, int rank);
 std::filesystem::path tensors_path(const std::filesystem::path& trace);
+
+// The folder of a trace's steps, and the files in it by their steps.
+std::filesystem::path steps_path(const std::filesystem::path& trace);
+std::map<int64_t, std::filesystem::path> step_files_of(const std::filesystem::path& trace);
 
 // The rank of a file that trace_path() would name so.
 std::optional<int> rank_of_trace(const std::filesystem::path& file);

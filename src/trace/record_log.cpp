@@ -10,7 +10,6 @@
 namespace numprobe {
 namespace {
 
-constexpr size_t kWindowBytes = size_t{256} << 10;  // A multiple of every page size.
 constexpr size_t kReserveBytes = size_t{32} << 10;
 
 uint32_t word_at(std::span<const std::byte> bytes, size_t offset) {
@@ -21,22 +20,21 @@ uint32_t word_at(std::span<const std::byte> bytes, size_t offset) {
 
 }  // namespace
 
-RecordLog::RecordLog(const std::filesystem::path& path)
+RecordLog::RecordLog(const std::filesystem::path& path, uint32_t version)
     : file_(File::create(path)), reserve_(kReserveBytes) {
   file_.lock();
   std::byte* header = room_for(kFileHeaderBytes);
   std::ranges::copy(std::as_bytes(std::span(kMagic)), header);
-  std::memcpy(header + kMagic.size(), &kFormatVersion, sizeof kFormatVersion);
+  std::memcpy(header + kMagic.size(), &version, sizeof version);
   size_ = kFileHeaderBytes;
 }
 
 std::byte* RecordLog::room_for(size_t bytes) {
   const size_t needed = size_ + bytes + reserve_;
-  const size_t allocated = window_start_ + window_.bytes().size();
-  if (needed > allocated) {
+  if (needed > allocated()) {
     const size_t start = size_ / kWindowBytes * kWindowBytes;
     const size_t end = aligned(needed, kWindowBytes);
-    file_.allocate(allocated, end - allocated);
+    file_.allocate(allocated(), end - allocated());
     window_ = Mapping::to_write(file_, start, end - start);
     window_start_ = start;
   }

@@ -10,11 +10,17 @@
 
 namespace numprobe {
 
+inline constexpr size_t kWindowBytes = size_t{256} << 10;  // A multiple of every page size.
+
 // Appends through a shared mapping, so a record outlives the process as soon as append() returns,
 // without a system call.
 class RecordLog {
  public:
-  explicit RecordLog(const std::filesystem::path& path);
+  RecordLog(const std::filesystem::path& path, uint32_t version);
+
+  [[nodiscard]] size_t size() const { return size_; }
+  // With the room that is held ready.
+  [[nodiscard]] size_t allocated() const { return window_start_ + window_.bytes().size(); }
 
   // Throws std::system_error if the disk is full; the records so far stay whole.
   void append(std::span<const std::byte> record);

@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
+#include <thread>
 
+#include "kernels/in_parallel.h"
 #include "trace/number_set.h"
 
 namespace numprobe {
@@ -20,6 +23,12 @@ std::map<int, fs::path> traces_in(const fs::path& folder) {
 }
 
 void remove_trace(const fs::path& trace) {
+  for (const auto& [number, file] : step_files_of(trace)) {
+    fs::remove(tensors_path(file));
+    fs::remove(file);
+  }
+  std::error_code ignored;
+  fs::remove(steps_path(trace), ignored);
   fs::remove(tensors_path(trace));
   fs::remove(trace);
 }
@@ -31,8 +40,14 @@ Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(pa
     traces_.emplace(trace.process().rank, std::move(trace));
     return;
   }
-  for (const auto& [rank, file] : traces_in(path_)) {
-    const int recorded = traces_.emplace(rank, Trace(file)).first->second.process().rank;
+  const std::map<int, fs::path> found = traces_in(path_);
+  const std::vector<std::pair<int, fs::path>> files(found.begin(), found.end());
+  std::vector<std::optional<Trace>> opened(files.size());
+  in_parallel(*make_thread_pool(), files.size(),
+              [&](size_t i) { opened[i].emplace(files[i].second); });
+  for (const auto& [rank, file] : files) {
+    const int recorded =
+        traces_.emplace(rank, std::move(*opened[traces_.size()])).first->second.process().rank;
     if (recorded != rank) {
       throw Error(fmt::format("{} was recorded by rank {}. Give it its name back.", file.string(),
                               recorded));
@@ -42,6 +57,35 @@ Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(pa
     throw Error(fmt::format("{} is not a numprobe run: it has no rank0.trace or the like.",
                             path_.string()));
   }
+  check_one_job();
+}
+
+Run::Run(fs::path path, std::map<int, Trace> traces, bool is_folder)
+    : path_(std::move(path)), traces_(std::move(traces)), is_folder_(is_folder) {
+  check_one_job();
+}
+
+void Run::check_one_job() const {
+  for (const auto& [rank, trace] : traces_) {
+    // Ranks that were chosen may come from one launch each on purpose.
+    if (!trace.fact("ranks").empty()) continue;
+    if (trace.fact("job").empty() || first().fact("job").empty() ||
+        trace.fact("job") == first().fact("job"))
+      continue;
+    throw Error(fmt::format(
+        "{} holds traces of two jobs: {} and {}. Move them apart, or name one file.",
+        path_.string(), first().path().filename().string(), trace.path().filename().string()));
+  }
+}
+
+size_t Run::steps_at_once() const {
+  // A step takes several times its file's size in memory.
+  constexpr size_t kMostBytes = size_t{32} << 20;
+  if (std::ranges::any_of(traces_, [](const auto& item) { return item.second.is_imported(); }))
+    return 1;
+  const size_t step_bytes = first().bytes() / std::max<size_t>(first().steps().size(), 1) + 1;
+  return std::clamp<size_t>(kMostBytes / step_bytes, 1,
+                            size_t{2} * std::max(std::thread::hardware_concurrency(), 1U));
 }
 
 void Run::catch_up() {

@@ -16,9 +16,9 @@ class Run {
  public:
   // `path` is a run's folder or one of its traces. Throws Error if it is neither.
   explicit Run(std::filesystem::path path);
-  // For imports. Nothing tells which ranks were meant to be there, so none counts as missing.
-  Run(std::filesystem::path path, std::map<int, Trace> traces)
-      : path_(std::move(path)), traces_(std::move(traces)), is_folder_(false) {}
+  // For imports. Nothing tells which ranks were meant to be there, so none counts as missing
+  // unless they come from folders of our own.
+  Run(std::filesystem::path path, std::map<int, Trace> traces, bool is_folder = false);
 
   // Takes in what has been written since, as Trace::catch_up() does.
   void catch_up();
@@ -30,6 +30,9 @@ class Run {
   [[nodiscard]] std::vector<int64_t> steps() const;  // That any rank has.
   [[nodiscard]] std::vector<std::string> caveats() const;
 
+  // How many steps may be loaded side by side: 1 if they are large, or not in files of ours.
+  [[nodiscard]] size_t steps_at_once() const;
+
   // Ranks that were to be recorded and left no trace.
   [[nodiscard]] std::vector<int64_t> missing_ranks() const;
 
@@ -37,6 +40,8 @@ class Run {
   [[nodiscard]] Step load(std::optional<int> rank, std::optional<int64_t> step) const;
 
  private:
+  void check_one_job() const;
+
   std::filesystem::path path_;
   std::map<int, Trace> traces_;
   bool is_folder_;
@@ -45,6 +50,7 @@ class Run {
 // The traces in a folder, by rank. Empty if there is no such folder.
 std::map<int, std::filesystem::path> traces_in(const std::filesystem::path& folder);
 
+// With its tensors and the files of its steps.
 void remove_trace(const std::filesystem::path& trace);
 
 }  // namespace numprobe

@@ -21,6 +21,8 @@ class TensorStore {
   // Returns the offset of the tensor's row-major elements.
   size_t store(const TensorView& tensor, const Summary& summary);
 
+  [[nodiscard]] size_t size() const { return size_; }
+
   // Forgets the contents that were not stored since the last call, to keep memory flat.
   void age();
 

@@ -14,24 +14,68 @@ Trace::Trace(std::filesystem::path path) : path_(std::move(path)) {
   catch_up();
 }
 
+Trace Trace::of_excerpt(std::string_view bytes) {
+  Trace trace;
+  trace.file_ = Mapping::of(bytes);
+  trace.index_new_records();
+  return trace;
+}
+
 void Trace::catch_up() {
+  // The steps first, so that all that they refer to is in the trace by the time it is read.
+  open_step_files();
   // Texts and facts point into the mapping in which they were found.
   if (std::exchange(has_lent_text_, false)) earlier_files_.push_back(std::move(file_));
   file_ = map_input(path_);
   if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_input(tensors_path(path_));
+  index_new_records();
+}
+
+void Trace::open_step_files() {
+  for (const auto& [number, file] : std::exchange(step_files_, {})) step_offsets_.erase(number);
+  for (const auto& [number, path] : step_files_of(path_)) {
+    StepFile file;
+    try {
+      file.records = map_input(path);
+      if (std::filesystem::exists(tensors_path(path))) file.tensors = map_input(tensors_path(path));
+    } catch (const Error&) {
+      if (std::filesystem::exists(path)) throw;
+      continue;  // The recorder has just deleted it.
+    }
+    RecordCursor cursor(file.records.bytes(), kFileHeaderBytes);
+    while (const auto record = cursor.next()) {
+      ByteReader in(*record);
+      const auto type = in.fixed<RecordType>();
+      if (type == RecordType::kStep) step_offsets_[number] = cursor.offset();
+      if (type == RecordType::kGap || type == RecordType::kStepEnd)
+        index(type, in, cursor.offset());
+    }
+    file.end = std::min(cursor.offset(), file.records.bytes().size());
+    file.records.release(0, file.end);
+    step_files_[number] = std::move(file);
+  }
+}
+
+void Trace::index_new_records() {
+  constexpr size_t kMostResident = size_t{4} << 20;
   check_header();
   RecordCursor cursor(file_.bytes(), end_);
+  size_t released = end_;
   while (!closed_) {
     const auto record = cursor.next();
     if (!record) break;
     try {
       ByteReader in(*record);
-      index(in.fixed<RecordType>(), in, cursor.offset());
+      const auto type = in.fixed<RecordType>();
+      if (type == RecordType::kText || type == RecordType::kFrame) definitions_.push_back(*record);
+      index(type, in, cursor.offset());
     } catch (const Error& cause) {
       throw unsound(end_, cause);
     }
     end_ = cursor.offset();
+    if (end_ - released > kMostResident) file_.release(std::exchange(released, end_), end_);
   }
+  file_.release(released, end_);
   if (cursor.damaged()) {
     interruption_ = fmt::format("is cut off or damaged at byte {}", end_);
   } else if (!closed_) {
@@ -40,11 +84,12 @@ void Trace::catch_up() {
 }
 
 Trace::Trace(std::filesystem::path path, Process process, Facts facts,
-             std::unique_ptr<StepSource> source)
+             std::unique_ptr<StepSource> source, std::string interruption)
     : path_(std::move(path)),
       process_(process),
       facts_(std::move(facts)),
-      source_(std::move(source)) {
+      source_(std::move(source)),
+      interruption_(std::move(interruption)) {
   for (const int64_t number : source_->steps()) step_offsets_.emplace(number, 0);
 }
 
@@ -68,7 +113,8 @@ void Trace::check_header() const {
 
 void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
   const auto text = [&] { return texts_[in.below(texts_.size(), "text")]; };
-  has_lent_text_ = has_lent_text_ || type == RecordType::kFact || type == RecordType::kText;
+  has_lent_text_ = has_lent_text_ || type == RecordType::kFact || type == RecordType::kText ||
+                   type == RecordType::kFrame;
   switch (type) {
     case RecordType::kProcess:
       process_ = {in.below<int>(kMaxRanks, "rank"), in.below<int>(kMaxRanks + 1, "world size")};
@@ -110,10 +156,11 @@ void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
   }
 }
 
-// Counts are running totals, so a later record replaces an earlier one.
+// Counts are running totals, so the highest holds.
 void Trace::add_gap(Gap gap) {
-  std::erase_if(gaps_, [&](const Gap& known) { return known.what == gap.what; });
-  gaps_.push_back(std::move(gap));
+  const auto known = std::ranges::find(gaps_, gap.what, &Gap::what);
+  if (known == gaps_.end()) return gaps_.push_back(std::move(gap));
+  known->count = std::max(known->count, gap.count);
 }
 
 Error Trace::unsound(size_t offset, const Error& cause) const {
@@ -157,9 +204,10 @@ Step Trace::load(int64_t number) const {
   step.number = number;
   step.rank = process_.rank;
   step.frames = frames_;
-  StepDecoder decoder(step, texts_, tensors_.bytes());
-  RecordCursor cursor(file_.bytes().first(std::min(end_, file_.bytes().size())),
-                      step_offsets_.at(number));
+  const auto own = step_files_.find(number);
+  StepDecoder decoder(step, texts_,
+                      (own != step_files_.end() ? own->second.tensors : tensors_).bytes());
+  RecordCursor cursor(records_of(number), step_offsets_.at(number));
   for (size_t offset = cursor.offset(); const auto record = cursor.next();
        offset = cursor.offset()) {
     try {
@@ -169,8 +217,45 @@ Step Trace::load(int64_t number) const {
       throw unsound(offset, cause);
     }
   }
+  (own != step_files_.end() ? own->second.records : file_)
+      .release(step_offsets_.at(number), cursor.offset());
   decoder.finish();
   return step;
+}
+
+std::span<const std::byte> Trace::records_of(int64_t number) const {
+  const auto own = step_files_.find(number);
+  if (own != step_files_.end()) return own->second.records.bytes().first(own->second.end);
+  return file_.bytes().first(std::min(end_, file_.bytes().size()));
+}
+
+std::string Trace::excerpt(int64_t number) const {
+  ByteWriter out;
+  const auto add = [&](std::span<const std::byte> record) {
+    out.fixed(static_cast<uint32_t>(record.size()));
+    out.fixed(checksum(record));
+    for (size_t i = 0; i < aligned(record.size(), kRecordAlignment); ++i)
+      out.fixed(i < record.size() ? record[i] : std::byte{});
+  };
+  for (const std::span<const std::byte> record : definitions_) add(record);
+  ByteWriter start;
+  start.fixed(RecordType::kStep);
+  start.integer(number);
+  add(start.bytes());
+  RecordCursor cursor(records_of(number), step_offsets_.at(number));
+  while (const auto record = cursor.next()) {
+    const auto type = static_cast<RecordType>(record->front());
+    if (type == RecordType::kStep) break;
+    if (type != RecordType::kText && type != RecordType::kFrame) add(*record);
+  }
+  return std::string(reinterpret_cast<const char*>(file_.bytes().data()), kFileHeaderBytes)
+      .append(reinterpret_cast<const char*>(out.bytes().data()), out.bytes().size());
+}
+
+size_t Trace::bytes() const {
+  size_t all = file_.bytes().size() + tensors_.bytes().size();
+  for (const auto& [number, file] : step_files_) all += file.end + file.tensors.bytes().size();
+  return all;
 }
 
 }  // namespace numprobe

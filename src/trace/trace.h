@@ -26,7 +26,9 @@ class Trace {
   explicit Trace(std::filesystem::path path);
   // For a process whose steps another tool dumped at `path`. The text of `facts` must outlive it.
   Trace(std::filesystem::path path, Process process, Facts facts,
-        std::unique_ptr<StepSource> source);
+        std::unique_ptr<StepSource> source, std::string interruption = {});
+  // Of what excerpt() gave.
+  static Trace of_excerpt(std::string_view bytes);
 
   // Takes in what has been written since. Steps that were loaded before must not be used after it.
   void catch_up();
@@ -36,7 +38,8 @@ class Trace {
   [[nodiscard]] const Facts& facts() const { return facts_; }
   [[nodiscard]] std::string_view fact(std::string_view key) const;
   [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
-  [[nodiscard]] size_t bytes() const { return file_.bytes().size() + tensors_.bytes().size(); }
+  [[nodiscard]] size_t bytes() const;
+  [[nodiscard]] bool is_imported() const { return source_ != nullptr; }
 
   // Why the trace ends before its recording did, as a sentence; empty if it is whole.
   [[nodiscard]] const std::string& interruption() const { return interruption_; }
@@ -49,9 +52,24 @@ class Trace {
 
   [[nodiscard]] std::vector<int64_t> steps() const;
   [[nodiscard]] bool has_step(int64_t number) const { return step_offsets_.contains(number); }
+  [[nodiscard]] bool has_step_after(int64_t number) const {
+    return step_offsets_.upper_bound(number) != step_offsets_.end();
+  }
   [[nodiscard]] Step load(int64_t number) const;
+  // The bytes of a trace with only this step, and no whole tensors.
+  [[nodiscard]] std::string excerpt(int64_t number) const;
 
  private:
+  struct StepFile {
+    Mapping records;
+    Mapping tensors;
+    size_t end = 0;
+  };
+
+  Trace() = default;
+  void index_new_records();
+  void open_step_files();
+  [[nodiscard]] std::span<const std::byte> records_of(int64_t number) const;
   void check_header() const;
   void index(RecordType type, ByteReader& in, size_t next_offset);
   void add_gap(Gap gap);
@@ -68,6 +86,8 @@ class Trace {
   std::vector<std::string_view> texts_{""};
   std::vector<Frame> frames_{1};
   std::map<int64_t, size_t> step_offsets_;
+  std::map<int64_t, StepFile> step_files_;
+  std::vector<std::span<const std::byte>> definitions_;  // The records of texts and frames.
   std::vector<Gap> gaps_;
   size_t end_ = kFileHeaderBytes;
   int64_t last_finished_step_ = -1;

@@ -8,10 +8,10 @@
 namespace numprobe {
 namespace {
 
-RecordLog create_log(const std::filesystem::path& run, int rank) {
+RecordLog create_log(const std::filesystem::path& run, int rank, uint32_t version) {
   std::filesystem::create_directories(run);
   try {
-    return RecordLog(trace_path(run, rank));
+    return RecordLog(trace_path(run, rank), version);
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::file_exists) throw;
     throw RunExistsError(run.string() + " already holds a recording of rank " +
@@ -21,11 +21,20 @@ RecordLog create_log(const std::filesystem::path& run, int rank) {
 
 }  // namespace
 
-TraceWriter::TraceWriter(const std::filesystem::path& run, Process process)
-    : log_(create_log(run, process.rank)), tensors_(tensors_path(trace_path(run, process.rank))) {
+TraceWriter::TraceWriter(const std::filesystem::path& run, Process process, Retention retention)
+    : log_(create_log(run, process.rank, retention.keeps_all() ? kOneFileVersion : kFormatVersion)),
+      tensors_(tensors_path(trace_path(run, process.rank))) {
   start(RecordType::kProcess).natural(static_cast<uint64_t>(process.rank));
   record_.natural(static_cast<uint64_t>(process.world_size));
   finish();
+  if (!retention.keeps_all()) ring_.emplace(trace_path(run, process.rank), retention);
+}
+
+void TraceWriter::finish_in_step() {
+  if (!ring_) return finish();
+  is_cut_short_ = is_cut_short_ || !ring_->make_room(record_.bytes().size(), log_.allocated());
+  if (is_cut_short_) throw Error("a single step is larger than keep_bytes");
+  ring_->log().append(record_.bytes());
 }
 
 ByteWriter& TraceWriter::start(RecordType type) {
@@ -65,11 +74,12 @@ void TraceWriter::add_fact(std::string_view key, std::string_view value) {
   finish();
 }
 
+// A flight recorder's own trace must not grow with the steps, so it gets only the first of a kind.
 void TraceWriter::add_gap(const Gap& gap) {
   start(RecordType::kGap).string(clipped(gap.what));
   record_.integer(gap.count);
   record_.string(clipped(gap.example));
-  finish();
+  ring_ && ring_->is_in_step() && gap.count > 1 ? ring_->log().append(record_.bytes()) : finish();
 }
 
 StackId TraceWriter::add_frame(const Frame& frame) {
@@ -87,33 +97,44 @@ void TraceWriter::begin_step(int64_t number) {
   calls_ = 0;
   values_ = 0;
   tensors_.age();
+  is_cut_short_ = false;
+  if (ring_) ring_->begin(number);
   start(RecordType::kStep).integer(number);
-  finish();
+  finish_in_step();
 }
 
 void TraceWriter::end_step() {
   start(RecordType::kStepEnd);
-  finish();
+  if (!is_cut_short_) finish_in_step();
+  if (ring_) ring_->end();
 }
 
 ValueId TraceWriter::add_value(const Value& value) {
   write_value(start(RecordType::kValue), value);
-  finish();
+  finish_in_step();
   return ++values_;
 }
 
 void TraceWriter::add_summary(ValueId value, DType dtype, const Summary& summary) {
   start(RecordType::kSummary).natural(value);
   write_summary(record_, summary, dtype);
-  finish();
+  finish_in_step();
 }
 
 void TraceWriter::add_content(ValueId value, const TensorView& tensor, const Summary& summary) {
   if (summary.count == 0) return;
-  const size_t offset = tensors_.store(tensor, summary);
+  // Room is left for the step's other records, which matter more.
+  const size_t bytes =
+      static_cast<size_t>(element_count(tensor.layout.shape)) * info(tensor.dtype).bytes +
+      kTensorAlignment;
+  if (ring_ && !ring_->make_room(bytes + ring_->reserve(), log_.allocated())) {
+    ++dropped_;
+    return;
+  }
+  const size_t offset = (ring_ ? ring_->tensors() : tensors_).store(tensor, summary);
   start(RecordType::kContent).natural(value);
   record_.natural(offset);
-  finish();
+  finish_in_step();
 }
 
 CallId TraceWriter::begin_call(const Call& call) {
@@ -126,7 +147,7 @@ CallId TraceWriter::begin_call(const Call& call) {
   write_text(call.name);
   write_text(call.module);
   write_slots(call.inputs);
-  finish();
+  finish_in_step();
   return ++calls_;
 }
 
@@ -134,11 +155,12 @@ void TraceWriter::end_call(CallId call, uint16_t flags, std::span<const Slot> ou
   start(RecordType::kEnd).natural(call);
   record_.natural(flags);
   write_slots(outputs);
-  finish();
+  finish_in_step();
 }
 
 void TraceWriter::close(std::span<const Gap> gaps, std::string_view failure) {
   log_.release_reserve();
+  if (ring_) ring_->end();
   for (const Gap& gap : gaps) add_gap(gap);
   start(RecordType::kClose).string(clipped(failure));
   finish();

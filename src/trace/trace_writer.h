@@ -9,6 +9,7 @@
 #include "trace/call.h"
 #include "trace/format.h"
 #include "trace/record_log.h"
+#include "trace/step_ring.h"
 #include "trace/tensor_store.h"
 #include "trace/text_pool.h"
 #include "trace/value.h"
@@ -20,7 +21,7 @@ namespace numprobe {
 class TraceWriter {
  public:
   // Throws RunExistsError if this rank has a trace in `run` already.
-  TraceWriter(const std::filesystem::path& run, Process process);
+  TraceWriter(const std::filesystem::path& run, Process process, Retention retention = {});
 
   void add_fact(std::string_view key, std::string_view value);
   void add_gap(const Gap& gap);
@@ -32,6 +33,8 @@ class TraceWriter {
   ValueId add_value(const Value& value);
   void add_summary(ValueId value, DType dtype, const Summary& summary);
   void add_content(ValueId value, const TensorView& tensor, const Summary& summary);
+  // Tensors that were left out, as a flight recorder had no room; since the last call.
+  int64_t take_dropped() { return std::exchange(dropped_, 0); }
 
   // Writes all of `call` but its outputs.
   CallId begin_call(const Call& call);
@@ -43,11 +46,15 @@ class TraceWriter {
  private:
   ByteWriter& start(RecordType type);
   void finish() { log_.append(record_.bytes()); }
+  void finish_in_step();
   void write_text(std::string_view text);
   void write_slots(std::span<const Slot> slots);
 
   RecordLog log_;
   TensorStore tensors_;
+  std::optional<StepRing> ring_;
+  bool is_cut_short_ = false;
+  int64_t dropped_ = 0;
   TextPool texts_;
   ByteWriter record_;
   StackId frames_ = 0;

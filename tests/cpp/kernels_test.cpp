@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 
+#include "cuda/thread_totals.h"
 #include "kernels/difference.h"
 #include "kernels/summarize.h"
 #include "kernels/summary_blocks.h"
@@ -49,6 +50,45 @@ class Kernels : public testing::TestWithParam<int64_t> {
 
 INSTANTIATE_TEST_SUITE_P(Targets, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
                          [](const auto& target) { return hwy::TargetName(target.param); });
+
+// The CUDA kernel's threads, one after another.
+Summary summary_by_threads(const TensorView& tensor, const Shard* shard, int64_t threads) {
+  const SummaryJob job = job_for(tensor, shard).value();
+  std::array<ThreadTotals, kGroupLanes> owners{};
+  owners.fill(no_totals());
+  visit_element(job.dtype, [&](auto element) {
+    for (int64_t thread = 0; thread < threads; ++thread) {
+      add_totals(owners[thread % kGroupLanes],
+                 run_thread<decltype(element)>(job, thread, threads, kWordKeys.data()));
+    }
+  });
+  RowCounts counts{};
+  RowFigures figures{};
+  write_row(owners.data(), counts, figures);
+  return summary_of(counts, figures);
+}
+
+TEST_P(Kernels, TheThreadsOfTheCudaKernelGiveTheSame) {
+  std::mt19937_64 random = seeded(5);
+  const std::vector<float> normal = normal_floats(20000, 5);
+  std::vector<uint64_t> bits(8000);
+  std::ranges::generate(bits, std::ref(random));
+  const Shard rows{{90, 53}, {7, 0}, false};
+  const Shard box{{90, 200}, {7, 31}, false};
+  for (const Shard* shard : {static_cast<const Shard*>(nullptr), &rows, &box}) {
+    for (const Layout& layout : {Layout::row_major({70, 53}), Layout{{70, 53}, {1, 70}}}) {
+      for (int code = 0; code <= static_cast<int>(kLast); ++code) {
+        const TensorView tensor = code == 0
+                                      ? TensorView{normal.data(), kFloat32, layout}
+                                      : TensorView{bits.data(), static_cast<DType>(code), layout};
+        SCOPED_TRACE(info(tensor.dtype).name);
+        const Summary expected = summary_of(tensor, shard);
+        expect_near(summary_by_threads(tensor, shard, 8), expected, 1e-6);
+        expect_near(summary_by_threads(tensor, shard, 256), expected, 1e-6);
+      }
+    }
+  }
+}
 
 TEST_P(Kernels, RunOnTheChosenTarget) { EXPECT_STREQ(simd_target(), hwy::TargetName(GetParam())); }
 

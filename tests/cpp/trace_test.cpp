@@ -90,9 +90,9 @@ TEST_F(TraceFile, AFlippedBitIsDamage) {
 TEST_F(TraceFile, ForeignAndNewerFilesAreNamedAsSuch) {
   replace("{\"task\": \"statistics\"}");
   EXPECT_THAT([&] { Trace{trace}; }, ThrowsMessage<Error>(HasSubstr("is not a numprobe trace")));
-  bytes[kMagic.size()] = 2;
+  bytes[kMagic.size()] = 99;
   replace(bytes);
-  EXPECT_THAT([&] { Trace{trace}; }, ThrowsMessage<Error>(HasSubstr("format version 2")));
+  EXPECT_THAT([&] { Trace{trace}; }, ThrowsMessage<Error>(HasSubstr("format version 99")));
 }
 
 TEST_F(TraceFile, MissingTensorsLeaveTheSummaries) {
@@ -159,6 +159,18 @@ TEST(Reader, OpensATraceOfFormat1) {
   EXPECT_EQ(result.summary->max, 11.5);
   EXPECT_EQ(static_cast<const float*>(result.content_view().data)[1], -2.5);
   EXPECT_EQ(step.source_of(static_cast<CallId>(product - step.calls.begin()))->function, "forward");
+}
+
+TEST(Reader, OpensATraceOfFormat2) {
+  const numprobe::Run run(fs::path(NUMPROBE_TEST_DATA) / "format-2");
+  EXPECT_THAT(run.steps(), testing::ElementsAre(2, 3));
+  const Step step = run.load(0, 3);
+  const auto product = std::ranges::find(step.calls, "aten.addmm", &Call::name);
+  ASSERT_NE(product, step.calls.end());
+  EXPECT_EQ(product->module, "fc");
+  const Value& result = step.values[product->outputs[0].value];
+  EXPECT_EQ(result.summary->max, 11.5);
+  EXPECT_EQ(static_cast<const float*>(result.content_view().data)[1], -2.5);
 }
 
 TEST(NumberSet, ReadsRangesAsPeopleTypeThem) {

@@ -1,5 +1,6 @@
 """The demo, the accuracy suite, and the package as users install it."""
 
+import os
 import shutil
 import site
 import subprocess
@@ -52,9 +53,15 @@ def wheel(tmp_path_factory):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "-A"], ["commit", "-m", "Snapshot"]):
         run("git", *identity, *command, cwd=folder / "source")
-    # Unoptimised, as only the packaging is on trial here.
-    settings = "--config-settings=cmake.build-type=None"
-    run(sys.executable, "-m", "pip", "wheel", settings, "-w", folder, f"git+file://{folder}/source")
+    # With the flags and relative paths of the checkout's build, ccache has most objects already.
+    settings = [
+        "-Cbuild-dir=build/release",
+        f"-Ccmake.define.NUMPROBE_WERROR={os.environ.get('CI') or 'OFF'}",
+        "-Ccmake.define.NUMPROBE_CUDA=OFF",
+    ]
+    pip = [sys.executable, "-m", "pip", "wheel", *settings, "-w", folder]
+    shared = {"TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder)}
+    run(*pip, f"git+file://{folder}/source", env=os.environ | shared)
     run(sys.executable, "-m", "auditwheel", "repair", "-w", folder / "dist", *folder.glob("*.whl"))
     return next((folder / "dist").iterdir())
 

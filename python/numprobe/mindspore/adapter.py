@@ -26,7 +26,7 @@ from numprobe.mindspore.perturbation import MindSporeTensors
 from numprobe.mindspore.settings import note_settings
 from numprobe.mindspore.tensors import MindSporeBridge
 from numprobe.models import Models, ModuleObserver, checked_roots
-from numprobe.options import level_of
+from numprobe.options import level_of, summaries_of
 from numprobe.patch import Patch, Switch, turn
 from numprobe.perturbation import Perturber
 from numprobe.silence import Silence
@@ -56,7 +56,10 @@ class MindSporeAdapter:
         anatomy = MindSporeAnatomy()
         roots = checked_roots(model, anatomy)
         self.capture = capture = Capture(
-            path, _within_reach(options), *rank_and_world_size(), MindSporeBridge()
+            path,
+            _within_reach(options),
+            *rank_and_world_size(),
+            MindSporeBridge(summaries_of(options)),
         )
         self.models = models = Models(capture, anatomy, roots)
         self.silence = silence = Silence()

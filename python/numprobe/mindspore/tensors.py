@@ -10,7 +10,14 @@ from typing import Any
 import mindspore
 import numpy
 
-from numprobe.adapter import FrameRole, PlainTensors, TensorDescription, folder_of, frame_role
+from numprobe.adapter import (
+    DeviceQueue,
+    FrameRole,
+    PlainTensors,
+    TensorDescription,
+    folder_of,
+    frame_role,
+)
 from numprobe.frameworks import IMITATIONS
 from numprobe.mindspore import private
 from numprobe.mindspore.private import Tensor, address_of, node_of
@@ -19,7 +26,12 @@ _RENAMED_DTYPES = {"float8e4m3fn": "float8_e4m3fn", "float8e5m2": "float8_e5m2"}
 
 
 class MindSporeBridge:
-    def __init__(self) -> None:
+    def __init__(self, summaries: str = "auto") -> None:
+        if summaries == "operators":
+            raise ValueError(
+                "summaries='operators' is for PyTorch. MindSpore's are taken on the host."
+            )
+        self.queue: DeviceQueue | None = None
         self.tensor_type: type = Tensor
         self.is_grad_enabled: Callable[[], bool] = private.builds_graph
         self.setting_types: tuple[type, ...] = ()

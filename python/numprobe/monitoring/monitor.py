@@ -8,13 +8,14 @@ import multiprocessing.util
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 from numprobe import _native, recording
 from numprobe.adapter import Adapter
 from numprobe.frameworks import framework_of, make_adapter, monitoring_of
 from numprobe.models import checked_roots
 from numprobe.monitoring.watch import Watch
-from numprobe.options import Names, Numbers, StrPath, encode
+from numprobe.options import Names, Numbers, StrPath, encode, summaries_of
 
 
 class Monitor:
@@ -24,13 +25,16 @@ class Monitor:
         self, path: StrPath, model: object, optimizer: object, options: Mapping[str, object]
     ) -> None:
         own = dict(options)
-        of_recorder = {key: own.pop(key, None) for key in ("steps", "ranks", "overwrite")}
+        of_recorder = {
+            key: own.pop(key, None) for key in ("steps", "ranks", "summaries", "overwrite")
+        }
+        encoded = encode(of_recorder | {"level": "module"})
         _native.check_monitor_options(encode(own))
         given = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
         optimizers = [one for one in given if one is not None]
         self._framework = framework_of(optimizers if model is None else model)
         framework = monitoring_of(self._framework)
-        anatomy, bridge = framework.Anatomy(), framework.Bridge()
+        anatomy, bridge = framework.Anatomy(), framework.Bridge(summaries_of(encoded))
         roots = checked_roots(model, anatomy)
         framework.check(roots, optimizers)
         #: The run's folder.
@@ -38,7 +42,6 @@ class Monitor:
         #: Called after each step.
         self.on_step: Callable[[], None] | None = None
         self._model = model
-        encoded = encode(of_recorder | {"level": "module"})
         rank, size = framework.rank_and_world_size()
         self.capture = capture = _native.Capture(self.path, encoded, rank, size, bridge)
         self.engine = _native.Monitor(capture, self.path, encode(own))
@@ -153,6 +156,7 @@ def monitor(
     spike: float = 10,
     ignore: Names | None = None,
     record_on_alert: int = 0,
+    summaries: Literal["auto", "operators", "host"] = "auto",
     overwrite: bool = False,
 ) -> Monitor:
     """Watch a training from now on, into the folder ``path``. A step ends with the optimizer's.

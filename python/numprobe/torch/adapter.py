@@ -11,6 +11,7 @@ from numprobe._native import Capture
 from numprobe.adapter import Guard, rank_from_environment
 from numprobe.gradients import GradientTaps
 from numprobe.models import Models, ModuleObserver, checked_roots
+from numprobe.options import summaries_of
 from numprobe.patch import turn
 from numprobe.perturbation import Perturber
 from numprobe.torch.anatomy import TorchAnatomy
@@ -28,7 +29,8 @@ class TorchAdapter:
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = TorchAnatomy()
         roots = checked_roots(model, anatomy)
-        self.capture = capture = Capture(path, options, *rank_and_world_size(), TorchBridge())
+        bridge = TorchBridge(summaries_of(options))
+        self.capture = capture = Capture(path, options, *rank_and_world_size(), bridge)
         models = Models(capture, anatomy, roots)
         backward = BackwardPasses(capture, models)
         self.perturber = Perturber(capture, options, TorchTensors())

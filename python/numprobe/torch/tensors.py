@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from numprobe.adapter import (
+    DeviceQueue,
     FrameRole,
     PlainTensors,
     Shard,
@@ -17,12 +18,16 @@ from numprobe.adapter import (
     frame_role,
 )
 from numprobe.torch import private
+from numprobe.torch.device.queue import TorchQueue
 
 _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
 
 
 class TorchBridge:
-    def __init__(self) -> None:
+    def __init__(self, summaries: str = "auto") -> None:
+        self._reads_cpu_in_place = summaries != "operators"
+        self._queue = TorchQueue(summaries, _unwrapped)
+        self.queue: DeviceQueue | None = self._queue
         self.tensor_type: type = torch.Tensor
         self.plain: PlainTensors | None = PlainTensors(
             (torch.Tensor, torch.nn.Parameter),
@@ -32,6 +37,8 @@ class TorchBridge:
             torch.UntypedStorage.nbytes,
             torch.Tensor.is_neg,
         )
+        if not self._reads_cpu_in_place:
+            self.plain = None
         self.is_grad_enabled: Callable[[], bool] = torch.is_grad_enabled
         self.setting_types: tuple[type, ...] = (
             torch.dtype,
@@ -44,9 +51,12 @@ class TorchBridge:
         with private.without_overrides():
             if torch.nn.parameter.is_lazy(tensor):
                 return TensorDescription(_dtype_name(tensor), (0,))
-            if not _is_distributed(tensor):
-                return _describe_local(_unwrapped(tensor))
-            return _describe_local(_unwrapped(tensor))._replace(shard=_shard_of(tensor))
+            description = _describe_local(local := _unwrapped(tensor))
+            if description.storage is not None and not (local.is_cpu and self._reads_cpu_in_place):
+                description = self._queue.placed(local, description)
+            if _is_distributed(tensor):
+                return description._replace(shard=_shard_of(tensor))
+            return description
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         with private.without_overrides(), private.unobserved(), torch.no_grad():

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct CollectiveErrors {
 
   std::map<Key, Fed> fed;
   bool is_complete = false;  // False while the ranks are still being gathered.
+
+  auto fields() { return std::tie(fed, is_complete); }
 };
 
 // One run's share of the circumstances.
@@ -40,6 +43,7 @@ struct Circumstances {
   Background target;
   KernelPrecision kernels;
   bool exact = false;
+  bool may_use_threads = false;  // No other step is being judged.
   // The runs split the model over ranks differently, so a module's output may be a part or a term.
   bool layouts_differ = false;
   // Both recorded all of the step with the same selection, so what one lacks was not done.

@@ -40,7 +40,7 @@ class ErrorTrack {
   [[nodiscard]] CarriedErrors carry() const;
 
   const Step& step;
-  const DataFlow flow;
+  DataFlow flow;
 
  private:
   template <typename Choose>

@@ -19,18 +19,31 @@ bool is_inside_optimizer(const Step& step, CallId call) {
 
 Evidence::Evidence(Sides steps, const ModuleNames& names, const Circumstances& known,
                    Workers& workers)
+    : Evidence(steps, names, known, workers,
+               std::async(known.may_use_threads ? std::launch::async : std::launch::deferred, [&] {
+                 return std::pair(ErrorTrack(steps.golden, known.golden, known.kernels),
+                                  ErrorTrack(steps.target, known.target, known.kernels));
+               })) {}
+
+Evidence::Evidence(Sides steps, const ModuleNames& names, const Circumstances& known,
+                   Workers& workers, std::future<std::pair<ErrorTrack, ErrorTrack>> coming)
     : sides(steps),
       circumstances(known),
       pairing(pair_calls(steps, names)),
-      golden(steps.golden, known.golden, known.kernels),
-      target(steps.target, known.target, known.kernels),
+      tracks(coming.get()),
       golden_links_(steps.golden.values.size(), kNoLink),
       target_links_(steps.target.values.size(), kNoLink),
       nearest_links_(target_links_) {
   link_results(workers);
   link_arrivals(workers);
-  golden.settle(errors_of(golden_links_));
+}
+
+void Evidence::settle() {
+  std::future<void> other =
+      std::async(circumstances.may_use_threads ? std::launch::async : std::launch::deferred,
+                 [&] { golden.settle(errors_of(golden_links_)); });
   target.settle(errors_of(target_links_));
+  other.get();
 }
 
 void Evidence::link_results(Workers& workers) {

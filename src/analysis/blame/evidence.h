@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <unordered_map>
 #include <vector>
 
@@ -33,6 +34,9 @@ class Evidence {
  public:
   Evidence(Sides steps, const ModuleNames& names, const Circumstances& known, Workers& workers);
 
+  // Carries the errors through unpaired work. Only now is the background read.
+  void settle();
+
   [[nodiscard]] const std::vector<Link>& links() const { return links_; }
   [[nodiscard]] const Link* link_of(SlotPair slots) const;
 
@@ -64,11 +68,15 @@ class Evidence {
   const Sides sides;
   const Circumstances& circumstances;
   const Pairing pairing;
-  ErrorTrack golden;
-  ErrorTrack target;
+  std::pair<ErrorTrack, ErrorTrack> tracks;
+  ErrorTrack& golden = tracks.first;
+  ErrorTrack& target = tracks.second;
 
  private:
   static constexpr uint32_t kNoLink = UINT32_MAX;
+
+  Evidence(Sides steps, const ModuleNames& names, const Circumstances& known, Workers& workers,
+           std::future<std::pair<ErrorTrack, ErrorTrack>> coming);
 
   [[nodiscard]] const Link* at(uint32_t index) const {
     return index == kNoLink ? nullptr : &links_[index];

@@ -13,6 +13,7 @@
 #include "analysis/nan/birth.h"
 #include "analysis/shell_word.h"
 #include "import/open_run.h"
+#include "kernels/in_parallel.h"
 
 namespace numprobe {
 namespace {
@@ -26,23 +27,53 @@ struct Spot {
   auto operator<=>(const Spot&) const = default;
 };
 
+CallId call_of(const Infection& infection, ValueId value) {
+  const Step& step = infection.step;
+  if (step.values[value].producer != 0) return step.values[value].producer;
+  const CallId state = infection.flow.state_of(value);
+  return state != 0 ? state : infection.flow.first_use(value);
+}
+
+NanScan scan_step(Step step) {
+  NanScan scan;
+  scan.is_skipped = scaler_skipped(step);
+  scan.values = std::ranges::count_if(step.values,
+                                      [](const Value& value) { return value.summary != nullptr; });
+  if (std::ranges::none_of(step.values, [](const Value& value) {
+        return value.summary && value.summary->non_finite() > 0;
+      }))
+    return scan;
+  const Infection infection(std::move(step));
+  for (ValueId id = 1; id < infection.step.values.size(); ++id) {
+    if (!infection.step.values[id].summary) continue;
+    scan.masks += infection.state(id) == Infection::State::kMask ? 1 : 0;
+    if (!scan.is_skipped && infection.is_infected(id) && scan.harmless++ == 0)
+      scan.first_harmless = describe(place_of(infection.step, call_of(infection, id)));
+  }
+  if (const auto harm = infection.first_harm(scan.is_skipped))
+    scan.harm = {harm->value, harm->call, harm->what};
+  return scan;
+}
+
 class Searcher {
  public:
   Searcher(const Run& run, NanSearch& result) : run_(run), result_(result) {}
 
   // Returns whether the step does harm.
-  bool search(int64_t number) {
+  bool search(int64_t number, const NanScans& scans) {
     std::optional<std::pair<Spot, Infection::Harm>> first;
-    for (const auto& [rank, trace] : run_.traces()) {
-      if (!trace.has_step(number)) continue;
-      const Infection& infection = load(number, rank);
-      const bool skipped = scaler_skipped(infection.step);
-      if (skipped && (skipped_steps_.empty() || skipped_steps_.back() != number))
+    for (const auto& [key, scan] : std::ranges::subrange(scans.lower_bound({number, 0}),
+                                                         scans.lower_bound({number + 1, 0}))) {
+      if (scan.is_skipped && (skipped_steps_.empty() || skipped_steps_.back() != number))
         skipped_steps_.push_back(number);
-      count_values(infection, skipped);
-      std::optional<Infection::Harm> harm = infection.first_harm(skipped);
-      if (harm && (!first || harm->value < first->first.value))
-        first = {{number, rank, harm->value}, *harm};
+      result_.values += scan.values;
+      masks_ += scan.masks;
+      if (harmless_ == 0) first_harmless_ = scan.first_harmless;
+      harmless_ += scan.harmless;
+      if (!scan.harm) continue;
+      const auto& [value, call, what] = *scan.harm;
+      if (!first || value < first->first.value)
+        first = {{number, key.second, value}, {value, call, what}};
     }
     ++result_.steps;
     if (first) trace_back(first->first, first->second);
@@ -74,24 +105,6 @@ class Searcher {
       loaded_ = std::make_unique<Infection>(run_.load(rank, step));
     }
     return *loaded_;
-  }
-
-  static CallId call_of(const Infection& infection, ValueId value) {
-    const Step& step = infection.step;
-    if (step.values[value].producer != 0) return step.values[value].producer;
-    const CallId state = infection.flow.state_of(value);
-    return state != 0 ? state : infection.flow.first_use(value);
-  }
-
-  void count_values(const Infection& infection, bool skipped) {
-    for (ValueId id = 1; id < infection.step.values.size(); ++id) {
-      if (!infection.step.values[id].summary) continue;
-      ++result_.values;
-      masks_ += infection.state(id) == Infection::State::kMask ? 1 : 0;
-      if (!skipped && infection.is_infected(id) && harmless_++ == 0) {
-        first_harmless_ = describe(place_of(infection.step, call_of(infection, id)));
-      }
-    }
   }
 
   // The lowest rank's infected input to the collective that `key` names.
@@ -221,11 +234,36 @@ std::string_view to_string(NanVerdict verdict) {
   return kNames[static_cast<size_t>(verdict)];
 }
 
+NanScans scan_for_nan(const Run& run, const std::vector<int64_t>& steps,
+                      const std::vector<int64_t>& ranks) {
+  NanScans scans;
+  std::vector<NanScans::pointer> slots;
+  for (const int64_t number : steps) {
+    for (const int64_t rank : ranks) {
+      const std::pair key(number, static_cast<int>(rank));
+      if (run.traces().at(key.second).has_step(number))
+        slots.push_back(&*scans.try_emplace(key).first);
+    }
+  }
+  in_parallel(*make_thread_pool(run.steps_at_once() == 1 ? 1 : 0), slots.size(), [&](size_t i) {
+    slots[i]->second =
+        scan_step(run.traces().at(slots[i]->first.second).load(slots[i]->first.first));
+  });
+  return scans;
+}
+
 NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
                    const Progress& progress) {
   const Run run = open_run(path);
+  return find_nan(run, steps, progress, [&](const std::vector<int64_t>& some) {
+    return scan_for_nan(run, some, run.ranks());
+  });
+}
+
+NanSearch find_nan(const Run& run, const NumberSet& steps, const Progress& progress,
+                   const NanScanner& scan) {
   NanSearch result;
-  result.run = path.string();
+  result.run = run.path().string();
   result.ranks = std::ssize(run.traces());
 
   if (const std::string_view selection = run.first().fact("selection"); !selection.empty()) {
@@ -233,9 +271,15 @@ NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
   }
   Searcher searcher(run, result);
   const std::vector<int64_t> numbers = run.steps();
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    if (steps.contains(numbers[i]) && searcher.search(numbers[i])) break;
-    if (progress) progress(static_cast<double>(i + 1) / static_cast<double>(numbers.size()));
+  const size_t at_once = (run.steps_at_once() + run.traces().size() - 1) / run.traces().size();
+  for (size_t i = 0; i < numbers.size() && !result.culprit;) {
+    std::vector<int64_t> some;
+    for (; i < numbers.size() && some.size() < at_once; ++i) {
+      if (steps.contains(numbers[i])) some.push_back(numbers[i]);
+    }
+    const NanScans scans = scan(some);
+    for (size_t k = 0; k < some.size() && !searcher.search(some[k], scans);) ++k;
+    if (progress) progress(static_cast<double>(i) / static_cast<double>(numbers.size()));
   }
   const std::vector<std::string> caveats = run.caveats();
   result.notes.insert(result.notes.begin(), caveats.begin(), caveats.end());

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,27 @@ struct NanSearch {
   std::vector<std::string> notes;
   std::vector<std::string> advice;
 };
+
+// What one step of one rank shows.
+struct NanScan {
+  bool is_skipped = false;
+  int64_t values = 0;
+  int64_t masks = 0;
+  int64_t harmless = 0;
+  std::string first_harmless;
+  std::optional<std::tuple<ValueId, CallId, std::string>> harm;
+
+  auto fields() { return std::tie(is_skipped, values, masks, harmless, first_harmless, harm); }
+};
+
+using NanScans = std::map<std::pair<int64_t, int>, NanScan>;  // By step and rank.
+using NanScanner = std::function<NanScans(const std::vector<int64_t>& steps)>;
+
+NanScans scan_for_nan(const Run& run, const std::vector<int64_t>& steps,
+                      const std::vector<int64_t>& ranks);
+
+NanSearch find_nan(const Run& run, const NumberSet& steps, const Progress& progress,
+                   const NanScanner& scan);
 
 // Finds the first NaN or Inf that reaches a result, and follows it back to where it was born.
 // Throws Error if the run cannot be read.

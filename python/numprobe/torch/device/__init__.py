@@ -1,0 +1,1 @@
+"""Summaries of tensors that lie on an accelerator, taken there and without waiting."""

@@ -1,0 +1,102 @@
+"""The way from one stream to the host."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from numprobe.adapter import Arrival, TensorDescription
+from numprobe.torch.device.rows import Rows, Summarizer
+
+_BATCH_ROWS = 512
+_BATCH_BYTES = 32 << 20
+#: Past so much pinned memory, the host waits for the oldest batch.
+MOST_BYTES_UNDER_WAY = 512 << 20
+
+
+@dataclasses.dataclass
+class _Batch:
+    rows: Rows
+    #: For each tensor: its ticket, first row, count of rows, and its elements on the host.
+    entries: list[tuple[int, int, int, torch.Tensor | None]]
+    used: int = 0
+    bytes: int = 0
+    arrived: torch.Event | None = None
+
+
+class Lane:
+    def __init__(self, summarizer: Summarizer, stream: torch.Stream | None) -> None:
+        """``stream`` is None for the CPU."""
+        self._summarizer = summarizer
+        self._stream = stream
+        self._open: _Batch | None = None
+        self._sent: collections.deque[_Batch] = collections.deque()
+        self._bytes_under_way = 0
+
+    def submit(
+        self, ticket: int, tensor: torch.Tensor, description: TensorDescription, stride: int
+    ) -> None:
+        needed = self._summarizer.most_rows(tensor)
+        if self._open is not None and self._open.used + needed > len(self._open.rows.counts):
+            self._send()
+        if self._open is None:
+            rows = Rows.empty(max(needed, _BATCH_ROWS), tensor.device, self._summarizer.dtype)
+            self._open = _Batch(rows, [], bytes=sum(part.nbytes for part in rows))
+        batch, elements = self._open, None
+        if stride > 0:
+            elements = self._to_host(tensor if stride == 1 else tensor.reshape(-1)[::stride])
+            batch.bytes += elements.nbytes
+        written = self._summarizer.write(tensor, description, batch.rows, batch.used)
+        batch.entries.append((ticket, batch.used, written, elements))
+        batch.used += written
+        if batch.bytes > _BATCH_BYTES:
+            self._send()
+
+    @property
+    def is_quiet(self) -> bool:
+        return not self._sent
+
+    def collect(self, *, waits: bool) -> Iterator[Arrival]:
+        if waits:
+            self._send()
+        while self._sent:
+            batch = self._sent[0]
+            if batch.arrived is not None and not batch.arrived.query():
+                if not waits and self._bytes_under_way <= MOST_BYTES_UNDER_WAY:
+                    return
+                batch.arrived.synchronize()
+            self._bytes_under_way -= self._sent.popleft().bytes
+            rows = Rows(batch.rows.counts, batch.rows.figures.double())
+            for ticket, first, count, elements in batch.entries:
+                described = None if elements is None else describe_dense(elements)
+                yield Arrival(ticket, *rows.addresses(first), count, described, rows)
+
+    def _send(self) -> None:
+        batch, self._open = self._open, None
+        if batch is None:
+            return
+        on_stream: Any = contextlib.nullcontext() if self._stream is None else self._stream
+        with on_stream:
+            batch.rows = Rows(*(self._to_host(part[: batch.used]) for part in batch.rows))
+            batch.arrived = None if self._stream is None else self._stream.record_event()
+        self._sent.append(batch)
+        self._bytes_under_way += batch.bytes
+
+    def _to_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_pinned = self._stream is not None
+        host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=is_pinned)
+        return host.copy_(tensor, non_blocking=True)
+
+
+def describe_dense(tensor: torch.Tensor) -> TensorDescription:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return TensorDescription(dtype, tuple(tensor.shape), tensor.stride(), tensor.data_ptr(), tensor)
+
+
+def current_stream(device: torch.device) -> torch.Stream | None:
+    return None if device.type == "cpu" else torch.accelerator.current_stream(device)

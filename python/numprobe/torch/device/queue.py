@@ -1,0 +1,95 @@
+"""PyTorch's ``DeviceQueue``."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+import torch
+
+from numprobe.adapter import Arrival, TensorDescription
+from numprobe.torch import private
+from numprobe.torch.device.cuda import is_capturing
+from numprobe.torch.device.lane import Lane, current_stream
+from numprobe.torch.device.rows import Summarizer
+from numprobe.torch.device.trial import summarizer_for
+
+_DTYPES = frozenset(
+    [
+        "float64",
+        "float32",
+        "float16",
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e5m2",
+        "float8_e4m3fnuz",
+        "float8_e5m2fnuz",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "bool",
+        "complex64",
+        "complex128",
+    ]
+)
+
+
+class TorchQueue:
+    def __init__(self, place: str, local_part: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """``place`` is the option ``summaries``."""
+        self._place = place
+        self._local_part = local_part
+        self._summarizers: dict[torch.device, Summarizer | None] = {}
+        self._lanes: dict[tuple[torch.device, torch.Stream | None], Lane] = {}
+        self._tickets = itertools.count(1)
+
+    def placed(self, tensor: torch.Tensor, description: TensorDescription) -> TensorDescription:
+        """``description``, marked if the summary is to be taken where the tensor lies."""
+        device = tensor.device
+        if is_capturing(device):
+            return TensorDescription(*description[:2], problem="used in capturing a CUDA graph")
+        is_lazy = description.storage is tensor
+        if self._place == "host" or description.dtype not in _DTYPES or is_lazy:
+            return description
+        if device not in self._summarizers:
+            with _unseen():
+                found = summarizer_for(device, allows_kernel=self._place == "auto")
+            self._summarizers[device] = found
+        if self._summarizers[device] is None:
+            return description
+        return description._replace(is_on_device=True, in_place=False)
+
+    def submit(self, tensor: torch.Tensor, description: TensorDescription, stride: int) -> int:
+        with _unseen():
+            local, ticket = self._local_part(tensor), next(self._tickets)
+            key = (local.device, current_stream(local.device))
+            if (lane := self._lanes.get(key)) is None:
+                summarizer = self._summarizers[local.device]
+                assert summarizer is not None
+                lane = self._lanes[key] = Lane(summarizer, key[1])
+            lane.submit(ticket, local, description, stride)
+        return ticket
+
+    def collect(self, waits: bool) -> list[Arrival]:
+        # Even asking after an event would spoil a graph that is being captured.
+        lanes = [
+            lane
+            for (device, _), lane in self._lanes.items()
+            if (waits or not lane.is_quiet) and not is_capturing(device)
+        ]
+        if not lanes:
+            return []
+        with _unseen():
+            return [arrival for lane in lanes for arrival in lane.collect(waits=waits)]
+
+
+@contextlib.contextmanager
+def _unseen() -> Iterator[None]:
+    with private.without_overrides(), private.unobserved(), torch.inference_mode():
+        yield

@@ -1,0 +1,240 @@
+#include "analysis/rank_comparer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <future>
+
+#include "analysis/loss_scale.h"
+#include "analysis/mindspore_arguments.h"
+#include "import/open_run.h"
+#include "kernels/in_parallel.h"
+
+namespace numprobe {
+namespace {
+
+bool layouts_differ(const Run& golden, const Run& target) {
+  return golden.first().process().world_size != target.first().process().world_size;
+}
+
+bool has_module(const Step& step, std::string_view path) {
+  return std::ranges::any_of(step.calls, [&](const Call& call) {
+    return call.name == path || (call.is_state() && qualified_name(call) == path) ||
+           (call.module.starts_with(path) &&
+            std::ranges::count(paths_around(call.module), path) > 0);
+  });
+}
+
+}  // namespace
+
+// One step of one pair of ranks.
+struct RankComparer::Trial {
+  int64_t number = 0;
+  size_t pair = 0;
+  Step golden;
+  Step target;
+  CarryShelf::Both carried;
+  Circumstances circumstances;
+  std::optional<Evidence> evidence;
+  Charges charges;
+  Ruling ruling;
+  Tally tally;
+};
+
+RankComparer::RankComparer(const Run& golden, const Run& target, const CompareOptions& options,
+                           std::vector<RankPair> pairs, int64_t first_step,
+                           std::function<void(double, bool)> tick)
+    : golden_(golden),
+      target_(target),
+      options_(options),
+      pairs_(std::move(pairs)),
+      first_step_(first_step),
+      tick_(std::move(tick)) {
+  if (options.mapping) names_ = ModuleNames::read(*options.mapping);
+  for (const auto& [golden_entry, target_entry] : options.entry_pairs)
+    names_.entries[target_entry] = golden_entry;
+  if (options.noise) noise_ = open_run(*options.noise);
+}
+
+// Runs that are split alike are compared shard by shard, which also tells the rank.
+bool RankComparer::needs_wholes(const Run& golden, const Run& target, int64_t step) {
+  if (layouts_differ(golden, target)) return true;
+  if (golden.first().process().world_size == 1) return false;
+  const auto cuts_of = [&](const Run& run) {
+    WholeTensors wholes;
+    if (run.first().has_step(step)) wholes.add(run.first().load(step));
+    return wholes.cuts();
+  };
+  return cuts_of(golden) != cuts_of(target);
+}
+
+void RankComparer::gather_wholes(int64_t step) {
+  wholes_ = {};
+  for (const auto& [run, wholes] :
+       {std::pair(&golden_, &wholes_.first), std::pair(&target_, &wholes_.second)}) {
+    for (const auto& [rank, trace] : run->traces()) {
+      if (trace.has_step(step)) wholes->add(trace.load(step));
+    }
+  }
+}
+
+void RankComparer::in_batches(std::span<const int64_t> steps, const FedErrors& fed,
+                              const std::function<void(Batch&)>& use) {
+  const size_t most = std::min(golden_.steps_at_once(), target_.steps_at_once());
+  Batch batch;
+  const auto flush = [&] {
+    in_parallel(*workers_, batch.size(), [&](size_t i) {
+      prepare(*batch[i], fed, batch.size() == 1 ? *workers_ : *make_thread_pool(1),
+              batch.size() == 1);
+    });
+    use(batch);
+    if (tick_) tick_(static_cast<double>(batch.size()), true);
+    in_parallel(*workers_, batch.size(), [&](size_t i) { batch[i].reset(); });
+    batch.clear();
+  };
+  for (const int64_t number : steps) {
+    for (size_t pair = 0; pair < pairs_.size(); ++pair) {
+      if (!golden_.traces().at(pairs_[pair].first).has_step(number) ||
+          !target_.traces().at(pairs_[pair].second).has_step(number))
+        continue;
+      batch.push_back(std::make_unique<Trial>());
+      std::tie(batch.back()->number, batch.back()->pair) = std::pair(number, pair);
+      if (batch.size() >= (noise_ ? std::min(most, noise_->steps_at_once()) : most)) flush();
+    }
+  }
+  if (!batch.empty()) flush();
+}
+
+// All that does not depend on the step before.
+void RankComparer::prepare(Trial& trial, const FedErrors& fed, Workers& workers, bool is_alone) {
+  const Trace& ours = golden_.traces().at(pairs_[trial.pair].first);
+  const Trace& theirs = target_.traces().at(pairs_[trial.pair].second);
+  const auto load = [&](const Trace& trace, const WholeTensors& wholes) {
+    Step step = trace.load(trial.number);
+    wholes.complete(step);
+    restate_mindspore_arguments(step);
+    return step;
+  };
+  std::future<Step> loading = std::async(is_alone ? std::launch::async : std::launch::deferred,
+                                         load, std::cref(ours), std::cref(wholes_.first));
+  Step& target = trial.target = load(theirs, wholes_.second);
+  Step& golden = trial.golden = loading.get();
+  Circumstances& circumstances = trial.circumstances;
+  circumstances.noise = measure_noise(golden, workers);
+  if (loss_scale_of(golden) != loss_scale_of(target)) {
+    undo_loss_scale(golden);
+    undo_loss_scale(target);
+  }
+  circumstances.golden = {&trial.carried.first, &fed.first};
+  circumstances.target = {&trial.carried.second, &fed.second};
+  const KernelPrecision kernels = kernel_precision_of(ours);
+  const KernelPrecision others = kernel_precision_of(theirs);
+  circumstances.kernels = {std::max(kernels.matmul, others.matmul),
+                           std::max(kernels.convolution, others.convolution)};
+  circumstances.exact = options_.exact;
+  circumstances.layouts_differ = layouts_differ(golden_, target_);
+  circumstances.both_whole = golden.finished && target.finished &&
+                             ours.fact("selection") == theirs.fact("selection") &&
+                             ours.fact("source") == theirs.fact("source");
+  circumstances.may_use_threads = is_alone;
+  if (is_alone && tick_) circumstances.progress = [this](double share) { tick_(share, false); };
+  trial.evidence.emplace(Sides{golden, target}, names_, circumstances, workers);
+}
+
+void RankComparer::feed(int64_t step, FedErrors& fed) {
+  const FedErrors none;
+  in_batches({&step, 1}, none, [&](Batch& batch) {
+    in_parallel(*workers_, batch.size(), [&](size_t i) {
+      batch[i]->carried = shelf_.take(batch[i]->pair);
+      batch[i]->evidence->settle();
+      shelf_.put(batch[i]->pair, batch[i]->carried);
+    });
+    // A single process that is held against many ranks feeds only once.
+    for (const std::unique_ptr<Trial>& trial : batch) {
+      if (golden_.traces().size() > 1 || trial->pair == 0) trial->evidence->golden.feed(fed.first);
+      if (target_.traces().size() > 1 || trial->pair == 0) trial->evidence->target.feed(fed.second);
+    }
+  });
+}
+
+void RankComparer::decide(Trial& trial) {
+  const Evidence& evidence = *trial.evidence;
+  Charges& charges = trial.charges;
+  charges.judged.resize(evidence.links().size());
+  judge_state(evidence, charges);
+  judge_operators(evidence, charges);
+  judge_arrivals(evidence, charges);
+  judge_updates(evidence, charges);
+  trial.ruling = rule(evidence, charges);
+  trial.tally.count(evidence, charges, trial.ruling, options_.list_calls,
+                    trial.number == first_step_);
+  for (const auto& [target, golden] : names_.declarations()) {
+    if (has_module(trial.target, target) && has_module(trial.golden, golden))
+      trial.tally.used_mappings[target] = golden;
+  }
+}
+
+void RankComparer::judge(std::span<const int64_t> steps, const FedErrors& fed,
+                         const std::function<void(Tallies&&)>& take) {
+  in_batches(steps, fed, [&](Batch& batch) {
+    // Each step needs the errors that the one before has left.
+    for (size_t first = 0, end = 0; first < batch.size(); first = end) {
+      while (end < batch.size() && batch[end]->number == batch[first]->number) ++end;
+      in_parallel(*workers_, end - first, [&](size_t i) {
+        Trial& trial = *batch[first + i];
+        trial.carried = shelf_.take(trial.pair);
+        trial.evidence->settle();
+        if (target_.traces().at(pairs_[trial.pair].second).has_step_after(trial.number))
+          shelf_.put(trial.pair, {trial.evidence->golden.carry(), trial.evidence->target.carry()});
+      });
+    }
+    in_parallel(*workers_, batch.size(), [&](size_t i) { decide(*batch[i]); });
+    Tallies tallies;
+    for (const std::unique_ptr<Trial>& trial : batch) {
+      if (options_.observe) options_.observe(*trial->evidence, trial->charges, trial->ruling);
+      tallies[{trial->number, pairs_[trial->pair].second, pairs_[trial->pair].first}] =
+          std::move(trial->tally);
+    }
+    take(std::move(tallies));
+  });
+}
+
+std::vector<double> RankComparer::measure_noise(const Step& golden, Workers& workers) const {
+  if (!noise_) return {};
+  const auto trace = noise_->traces().find(golden.rank);
+  if (trace == noise_->traces().end() || !trace->second.has_step(golden.number)) {
+    throw Error(
+        fmt::format("The noise run {} lacks step {} of rank {}. Record it like the golden run, "
+                    "or compare fewer steps.",
+                    noise_->path().string(), golden.number, golden.rank));
+  }
+  Step second = trace->second.load(golden.number);
+  restate_mindspore_arguments(second);
+  const Circumstances circumstances;
+  const Evidence evidence({golden, second}, {}, circumstances, workers);
+  std::vector<double> noise(golden.values.size());
+  for (ValueId id = 1; id < noise.size(); ++id) {
+    if (const Link* link = evidence.golden_link(id)) noise[id] = link->measure.error();
+  }
+  const auto measured = std::ranges::count_if(
+      evidence.links(), [](const Link& link) { return link.measure.is_known(); });
+  if (2 * measured <
+      std::ranges::count_if(
+          golden.values, [](const Value& value) { return value.summary != nullptr; })) {
+    throw Error(fmt::format("The noise run {} is not a second run of the golden model.",
+                            noise_->path().string()));
+  }
+  return noise;
+}
+
+void add_fed(const FedErrors& part, FedErrors& all) {
+  for (const auto side : {&FedErrors::first, &FedErrors::second}) {
+    for (const auto& [key, fed] : (part.*side).fed) {
+      CollectiveErrors::Fed& sum = (all.*side).fed[key];
+      sum = {std::max(sum.relative, fed.relative), sum.error + fed.error, sum.norm + fed.norm,
+             sum.ranks + fed.ranks};
+    }
+  }
+}
+
+}  // namespace numprobe

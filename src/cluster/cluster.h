@@ -1,0 +1,76 @@
+// An analysis by several processes, each of which sees some of the ranks' traces. Worker 0 asks and
+// merges; the others answer.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "analysis/nan/search.h"
+#include "analysis/rank_comparer.h"
+
+namespace numprobe {
+
+enum class Question : uint8_t { kDescribe, kFetch, kTakeOn, kFeed, kJudge, kScan };
+
+// What a worker tells of a trace.
+struct TraceOutline {
+  std::string path;
+  Process process;
+  std::map<std::string, std::string> facts;
+  std::vector<int64_t> steps;
+  std::vector<std::string> caveats;
+  std::string interruption;
+
+  auto fields() { return std::tie(path, process, facts, steps, caveats, interruption); }
+};
+
+// Messages between worker 0 and another, in order. `receive` gives nothing if that worker is lost.
+struct Post {
+  std::function<void(int, const std::string&)> send;
+  std::function<std::optional<std::string>(int)> receive;
+};
+
+// Worker 0. Its methods throw Error, which names a worker that is lost.
+class Cluster final : public RankDelegates {
+ public:
+  // `paths` are the run, or the golden run and the target.
+  Cluster(const std::vector<std::filesystem::path>& paths, int workers, Post post);
+
+  Comparison compare(CompareOptions options);
+  NanSearch find_nan(const NumberSet& steps, const Progress& progress);
+
+  void take_on(std::vector<RankPair>& pairs, int64_t first_step) override;
+  void feed(int64_t step, FedErrors& fed, const std::function<void()>& own) override;
+  void judge(int64_t step, const FedErrors& fed, Tallies& tallies,
+             const std::function<void()>& own) override;
+
+  std::string fetch(int worker, size_t run, int rank, int64_t step);
+
+ private:
+  Run gather(size_t run, const std::filesystem::path& path);
+  // A worker that sees this rank of the runs up to `last`; 0 if there is none.
+  [[nodiscard]] int worker_for(int rank, size_t last) const;
+  void ask_all(const std::function<std::string(int)>& question, const std::function<void()>& own,
+               const std::function<void(int, const std::string&)>& take);
+  std::string answer_of(int worker);
+
+  int workers_;
+  Post post_;
+  std::mutex fetching_;
+  // Of the workers that have been asked. An answer is here if a fetch had to get past it.
+  std::map<int, std::optional<std::string>> early_answers_;
+  std::vector<std::map<int, std::vector<int>>> seers_;  // By run and rank.
+  std::vector<Run> runs_;
+};
+
+// Any other worker: answers until worker 0 is done or lost.
+void serve_cluster(const std::vector<std::filesystem::path>& paths, const CompareOptions& options,
+                   const Post& post);
+
+// The traces that this machine has of a run; nothing if it has none.
+std::optional<Run> open_own_part(const std::filesystem::path& path);
+
+}  // namespace numprobe
