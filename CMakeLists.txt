@@ -22,6 +22,8 @@ endif()
 
 # Only the kernels gain from -O3, and it makes the rest slow to build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# CI measures no speed, and saves a third of the build with -Og.
+string(APPEND CMAKE_CXX_FLAGS_RELEASE " $ENV{NUMPROBE_RELEASE_FLAGS}")
 
 include(cmake/Dependencies.cmake)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import operator
 import os
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,9 @@ def encode(options: Mapping[str, object]) -> str:
     for name in ("steps", "ranks"):
         if isinstance(chosen := options.get(name), range | list | tuple | set) and not chosen:
             raise ValueError(f"{name} is empty. Leave it out to choose all.")
+    for name, value in options.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{name} cannot be {value}.")
     return json.dumps(options, default=_jsonable)
 
 

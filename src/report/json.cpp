@@ -109,6 +109,18 @@ void write_setting(JsonWriter& json, const SettingPair& pair) {
   });
 }
 
+// What was read of a single run, and what is to be said about that.
+void write_extent(JsonWriter& json, const auto& result, auto tensors) {
+  json.key("run").value(result.run);
+  json.key("coverage").object([&] {
+    json.key("steps").value(result.steps);
+    json.key("ranks").value(result.ranks);
+    json.key("tensors").value(tensors);
+  });
+  json.key("notes").array(result.notes);
+  json.key("advice").array(result.advice);
+}
+
 }  // namespace
 
 std::string to_json(const Health& result) {
@@ -133,14 +145,7 @@ std::string to_json(const Health& result) {
       });
     });
     json.key("more_alerts").value(result.more_alerts);
-    json.key("run").value(result.run);
-    json.key("coverage").object([&] {
-      json.key("steps").value(result.steps);
-      json.key("ranks").value(result.ranks);
-      json.key("tensors").value(result.tensors);
-    });
-    json.key("notes").array(result.notes);
-    json.key("advice").array(result.advice);
+    write_extent(json, result, result.tensors);
   });
   return json.text();
 }
@@ -192,14 +197,7 @@ std::string to_json(const NanSearch& result) {
         json.key("passed_before").value(link.passed_before);
       });
     });
-    json.key("run").value(result.run);
-    json.key("coverage").object([&] {
-      json.key("steps").value(result.steps);
-      json.key("ranks").value(result.ranks);
-      json.key("tensors").value(result.values);
-    });
-    json.key("notes").array(result.notes);
-    json.key("advice").array(result.advice);
+    write_extent(json, result, result.values);
   });
   return json.text();
 }

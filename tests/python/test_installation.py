@@ -60,7 +60,7 @@ def wheel(tmp_path_factory):
         "-Ccmake.define.NUMPROBE_CUDA=OFF",
     ]
     pip = [sys.executable, "-m", "pip", "wheel", *settings, "-w", folder]
-    shared = {"TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder)}
+    shared = {"TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder), "CXX": os.getenv("CXX", "c++")}
     run(*pip, f"git+file://{folder}/source", env=os.environ | shared)
     run(sys.executable, "-m", "auditwheel", "repair", "-w", folder / "dist", *folder.glob("*.whl"))
     return next((folder / "dist").iterdir())

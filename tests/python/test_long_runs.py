@@ -42,6 +42,24 @@ def test_a_disk_budget_holds_at_every_step(tmp_path):
         numprobe.record(tmp_path, keep_bytes="lots")
 
 
+def test_a_step_past_the_budget_is_never_called_clean(tmp_path):
+    with numprobe.record(tmp_path, keep_bytes="2MB") as run:
+        x = torch.ones(2)
+        for _ in range(6000):
+            x = x + 1
+        run.step()
+        x.neg()
+    assert numprobe.find_nan(tmp_path).verdict == "inconclusive"
+    assert numprobe.find_nan(tmp_path, steps=1).verdict == "clean"
+
+
+def test_a_nan_from_a_deleted_step_is_said_to_be_older(tmp_path):
+    model = transformer(layers=1)
+    alter_output(model.blocks[0].up, torch.log)
+    train(tmp_path, model, count=3, optimizer=torch.optim.SGD(model.parameters()), keep_steps=1)
+    assert "born before step 2" in str(numprobe.find_nan(tmp_path))
+
+
 KILLS = """
 import json, mmap, os, random, signal, sys, time, torch, numprobe
 torch.set_num_threads(1)

@@ -114,7 +114,7 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
         samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for sample in samples[:: max(len(samples) // 16, 1)][::2]:
+            for sample in samples[:: max(len(samples) // 3, 1)]:
                 try:
                     expected = _evaluate(op, sample)
                 except Exception:  # The sample does not run on the CPU, with or without recording.

@@ -25,14 +25,17 @@ class Mailbox:
         self._worker = worker
         self._patience = patience
         is_served = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-        store = dist.TCPStore(  # type: ignore[attr-defined]
-            os.environ["MASTER_ADDR"],
-            int(os.environ["MASTER_PORT"]),
-            workers,
-            is_master=worker == 0 and not is_served,
-            timeout=datetime.timedelta(seconds=patience),
-            wait_for_workers=False,
-        )
+        try:
+            store = dist.TCPStore(  # type: ignore[attr-defined]
+                os.environ["MASTER_ADDR"],
+                int(os.environ["MASTER_PORT"]),
+                workers,
+                is_master=worker == 0 and not is_served,
+                timeout=datetime.timedelta(seconds=patience),
+                wait_for_workers=False,
+            )
+        except dist.DistError as error:
+            raise ConnectionError(f"Worker 0 is lost, so there is no verdict: {error}") from error
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self._store = dist.PrefixStore(f"numprobe/{attempt}", store)  # type: ignore[attr-defined]
         self._numbers: collections.Counter[tuple[int, int]] = collections.Counter()

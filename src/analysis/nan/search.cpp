@@ -36,6 +36,7 @@ CallId call_of(const Infection& infection, ValueId value) {
 
 NanScan scan_step(Step step) {
   NanScan scan;
+  scan.is_finished = step.finished;
   scan.is_skipped = scaler_skipped(step);
   scan.values = std::ranges::count_if(step.values,
                                       [](const Value& value) { return value.summary != nullptr; });
@@ -66,6 +67,7 @@ class Searcher {
                                                          scans.lower_bound({number + 1, 0}))) {
       if (scan.is_skipped && (skipped_steps_.empty() || skipped_steps_.back() != number))
         skipped_steps_.push_back(number);
+      is_whole_ = is_whole_ && scan.is_finished;
       result_.values += scan.values;
       masks_ += scan.masks;
       if (harmless_ == 0) first_harmless_ = scan.first_harmless;
@@ -79,6 +81,8 @@ class Searcher {
     if (first) trace_back(first->first, first->second);
     return first.has_value();
   }
+
+  [[nodiscard]] bool is_whole() const { return is_whole_; }
 
   void add_notes() {
     if (!skipped_steps_.empty()) {
@@ -191,12 +195,21 @@ class Searcher {
         const bool is_input = !is_made && infection.flow.state_of(spot.value) == 0 &&
                               infection.step.values[spot.value].origin == Origin::kExternal;
         if (is_input) chain.back().place.phase = Phase::kInput;
+        if (!is_made && infection.flow.state_of(spot.value) != 0) note_unrecorded_past(spot);
         break;
       }
       spot = *carrier;
     }
     std::ranges::reverse(chain);
     blame_birth();
+  }
+
+  void note_unrecorded_past(Spot spot) {
+    if (spot.step == 0 || run_.traces().at(spot.rank).has_step(spot.step - 1)) return;
+    result_.advice.push_back(fmt::format(
+        "It was born before step {}, in a step that the run does not have. Record earlier steps, "
+        "or keep more of them.",
+        spot.step));
   }
 
   void blame_birth() {
@@ -222,6 +235,7 @@ class Searcher {
   NanSearch& result_;
   std::unique_ptr<Infection> loaded_;
   std::vector<int64_t> skipped_steps_;
+  bool is_whole_ = true;
   int64_t masks_ = 0;
   int64_t harmless_ = 0;
   std::string first_harmless_;
@@ -293,7 +307,7 @@ NanSearch find_nan(const Run& run, const NumberSet& steps, const Progress& progr
   } else if (result.values == 0) {
     result.summary = fmt::format("The chosen steps hold no values (the run has steps {}).",
                                  format_ranges(numbers));
-  } else if (is_cut_off || !run.missing_ranks().empty()) {
+  } else if (is_cut_off || !searcher.is_whole() || !run.missing_ranks().empty()) {
     result.summary =
         "No NaN or Inf reaches a result in what was recorded, but part of the run is missing.";
   } else {

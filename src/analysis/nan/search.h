@@ -39,6 +39,7 @@ struct NanSearch {
 
 // What one step of one rank shows.
 struct NanScan {
+  bool is_finished = false;
   bool is_skipped = false;
   int64_t values = 0;
   int64_t masks = 0;
@@ -46,7 +47,9 @@ struct NanScan {
   std::string first_harmless;
   std::optional<std::tuple<ValueId, CallId, std::string>> harm;
 
-  auto fields() { return std::tie(is_skipped, values, masks, harmless, first_harmless, harm); }
+  auto fields() {
+    return std::tie(is_finished, is_skipped, values, masks, harmless, first_harmless, harm);
+  }
 };
 
 using NanScans = std::map<std::pair<int64_t, int>, NanScan>;  // By step and rank.
