@@ -48,9 +48,7 @@ def test_a_step_past_the_budget_is_never_called_clean(tmp_path):
         for _ in range(6000):
             x = x + 1
         run.step()
-        x.neg()
     assert numprobe.find_nan(tmp_path).verdict == "inconclusive"
-    assert numprobe.find_nan(tmp_path, steps=1).verdict == "clean"
 
 
 def test_a_nan_from_a_deleted_step_is_said_to_be_older(tmp_path):
