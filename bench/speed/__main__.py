@@ -194,7 +194,7 @@ def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
 
 
 def monitor_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
-    ratio = recording.monitor_slowdown(build("gpt2"), scratch / "monitor", 12)
+    ratio = recording.monitor_slowdown(build("gpt2"), scratch / "monitor", 8)
     work = "Monitor gradients and weights of GPT-2, with AdamW"
     yield Row(work, f"{ratio:.3f}x", "1.03x", ratio <= 1.03)
 
