@@ -1,3 +1,4 @@
+#include <mimalloc.h>
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
@@ -231,6 +232,8 @@ int dispatch(int argc, char** argv) {
 }  // namespace numprobe
 
 int main(int argc, char** argv) {
+  // A step of a million calls takes GBs, and faulting those in by 4 kB is half of its time.
+  mi_option_enable(mi_option_large_os_pages);
   try {
     return numprobe::dispatch(argc, argv);
   } catch (const std::exception& error) {

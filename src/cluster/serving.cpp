@@ -55,7 +55,10 @@ class Server {
                           trace.steps(),
                           trace.caveats(),
                           trace.interruption()});
-      for (const auto& [key, value] : trace.facts()) outlines.back().facts.emplace(key, value);
+      for (const auto& [key, value] : trace.facts()) {
+        if (outlines.size() == 1 || !key.starts_with(kSettingFact))
+          outlines.back().facts.emplace(key, value);
+      }
     }
     return to_wire(outlines);
   }

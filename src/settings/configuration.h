@@ -17,8 +17,6 @@ using Settings = std::map<std::string, std::string>;
 // batch and random.
 using Configuration = std::map<std::string, Settings>;
 
-// A trace holds each as a fact "setting SECTION KEY".
-inline constexpr std::string_view kSettingFact = "setting ";
 Configuration configuration_of(const Trace& trace);
 
 // Whether it is on the list of variables that bear on numbers. No other is ever stored.

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <compare>
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <iterator>
-#include <vector>
+#include <utility>
 
 namespace numprobe {
 
@@ -24,27 +26,39 @@ class SmallVector {
   SmallVector(Iterator first, Iterator last) {
     for (; first != last; ++first) push_back(*first);
   }
-
-  [[nodiscard]] size_t size() const { return spilled_.empty() ? inline_size_ : spilled_.size(); }
-  [[nodiscard]] bool empty() const { return size() == 0; }
-  T* begin() { return spilled_.empty() ? inline_.data() : spilled_.data(); }
-  T* end() { return begin() + size(); }
-  [[nodiscard]] const T* begin() const {
-    return spilled_.empty() ? inline_.data() : spilled_.data();
+  SmallVector(const SmallVector& other) : items_(other.items_), size_(other.size_) {
+    if (is_spilled()) items_.spilled = copy_of(other.begin(), size_, std::bit_ceil(size_));
   }
-  [[nodiscard]] const T* end() const { return begin() + size(); }
+  SmallVector(SmallVector&& other) noexcept
+      : items_(other.items_), size_(std::exchange(other.size_, 0)) {}
+  SmallVector& operator=(SmallVector other) noexcept {
+    std::swap(items_, other.items_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~SmallVector() {
+    if (is_spilled()) delete[] items_.spilled;
+  }
+
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  T* begin() { return is_spilled() ? items_.spilled : items_.own.data(); }
+  T* end() { return begin() + size_; }
+  [[nodiscard]] const T* begin() const { return is_spilled() ? items_.spilled : items_.own.data(); }
+  [[nodiscard]] const T* end() const { return begin() + size_; }
   T& operator[](size_t index) { return begin()[index]; }
   const T& operator[](size_t index) const { return begin()[index]; }
   T& back() { return end()[-1]; }
   [[nodiscard]] const T& back() const { return end()[-1]; }
 
   void push_back(T value) {
-    if (size() < kInline) {
-      inline_[inline_size_++] = value;
-      return;
+    if (size_ == kInline || (is_spilled() && std::has_single_bit(size_))) {
+      T* grown = copy_of(begin(), size_, std::bit_ceil(size_ + 1));
+      if (is_spilled()) delete[] items_.spilled;
+      items_.spilled = grown;
     }
-    if (spilled_.empty()) spilled_.assign(inline_.begin(), inline_.end());
-    spilled_.push_back(value);
+    ++size_;
+    back() = value;
   }
 
   // Only grows.
@@ -62,9 +76,19 @@ class SmallVector {
   }
 
  private:
-  std::array<T, kInline> inline_{};
-  size_t inline_size_ = 0;
-  std::vector<T> spilled_;  // Holds all elements once there are too many.
+  [[nodiscard]] bool is_spilled() const { return size_ > kInline; }
+
+  static T* copy_of(const T* items, size_t size, size_t room) {
+    T* copy = new T[room];
+    std::copy_n(items, size, copy);
+    return copy;
+  }
+
+  union Items {
+    std::array<T, kInline> own;
+    T* spilled;  // With room up to the next power of two.
+  } items_{};
+  uint32_t size_ = 0;
 };
 
 }  // namespace numprobe

@@ -26,6 +26,9 @@ inline constexpr size_t kMaxTextBytes = 4096;
 inline constexpr size_t kMaxSlots = size_t{1} << 18;  // Inputs or outputs of one call.
 inline constexpr uint64_t kMaxRanks = 1 << 24;
 
+// A trace holds each setting of its job as a fact "setting SECTION KEY".
+inline constexpr std::string_view kSettingFact = "setting ";
+
 enum class RecordType : uint8_t {
   kProcess = 1,
   kFact = 2,

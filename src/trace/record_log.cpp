@@ -54,6 +54,15 @@ void RecordLog::append(std::span<const std::byte> record) {
 }
 
 std::optional<std::span<const std::byte>> RecordCursor::next() {
+  const size_t start = offset_;
+  const auto record = next_unchecked();
+  if (!record || checksum(*record) == word_at(file_, start + 4)) return record;
+  offset_ = start;
+  damaged_ = true;
+  return std::nullopt;
+}
+
+std::optional<std::span<const std::byte>> RecordCursor::next_unchecked() {
   const std::span<const std::byte> rest = file_.subspan(std::min(offset_, file_.size()));
   if (rest.size() < kRecordHeaderBytes) {
     damaged_ = std::ranges::any_of(rest, [](std::byte byte) { return byte != std::byte{0}; });
@@ -62,8 +71,7 @@ std::optional<std::span<const std::byte>> RecordCursor::next() {
   const size_t length = word_at(rest, 0);
   if (length == 0) return std::nullopt;
   std::atomic_thread_fence(std::memory_order_acquire);
-  damaged_ = length > kMaxRecordBytes || length > rest.size() - kRecordHeaderBytes ||
-             checksum(rest.subspan(kRecordHeaderBytes, length)) != word_at(rest, 4);
+  damaged_ = length > kMaxRecordBytes || length > rest.size() - kRecordHeaderBytes;
   if (damaged_) return std::nullopt;
   offset_ += aligned(kRecordHeaderBytes + length, kRecordAlignment);
   return rest.subspan(kRecordHeaderBytes, length);

@@ -48,6 +48,8 @@ class RecordCursor {
 
   // The next record, or nothing at the end of the whole ones.
   std::optional<std::span<const std::byte>> next();
+  // The same without a look at its checksum.
+  std::optional<std::span<const std::byte>> next_unchecked();
 
   [[nodiscard]] size_t offset() const { return offset_; }
   // Whether next() stopped at a record that is cut off or fails its checksum.

@@ -13,6 +13,9 @@ namespace numprobe {
 
 namespace fs = std::filesystem;
 
+// The others are put aside, so that memory does not grow with the ranks.
+constexpr size_t kMostTracesAtHand = 2;
+
 std::map<int, fs::path> traces_in(const fs::path& folder) {
   std::map<int, fs::path> traces;
   if (!fs::is_directory(folder)) return traces;
@@ -43,8 +46,10 @@ Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(pa
   const std::map<int, fs::path> found = traces_in(path_);
   const std::vector<std::pair<int, fs::path>> files(found.begin(), found.end());
   std::vector<std::optional<Trace>> opened(files.size());
-  in_parallel(*make_thread_pool(), files.size(),
-              [&](size_t i) { opened[i].emplace(files[i].second); });
+  in_parallel(*make_thread_pool(), files.size(), [&](size_t i) {
+    Trace& trace = opened[i].emplace(files[i].second);
+    if (i >= kMostTracesAtHand) trace.put_aside();
+  });
   for (const auto& [rank, file] : files) {
     const int recorded =
         traces_.emplace(rank, std::move(*opened[traces_.size()])).first->second.process().rank;
@@ -90,7 +95,10 @@ size_t Run::steps_at_once() const {
 
 void Run::catch_up() {
   for (auto& [rank, trace] : traces_) trace.catch_up();
-  for (const auto& [rank, file] : traces_in(path_)) traces_.try_emplace(rank, file);
+  for (const auto& [rank, file] : traces_in(path_)) {
+    const auto [item, is_new] = traces_.try_emplace(rank, file);
+    if (is_new && traces_.size() > kMostTracesAtHand) item->second.put_aside();
+  }
 }
 
 std::vector<int64_t> Run::ranks() const {

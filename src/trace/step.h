@@ -11,7 +11,7 @@
 
 namespace numprobe {
 
-// One step of one rank, in memory. It borrows text, frames and tensors from its trace.
+// One step of one rank, in memory. It borrows text and tensors from its trace.
 struct Step {
   int64_t number = 0;
   int rank = 0;
@@ -21,7 +21,7 @@ struct Step {
   std::vector<Value> values{1};
   std::span<const Frame> frames;
   std::vector<std::string_view> entries;  // The calls' names in a dump of msprobe's; else empty.
-  std::shared_ptr<const void> owner;      // Of an imported step's text and frames.
+  std::shared_ptr<const void> owner;      // Of its frames, and an imported step's text.
 
   [[nodiscard]] CallId call_end() const { return static_cast<CallId>(calls.size()); }
 

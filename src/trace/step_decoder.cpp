@@ -4,6 +4,22 @@
 
 namespace numprobe {
 
+void StepDecoder::make_room(RecordCursor cursor) {
+  size_t calls = 1;
+  size_t values = 1;
+  size_t summaries = 0;
+  while (const auto record = cursor.next_unchecked()) {
+    const auto type = static_cast<RecordType>(record->front());
+    if (type == RecordType::kStep || type == RecordType::kStepEnd) break;
+    calls += type == RecordType::kBegin ? 1 : 0;
+    values += type == RecordType::kValue ? 1 : 0;
+    summaries += type == RecordType::kSummary ? 1 : 0;
+  }
+  step_.calls.reserve(calls);
+  step_.values.reserve(values);
+  summaries_->reserve(summaries);
+}
+
 bool StepDecoder::decode(RecordType type, ByteReader& in) {
   // clang-format off
   switch (type) {
@@ -45,7 +61,8 @@ void StepDecoder::decode_value(ByteReader& in) {
 
 void StepDecoder::decode_summary(ByteReader& in) {
   Value& value = read_value_id(in);
-  value.summary = std::make_shared<Summary>(read_summary(in));
+  if (summaries_->size() == summaries_->capacity()) throw Error("the file has changed");
+  value.summary = {summaries_, &summaries_->emplace_back(read_summary(in))};
   if (value.summary->count != element_count(value.shape()) * (is_complex(value.dtype) ? 2 : 1)) {
     throw Error("a summary does not fit its tensor's shape");
   }

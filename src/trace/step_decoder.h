@@ -6,6 +6,7 @@
 
 #include "trace/bytes.h"
 #include "trace/format.h"
+#include "trace/record_log.h"
 #include "trace/step.h"
 
 namespace numprobe {
@@ -17,6 +18,9 @@ class StepDecoder {
   StepDecoder(Step& step, std::span<const std::string_view> texts,
               std::span<const std::byte> tensors)
       : step_(step), texts_(texts), tensors_(tensors) {}
+
+  // For the step that begins at `cursor`. Growing would take twice the memory.
+  void make_room(RecordCursor cursor);
 
   // Returns false at the end of the step.
   bool decode(RecordType type, ByteReader& in);
@@ -37,6 +41,8 @@ class StepDecoder {
   Step& step_;
   std::span<const std::string_view> texts_;
   std::span<const std::byte> tensors_;
+  // In one piece, which all values own together.
+  std::shared_ptr<std::vector<Summary>> summaries_ = std::make_shared<std::vector<Summary>>();
   std::vector<ValueId> first_value_after_{
       0};  // For each call, the first value made after it began.
 };

@@ -16,7 +16,7 @@ Trace::Trace(std::filesystem::path path) : path_(std::move(path)) {
 
 Trace Trace::of_excerpt(std::string_view bytes) {
   Trace trace;
-  trace.file_ = Mapping::of(bytes);
+  trace.file_ = std::make_shared<Mapping>(Mapping::of(bytes));
   trace.index_new_records();
   return trace;
 }
@@ -24,15 +24,52 @@ Trace Trace::of_excerpt(std::string_view bytes) {
 void Trace::catch_up() {
   // The steps first, so that all that they refer to is in the trace by the time it is read.
   open_step_files();
+  const bool was_aside = definitions_ == nullptr;
+  definitions_ = definitions();
   // Texts and facts point into the mapping in which they were found.
-  if (std::exchange(has_lent_text_, false)) earlier_files_.push_back(std::move(file_));
-  file_ = map_input(path_);
+  if (std::exchange(has_lent_text_, false)) earlier_files_.push_back(file_);
+  file_ = std::make_shared<Mapping>(map_input(path_));
   if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_input(tensors_path(path_));
   index_new_records();
+  if (was_aside) put_aside();
+}
+
+void Trace::put_aside() {
+  if (source_ || !definitions_) return;
+  facts_aside_.clear();
+  for (const auto& [key, value] : definitions_->facts) {
+    if (!key.starts_with(kSettingFact)) facts_aside_.emplace_back(key, value);
+  }
+  facts_aside_.shrink_to_fit();
+  steps_.shrink();
+  definitions_.reset();
+  file_->release(0, end_);
+}
+
+std::shared_ptr<Definitions> Trace::definitions() const {
+  if (definitions_) return definitions_;
+  const std::shared_ptr<Definitions> again(new Definitions, [file = file_](Definitions* used) {
+    delete used;
+    file->release(0, file->bytes().size());
+  });
+  for (const auto& [begin, end] : defining_stretches_) {
+    RecordCursor cursor(file_->bytes().first(std::min(end, file_->bytes().size())), begin);
+    while (const auto record = cursor.next_unchecked()) again->add(*record);
+  }
+  return again;
+}
+
+// Most lie close together, in the first step.
+void Trace::note_definition(size_t begin, size_t end) {
+  constexpr size_t kMostBetween = size_t{16} << 10;
+  has_lent_text_ = true;
+  if (defining_stretches_.empty() || begin - defining_stretches_.back().second > kMostBetween)
+    defining_stretches_.emplace_back(begin, end);
+  defining_stretches_.back().second = end;
 }
 
 void Trace::open_step_files() {
-  for (const auto& [number, file] : std::exchange(step_files_, {})) step_offsets_.erase(number);
+  for (const auto& [number, file] : std::exchange(step_files_, {})) steps_.remove(number);
   for (const auto& [number, path] : step_files_of(path_)) {
     StepFile file;
     try {
@@ -46,7 +83,7 @@ void Trace::open_step_files() {
     while (const auto record = cursor.next()) {
       ByteReader in(*record);
       const auto type = in.fixed<RecordType>();
-      if (type == RecordType::kStep) step_offsets_[number] = cursor.offset();
+      if (type == RecordType::kStep) steps_.add(number, cursor.offset());
       if (type == RecordType::kGap || type == RecordType::kStepEnd)
         index(type, in, cursor.offset());
     }
@@ -59,23 +96,22 @@ void Trace::open_step_files() {
 void Trace::index_new_records() {
   constexpr size_t kMostResident = size_t{4} << 20;
   check_header();
-  RecordCursor cursor(file_.bytes(), end_);
+  RecordCursor cursor(file_->bytes(), end_);
   size_t released = end_;
   while (!closed_) {
     const auto record = cursor.next();
     if (!record) break;
     try {
+      if (definitions_->add(*record)) note_definition(end_, cursor.offset());
       ByteReader in(*record);
-      const auto type = in.fixed<RecordType>();
-      if (type == RecordType::kText || type == RecordType::kFrame) definitions_.push_back(*record);
-      index(type, in, cursor.offset());
+      index(in.fixed<RecordType>(), in, cursor.offset());
     } catch (const Error& cause) {
       throw unsound(end_, cause);
     }
     end_ = cursor.offset();
-    if (end_ - released > kMostResident) file_.release(std::exchange(released, end_), end_);
+    if (end_ - released > kMostResident) file_->release(std::exchange(released, end_), end_);
   }
-  file_.release(released, end_);
+  file_->release(released, end_);
   if (cursor.damaged()) {
     interruption_ = fmt::format("is cut off or damaged at byte {}", end_);
   } else if (!closed_) {
@@ -87,14 +123,14 @@ Trace::Trace(std::filesystem::path path, Process process, Facts facts,
              std::unique_ptr<StepSource> source, std::string interruption)
     : path_(std::move(path)),
       process_(process),
-      facts_(std::move(facts)),
       source_(std::move(source)),
       interruption_(std::move(interruption)) {
-  for (const int64_t number : source_->steps()) step_offsets_.emplace(number, 0);
+  definitions_->facts = std::move(facts);
+  for (const int64_t number : source_->steps()) steps_.add(number, 0);
 }
 
 void Trace::check_header() const {
-  const std::span<const std::byte> bytes = file_.bytes();
+  const std::span<const std::byte> bytes = file_->bytes();
   const std::string_view start(reinterpret_cast<const char*>(bytes.data()),
                                std::min(bytes.size(), kMagic.size()));
   // A process that died while making the file leaves part of the magic, or zeros.
@@ -112,30 +148,15 @@ void Trace::check_header() const {
 }
 
 void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
-  const auto text = [&] { return texts_[in.below(texts_.size(), "text")]; };
-  has_lent_text_ = has_lent_text_ || type == RecordType::kFact || type == RecordType::kText ||
-                   type == RecordType::kFrame;
   switch (type) {
     case RecordType::kProcess:
       process_ = {in.below<int>(kMaxRanks, "rank"), in.below<int>(kMaxRanks + 1, "world size")};
       break;
-    case RecordType::kFact: {
-      const std::string_view key = in.string();
-      facts_[key] = in.string();
-      break;
-    }
-    case RecordType::kText:
-      texts_.push_back(in.string());
-      break;
-    case RecordType::kFrame:
-      frames_.push_back({in.below(frames_.size(), "stack"), in.below(UINT32_MAX, "line"),
-                         in.natural() != 0, text(), text(), text()});
-      break;
     case RecordType::kStep:
-      if (!step_offsets_.emplace(in.integer(), next_offset).second) throw Error("a step repeats");
+      if (!steps_.add(in.integer(), next_offset)) throw Error("a step repeats");
       break;
     case RecordType::kStepEnd:
-      if (!step_offsets_.empty()) last_finished_step_ = step_offsets_.rbegin()->first;
+      if (!steps_.entries().empty()) last_finished_step_ = steps_.entries().back().number;
       break;
     case RecordType::kContent:
       in.natural();
@@ -169,8 +190,14 @@ Error Trace::unsound(size_t offset, const Error& cause) const {
 }
 
 std::string_view Trace::fact(std::string_view key) const {
-  const auto found = facts_.find(key);
-  return found == facts_.end() ? "" : found->second;
+  if (definitions_) {
+    const auto found = definitions_->facts.find(key);
+    return found == definitions_->facts.end() ? "" : found->second;
+  }
+  for (const auto& [name, value] : facts_aside_) {
+    if (name == key) return value;
+  }
+  return "";
 }
 
 std::vector<std::string> Trace::caveats() const {
@@ -193,8 +220,8 @@ std::vector<std::string> Trace::caveats() const {
 
 std::vector<int64_t> Trace::steps() const {
   std::vector<int64_t> numbers;
-  numbers.reserve(step_offsets_.size());
-  for (const auto& [number, offset] : step_offsets_) numbers.push_back(number);
+  numbers.reserve(steps_.entries().size());
+  for (const auto& [number, offset] : steps_.entries()) numbers.push_back(number);
   return numbers;
 }
 
@@ -203,11 +230,14 @@ Step Trace::load(int64_t number) const {
   Step step;
   step.number = number;
   step.rank = process_.rank;
-  step.frames = frames_;
+  const std::shared_ptr<const Definitions> shared = definitions();
+  step.owner = shared;
+  step.frames = shared->frames;
   const auto own = step_files_.find(number);
-  StepDecoder decoder(step, texts_,
+  StepDecoder decoder(step, shared->texts,
                       (own != step_files_.end() ? own->second.tensors : tensors_).bytes());
-  RecordCursor cursor(records_of(number), step_offsets_.at(number));
+  RecordCursor cursor(records_of(number), steps_.offset_of(number));
+  decoder.make_room(cursor);
   for (size_t offset = cursor.offset(); const auto record = cursor.next();
        offset = cursor.offset()) {
     try {
@@ -217,8 +247,8 @@ Step Trace::load(int64_t number) const {
       throw unsound(offset, cause);
     }
   }
-  (own != step_files_.end() ? own->second.records : file_)
-      .release(step_offsets_.at(number), cursor.offset());
+  (own != step_files_.end() ? own->second.records : *file_)
+      .release(steps_.offset_of(number), cursor.offset());
   decoder.finish();
   return step;
 }
@@ -226,7 +256,7 @@ Step Trace::load(int64_t number) const {
 std::span<const std::byte> Trace::records_of(int64_t number) const {
   const auto own = step_files_.find(number);
   if (own != step_files_.end()) return own->second.records.bytes().first(own->second.end);
-  return file_.bytes().first(std::min(end_, file_.bytes().size()));
+  return file_->bytes().first(std::min(end_, file_->bytes().size()));
 }
 
 std::string Trace::excerpt(int64_t number) const {
@@ -237,23 +267,24 @@ std::string Trace::excerpt(int64_t number) const {
     for (size_t i = 0; i < aligned(record.size(), kRecordAlignment); ++i)
       out.fixed(i < record.size() ? record[i] : std::byte{});
   };
-  for (const std::span<const std::byte> record : definitions_) add(record);
+  const std::shared_ptr<const Definitions> shared = definitions();
+  for (const std::span<const std::byte> record : shared->records) add(record);
   ByteWriter start;
   start.fixed(RecordType::kStep);
   start.integer(number);
   add(start.bytes());
-  RecordCursor cursor(records_of(number), step_offsets_.at(number));
+  RecordCursor cursor(records_of(number), steps_.offset_of(number));
   while (const auto record = cursor.next()) {
     const auto type = static_cast<RecordType>(record->front());
     if (type == RecordType::kStep) break;
     if (type != RecordType::kText && type != RecordType::kFrame) add(*record);
   }
-  return std::string(reinterpret_cast<const char*>(file_.bytes().data()), kFileHeaderBytes)
+  return std::string(reinterpret_cast<const char*>(file_->bytes().data()), kFileHeaderBytes)
       .append(reinterpret_cast<const char*>(out.bytes().data()), out.bytes().size());
 }
 
 size_t Trace::bytes() const {
-  size_t all = file_.bytes().size() + tensors_.bytes().size();
+  size_t all = file_->bytes().size() + tensors_.bytes().size();
   for (const auto& [number, file] : step_files_) all += file.end + file.tensors.bytes().size();
   return all;
 }

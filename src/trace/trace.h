@@ -9,9 +9,11 @@
 #include <vector>
 
 #include "trace/bytes.h"
+#include "trace/definitions.h"
 #include "trace/file.h"
 #include "trace/format.h"
 #include "trace/step.h"
+#include "trace/step_index.h"
 #include "trace/step_source.h"
 
 namespace numprobe {
@@ -20,7 +22,7 @@ namespace numprobe {
 // their calls are decoded on demand, so memory does not grow with the number of steps.
 class Trace {
  public:
-  using Facts = std::map<std::string_view, std::string_view>;
+  using Facts = Definitions::Facts;
 
   // Throws Error for a file that is foreign, of a newer format, or not sound.
   explicit Trace(std::filesystem::path path);
@@ -33,9 +35,13 @@ class Trace {
   // Takes in what has been written since. Steps that were loaded before must not be used after it.
   void catch_up();
 
+  // Frees its texts, stacks and settings. Each load() then reads them again.
+  void put_aside();
+
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] Process process() const { return process_; }
-  [[nodiscard]] const Facts& facts() const { return facts_; }
+  [[nodiscard]] Facts facts() const { return definitions()->facts; }
+  // Not for settings.
   [[nodiscard]] std::string_view fact(std::string_view key) const;
   [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
   [[nodiscard]] size_t bytes() const;
@@ -51,9 +57,9 @@ class Trace {
   [[nodiscard]] std::vector<std::string> caveats() const;
 
   [[nodiscard]] std::vector<int64_t> steps() const;
-  [[nodiscard]] bool has_step(int64_t number) const { return step_offsets_.contains(number); }
+  [[nodiscard]] bool has_step(int64_t number) const { return steps_.contains(number); }
   [[nodiscard]] bool has_step_after(int64_t number) const {
-    return step_offsets_.upper_bound(number) != step_offsets_.end();
+    return !steps_.entries().empty() && steps_.entries().back().number > number;
   }
   [[nodiscard]] Step load(int64_t number) const;
   // The bytes of a trace with only this step, and no whole tensors.
@@ -69,6 +75,8 @@ class Trace {
   Trace() = default;
   void index_new_records();
   void open_step_files();
+  void note_definition(size_t begin, size_t end);
+  [[nodiscard]] std::shared_ptr<Definitions> definitions() const;
   [[nodiscard]] std::span<const std::byte> records_of(int64_t number) const;
   void check_header() const;
   void index(RecordType type, ByteReader& in, size_t next_offset);
@@ -76,18 +84,17 @@ class Trace {
   [[nodiscard]] Error unsound(size_t offset, const Error& cause) const;
 
   std::filesystem::path path_;
-  Mapping file_;
-  std::vector<Mapping> earlier_files_;
+  std::shared_ptr<const Mapping> file_ = std::make_shared<Mapping>();
+  std::vector<std::shared_ptr<const Mapping>> earlier_files_;
   bool has_lent_text_ = false;
   Mapping tensors_;
   Process process_;
-  Facts facts_;
   std::unique_ptr<StepSource> source_;
-  std::vector<std::string_view> texts_{""};
-  std::vector<Frame> frames_{1};
-  std::map<int64_t, size_t> step_offsets_;
+  std::shared_ptr<Definitions> definitions_ = std::make_shared<Definitions>();  // Null if aside.
+  std::vector<std::pair<size_t, size_t>> defining_stretches_;                   // Of the file.
+  std::vector<std::pair<std::string, std::string>> facts_aside_;
+  StepIndex steps_;
   std::map<int64_t, StepFile> step_files_;
-  std::vector<std::span<const std::byte>> definitions_;  // The records of texts and frames.
   std::vector<Gap> gaps_;
   size_t end_ = kFileHeaderBytes;
   int64_t last_finished_step_ = -1;

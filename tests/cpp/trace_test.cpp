@@ -62,6 +62,22 @@ TEST_F(TraceFile, ReadsBackWhatWasWritten) {
   EXPECT_EQ(static_cast<const float*>(result.content_view().data)[2], 1.5);
 }
 
+TEST_F(TraceFile, ReadsTheSameOnceItIsPutAside) {
+  const fs::path sample = fs::path(NUMPROBE_TEST_DATA) / "format-1/rank0.trace";
+  const Trace at_hand(sample);
+  Trace aside(sample);
+  aside.put_aside();
+  aside.catch_up();
+  EXPECT_EQ(aside.facts(), at_hand.facts());
+  EXPECT_EQ(aside.fact("level"), "operator");
+  for (const int64_t number : at_hand.steps()) {
+    EXPECT_EQ(aside.excerpt(number), at_hand.excerpt(number));
+    const Step step = aside.load(number);
+    for (CallId id = 1; id < step.call_end(); ++id)
+      EXPECT_EQ(describe_call(step, id), describe_call(at_hand.load(number), id));
+  }
+}
+
 TEST_F(TraceFile, StoresEachContentOnce) {
   EXPECT_EQ(fs::file_size(tensors_path(trace)), kTensorAlignment + 6 * sizeof(float));
 }
@@ -171,6 +187,18 @@ TEST(Reader, OpensATraceOfFormat2) {
   const Value& result = step.values[product->outputs[0].value];
   EXPECT_EQ(result.summary->max, 11.5);
   EXPECT_EQ(static_cast<const float*>(result.content_view().data)[1], -2.5);
+}
+
+TEST(SmallVector, KeepsItsItemsThroughCopiesMovesAndGrowth) {
+  std::mt19937_64 random = seeded(3);
+  Dims small;
+  std::vector<int64_t> plain;
+  for (int turn = 0; turn < 70; ++turn) {
+    Dims copy = small;
+    copy.push_back(plain.emplace_back(static_cast<int64_t>(random())));
+    small = turn % 3 == 0 ? std::move(copy) : Dims(copy.begin(), copy.end());
+    EXPECT_TRUE(std::ranges::equal(small, plain));
+  }
 }
 
 TEST(NumberSet, ReadsRangesAsPeopleTypeThem) {
