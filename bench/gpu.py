@@ -14,8 +14,8 @@ import transformers
 from bench.speed.recording import slowdown
 from bench.speed.workloads import Workload, seconds
 from numprobe.torch.device.cuda import CudaSummarizer
-from numprobe.torch.device.lane import describe_dense
 from numprobe.torch.device.rows import Rows
+from numprobe.torch.memory import describe_dense
 
 GPU = torch.device("cuda", 0)
 
@@ -40,7 +40,7 @@ def share_of_copy_bandwidth(dtype: torch.dtype) -> float:
     tensor = torch.randn(1 << 29, dtype=dtype, device=GPU)
     copy, rows = torch.empty_like(tensor), Rows.empty(1, GPU, torch.float64)
     summarizer, description = CudaSummarizer(GPU), describe_dense(tensor)
-    summary = _device_seconds(lambda: summarizer.write(tensor, description, rows, 0))
+    summary = _device_seconds(lambda: summarizer.write(tensor, description, lambda: (rows, 0)))
     return _device_seconds(lambda: copy.copy_(tensor)) / 2 / summary
 
 

@@ -70,7 +70,7 @@ void bind_device(nb::module_& m) {
   m.attr("CUDA_SCRATCH_BYTES") = kCudaScratchBytes;
   m.attr("WORD_KEYS") = std::vector<uint32_t>(kWordKeys.begin(), kWordKeys.end());
   m.def("mask_limit", [](std::string_view dtype) {
-    return mask_limit(dtype_named(dtype).value_or(DType::kOpaque));
+    return mask_limit(info(dtype_named(dtype).value_or(DType::kOpaque)).component);
   });
   m.def("rows_agree", &rows_agree);
   nb::class_<CudaKernel>(m, "CudaKernel")

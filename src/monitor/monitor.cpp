@@ -14,7 +14,12 @@ constexpr size_t kMostObservations = size_t{1} << 19;
 constexpr int kMostWarnings = 10;
 constexpr int kMostRequests = 3;
 
-bool is_narrow(DType dtype) { return info(dtype).roundoff > info(DType::kFloat32).roundoff; }
+// To see how much of an update a narrow type loses.
+bool is_sampled(const Observation& one) {
+  using enum Quantity;
+  return (one.quantity == kWeight || one.quantity == kInitialWeight || one.quantity == kGradient) &&
+         info(one.dtype).roundoff > info(DType::kFloat32).roundoff;
+}
 
 std::optional<double> share_lost(const Observation& before, const Observation& gradient,
                                  const Observation& after) {
@@ -71,24 +76,26 @@ std::optional<Observation> Monitor::measure(Quantity quantity, std::string name,
   one.dtype = tensor.view.dtype;
   one.shape = tensor.view.layout.shape;
   one.shard = tensor.shard;
-  const bool is_weight = quantity == Quantity::kWeight || quantity == Quantity::kInitialWeight;
-  const bool is_sampled = (is_weight || quantity == Quantity::kGradient) && is_narrow(one.dtype);
-  if (tensor.submit && options_.census.is_empty() && !options_.checksum) {
+  if (tensor.submit) {
+    using enum DeviceQueue::Payload;
     queue_ = tensor.queue;
-    one.ticket =
-        tensor.submit(is_sampled ? DeviceQueue::Payload::kSample : DeviceQueue::Payload::kNone);
+    one.ticket = tensor.submit(needs_elements() ? kWhole : is_sampled(one) ? kSample : kNone);
     return one;
   }
-  const TensorView host = tensor.fetch ? tensor.fetch() : tensor.view;
+  const TensorView host = tensor.host_view();
   one.summary = summarize(host, recorder_.workers(), one.shard ? &*one.shard : nullptr);
+  read_elements(one, host);
+  return one;
+}
+
+void Monitor::read_elements(Observation& one, const TensorView& elements) const {
   CensusRequest request = options_.census;
   request.directions =
-      request.directions && (quantity == Quantity::kGradient ||
-                             (quantity == Quantity::kMoment && options_.first_directions));
-  if (!request.is_empty()) one.census = take_census(host, request, recorder_.workers());
-  if (options_.checksum) one.summary.checksum = crc32_as_floats(host);
-  if (is_sampled) one.sample = sample_of(host);
-  return one;
+      request.directions && (one.quantity == Quantity::kGradient ||
+                             (one.quantity == Quantity::kMoment && options_.first_directions));
+  if (!request.is_empty()) one.census = take_census(elements, request, recorder_.workers());
+  if (options_.checksum) one.summary.checksum = crc32_as_floats(elements);
+  if (is_sampled(one)) one.sample = sample_of(elements);
 }
 
 void Monitor::add(Observation observation) {
@@ -103,24 +110,28 @@ void Monitor::add(Observation observation) {
   } else if (earlier > 0) {
     observation.name += fmt::format("#{}", earlier);
   }
+  if (observation.ticket) awaited_[*observation.ticket] = step_.all.size();
   step_.all.push_back(std::move(observation));
+  if (needs_elements()) collect(false);  // Or they would pile up on the host.
 }
 
-void Monitor::collect() {
-  if (queue_ == nullptr) return;
-  std::map<uint64_t, Observation*> waiting;
-  for (Observation& one : step_.all) {
-    if (one.ticket) waiting[*one.ticket] = &one;
-  }
-  queue_->collect(true, [&](const Arrival& arrival) {
-    const auto found = waiting.find(arrival.ticket);
-    if (found == waiting.end()) return;
-    Observation& one = *found->second;
+void Monitor::collect(bool waits) {
+  if (awaited_.empty()) return;
+  queue_->collect(waits, [&](const Arrival& arrival) {
+    const auto place = awaited_.extract(arrival.ticket);
+    if (place.empty()) return;
+    Observation& one = step_.all[place.mapped()];
     one.ticket.reset();
     one.summary = arrival.summary;
-    if (arrival.elements.data != nullptr)
-      one.sample = read_numbers(arrival.elements, 0, element_count(arrival.elements.layout.shape));
+    const TensorView& elements = arrival.elements;
+    if (needs_elements()) {
+      read_elements(one, elements);
+    } else if (elements.data != nullptr) {
+      one.sample = read_numbers(elements, 0, element_count(elements.layout.shape));
+    }
   });
+  if (!waits) return;
+  awaited_.clear();
   std::erase_if(step_.all, [](const Observation& one) { return one.ticket.has_value(); });
 }
 
@@ -148,7 +159,7 @@ std::optional<StepRange> Monitor::end_step(bool is_skipped) {
   step_.step = recorder_.step();
   step_.rank = recorder_.rank();
   step_.is_skipped = is_skipped;
-  collect();
+  collect(true);
   add_updates();
   const Observations ended = std::exchange(step_, {});
   occurrences_.clear();
@@ -180,7 +191,7 @@ void Monitor::announce(const std::vector<Alert>& alerts) {
 }
 
 void Monitor::flush() {
-  collect();
+  collect(true);
   record_observations(std::exchange(step_, {}), recorder_);
   if (options_.quiet || recorder_.step() == 0) return;
   for (const NamePatterns* patterns : {&include_, &exclude_}) {

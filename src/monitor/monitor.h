@@ -39,7 +39,11 @@ class Monitor {
 
  private:
   void choose_step();
-  void collect();
+  [[nodiscard]] bool needs_elements() const {
+    return !options_.census.is_empty() || options_.checksum;
+  }
+  void read_elements(Observation& one, const TensorView& elements) const;
+  void collect(bool waits);
   void add_updates();
   void announce(const std::vector<Alert>& alerts);
 
@@ -52,6 +56,7 @@ class Monitor {
   Listener listener_;
   DeviceQueue* queue_ = nullptr;
   Observations step_;
+  std::map<uint64_t, size_t> awaited_;  // Places in the step, by ticket.
   std::map<std::tuple<Quantity, std::string, int64_t>, int64_t> occurrences_;
   std::map<std::string, Observation, std::less<>> last_weights_;  // Of the step before.
   bool is_paused_ = false;

@@ -20,36 +20,39 @@ bool is_true(std::span<const Argument> arguments, std::string_view name) {
   });
 }
 
+Backlog::Need need_of(const Ticket& ticket) {
+  using enum Backlog::Need;
+  return ticket.keeps_tensors ? kElements : ticket.chosen ? kSummaries : kNothing;
+}
+
 }  // namespace
 
 CallRecorder::CallRecorder(const RecordOptions& options, Process process, OffenderWatch watch,
                            TraceWriter& writer, Workers& workers)
     : options_(options),
       process_(process),
-      writer_(writer),
       selection_(options),
-      watch_(std::move(watch)),
-      values_(writer, workers, options.checksum, options.needs_summaries_at_once()) {}
+      source_(workers, options.checksum),
+      writer_(options, std::move(watch), writer, source_) {}
 
 void CallRecorder::begin_step(int64_t number) {
   step_ = number;
   has_finished_module_ = false;
-  last_gradients_.clear();
-  kept_for_backward_.clear();
-  values_.clear();
+  calls_ = 0;
+  roles_.clear();
   tree_.clear();
   selection_.window().next_step();
   writer_.begin_step(number);
-  watch_.begin_step(number);
 }
 
-ValueTable::Role CallRecorder::role_of(const CallStart& start, std::span<const Argument> inputs) {
+StorageRole CallRecorder::role_of(const CallStart& start, std::span<const Argument> inputs) {
   if (start.kind == kUpdate) return {start.module, false};
-  ValueTable::Role role;
+  StorageRole role;
   bool has_two_owners = false;
   for (const Argument& input : inputs) {
-    if (!input.tensor || input.tensor->storage == 0) continue;
-    ValueTable::Role& other = values_.role(input.tensor->storage);
+    const auto known = input.tensor ? roles_.find(input.tensor->storage) : roles_.end();
+    if (known == roles_.end()) continue;
+    const StorageRole& other = known->second;
     role.from_gradient = role.from_gradient || other.from_gradient;
     has_two_owners = has_two_owners || (role.owner && other.owner && role.owner != other.owner);
     if (other.owner) role.owner = other.owner;
@@ -59,7 +62,7 @@ ValueTable::Role CallRecorder::role_of(const CallStart& start, std::span<const A
 }
 
 Call CallRecorder::place(const CallStart& start, const CallTree::Scope& outer,
-                         const ValueTable::Role& role) {
+                         const StorageRole& role) {
   const AutogradState& autograd = start.autograd;
   Call call;
   call.kind = start.kind;
@@ -106,6 +109,7 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
   ticket.awaits = start.awaits;
   ticket.is_opaque = start.is_opaque || options_.level == Level::kModule;
   ticket.is_differentiated_whole = start.is_differentiated_whole;
+  ticket.follows_work = outer.id != 0 || has_finished_module_;
   ticket.stack = call.stack;
   return ticket;
 }
@@ -115,43 +119,36 @@ Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values
   Call call = place(start, scope, {});
   Ticket ticket = admit(start, call, scope);
   if (ticket.chosen) declare_shards(ticket, values, "output");
-  for (Argument& value : values) {
-    if (ticket.chosen) recognise(value, !call.is_state());
-    if (value.tensor && call.kind == kGradient)
-      values_.role(value.tensor->storage) = {call.module, true};
-    if (!ticket.chosen) continue;
-    const ValueId id = value.tensor ? read_output(ticket, value) : 0;
-    call.outputs.push_back({value.name, value.index, id, value.scalar, value.requires_grad});
+  for (const Argument& value : values) {
+    if (value.tensor && value.tensor->storage != 0 && call.kind == kGradient)
+      roles_[value.tensor->storage] = {call.module, true};
   }
-  if (call.outputs.empty()) return ticket;
-  const ValueId first = call.outputs.front().value;
-  if (call.kind == kGradient &&
-      std::exchange(last_gradients_[{call.module, call.name}], first) == first) {
-    return ticket;
-  }
-  ticket.id = writer_.begin_call(call);
-  writer_.end_call(ticket.id, 0, call.outputs);
+  if (!ticket.chosen || values.empty()) return ticket;
+  ticket.id = ++calls_;
+  write(&CallWriter::write_whole, ticket, std::move(call), values);
   return ticket;
 }
 
 Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   if (!start.autograd.in_node && is_operation(start.kind)) tree_.leave_node();
   CallTree::Scope scope = tree_.enclosing(start.autograd.in_node);
-  const ValueTable::Role role = role_of(start, inputs);
+  const StorageRole role = role_of(start, inputs);
   Call call = place(start, scope, role);
   Ticket ticket = admit(start, call, scope);
   if (call.phase == Phase::kOptimizer) ticket.role = role;
   if (ticket.chosen) {
     declare_shards(ticket, inputs, "input");
-    call.inputs = read_inputs(ticket, inputs, input_request(ticket, scope));
-    if (const auto kept = kept_for_backward_.find(call.forward); kept != kept_for_backward_.end()) {
-      call.inputs.insert(call.inputs.end(), kept->second.begin(), kept->second.end());
-    }
   } else {
     call.flags |= kOutline;
   }
-  if (ticket.chosen || encloses_calls(start)) ticket.id = writer_.begin_call(call);
-  if (ticket.chosen && ticket.is_differentiated_whole) kept_for_backward_[ticket.id] = call.inputs;
+  for (const Argument& input : inputs) {
+    if (ticket.chosen && ticket.kind == kUpdate && input.tensor && input.tensor->storage != 0)
+      roles_[input.tensor->storage].owner = ticket.module;
+  }
+  if (ticket.chosen || encloses_calls(start)) {
+    ticket.id = ++calls_;
+    write(&CallWriter::begin, ticket, call, inputs);
+  }
 
   if (start.autograd.sequence >= 0 && (call.phase != Phase::kBackward || scope.builds_graph)) {
     tree_.claim(start.autograd.sequence,
@@ -190,8 +187,9 @@ void CallRecorder::open_node(uint64_t key, const CallTree::ForwardCall& forward,
   start.module = start.module.value_or(forward.module);
   const Call call = place(start, scope, {});
   // A node has no values of its own, and nothing tells when it ends.
-  scope.id = writer_.begin_call(call);
-  writer_.end_call(scope.id, 0, {});
+  Ticket ticket;
+  scope.id = ticket.id = ++calls_;
+  write(&CallWriter::write_whole, ticket, call, {});
   scope.kind = kNode;
   scope.phase = Phase::kBackward;
   scope.module = call.module;
@@ -227,89 +225,6 @@ void CallRecorder::declare_shards(const Ticket& ticket, std::span<Argument> argu
   }
 }
 
-ValueRequest CallRecorder::input_request(const Ticket& ticket, const CallTree::Scope& outer) const {
-  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
-                       options_.reread};
-  if (is_operation(ticket.kind) || ticket.kind == kRegion) {
-    request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
-  }
-  if (ticket.is_opaque) {
-    request.verify = true;
-    const bool follows_work = outer.id != 0 || has_finished_module_;
-    if (follows_work && ticket.kind != kUpdate) request.origin = Origin::kUnseen;
-  }
-  if (options_.level == Level::kStructure || !options_.inputs) request.reading = Reading::kName;
-  return request;
-}
-
-ValueRequest CallRecorder::output_request(const Ticket& ticket) const {
-  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
-                       options_.reread};
-  if (is_operation(ticket.kind) || ticket.kind == kRegion) {
-    request.reading = ticket.awaits ? Reading::kConsumed : Reading::kResult;
-    request.origin = (ticket.flags & kAllocates) != 0 ? Origin::kUninitialized : Origin::kResult;
-    request.verify = false;
-  } else if (ticket.is_opaque) {
-    request.verify = true;
-    if (ticket.kind == kGradient || ticket.kind == kSaved) request.origin = Origin::kUnseen;
-    if (ticket.kind == kModule || ticket.kind == kUpdate) request.origin = Origin::kResult;
-  }
-  if ((ticket.kind == kGradient || ticket.kind == kApi) && ticket.awaits)
-    request.reading = Reading::kFinal;
-  const bool is_wanted =
-      options_.outputs || concerns_parameter(ticket.kind) || ticket.kind == kSaved;
-  if (options_.level == Level::kStructure || !is_wanted) request.reading = Reading::kName;
-  return request;
-}
-
-void CallRecorder::recognise(Argument& argument, bool anywhere) {
-  if (argument.tensor && argument.tensor->is_anonymous && options_.level != Level::kStructure) {
-    values_.recognise(*argument.tensor, anywhere);
-  }
-}
-
-// What an operator returns in memory that it was not given is new, whatever was there before.
-void CallRecorder::recognise_results(const Ticket& ticket, std::span<Argument> outputs,
-                                     std::span<const Argument> inputs) {
-  for (Argument& output : outputs) {
-    if (!output.tensor || !output.tensor->is_anonymous || output.written) continue;
-    const bool was_given = std::ranges::any_of(inputs, [&](const Argument& input) {
-      return input.tensor && input.tensor->storage == output.tensor->storage;
-    });
-    if (!is_operation(ticket.kind)) {
-      if (ticket.chosen) recognise(output, true);
-    } else if (!was_given) {
-      values_.forget(output.tensor->storage);
-    }
-  }
-}
-
-std::vector<Slot> CallRecorder::read_inputs(Ticket& ticket, std::span<Argument> inputs,
-                                            ValueRequest request) {
-  std::vector<Slot> slots;
-  slots.reserve(inputs.size());
-  for (Argument& input : inputs) {
-    recognise(input, true);
-    Slot& slot =
-        slots.emplace_back(Slot{input.name, input.index, 0, input.scalar, input.requires_grad});
-    if (const auto* number = std::get_if<double>(&input.scalar)) ticket.non_finite.add(*number);
-    if (!input.tensor) continue;
-    slot.value = values_.find(*input.tensor, request);
-    if (const Summary* summary = values_.last_summary()) ticket.non_finite.add(*summary);
-    if (ticket.kind == kUpdate) values_.role(input.tensor->storage).owner = ticket.module;
-  }
-  return slots;
-}
-
-ValueId CallRecorder::read_output(const Ticket& ticket, const Argument& output) {
-  const ValueRequest request = output_request(ticket);
-  const bool pending = ticket.kind == kCollective;
-  if (output.written || pending || request.origin == Origin::kUninitialized) {
-    return values_.write(*output.tensor, request, pending);
-  }
-  return values_.find(*output.tensor, request);
-}
-
 void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
                        std::span<const Argument> inputs, bool failed) {
   if (ticket.step != step_) return;
@@ -317,50 +232,58 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
   if (ticket.closes_window) selection_.window().close();
   has_finished_module_ = has_finished_module_ || ticket.kind == kModule;
   if (ticket.chosen) declare_shards(ticket, outputs, "output");
-  recognise_results(ticket, outputs, inputs);
-
-  std::vector<Slot> slots;
-  NonFinite results;
-  bool differs = false;
+  if (is_operation(ticket.kind)) forget_new_memory(outputs, inputs);
   for (const Argument& output : outputs) {
     if (output.tensor && output.tensor->storage != 0 &&
         (ticket.role.owner || ticket.role.from_gradient)) {
-      values_.role(output.tensor->storage) = ticket.role;
-    }
-    if (!ticket.chosen) {
-      const bool writes =
-          ticket.kind == kRegion || (is_operation(ticket.kind) && (ticket.flags & kView) == 0);
-      if (output.tensor && writes) values_.write_unseen(*output.tensor);
-      continue;
-    }
-    Slot& slot =
-        slots.emplace_back(Slot{output.name, output.index, 0, output.scalar, output.requires_grad});
-    if (!output.tensor) continue;
-    slot.value = read_output(ticket, output);
-    if (const Summary* summary = values_.last_summary(); summary && watch_.is_watching()) {
-      results.add(*summary);
-      differs = differs || watch_.is_new(ticket.name, *summary);
+      roles_[output.tensor->storage] = ticket.role;
     }
   }
-  const bool computes =
-      ticket.kind == (ticket.is_opaque ? kModule : kOperator) && (ticket.flags & kView) == 0;
-  if (computes && watch_.take(ticket.non_finite, results, differs)) keep_offender(inputs, outputs);
-  if (ticket.id != 0) writer_.end_call(ticket.id, failed ? kFailed : 0, slots);
-  if (ticket.chosen && ticket.is_differentiated_whole && !slots.empty() && slots[0].value != 0) {
-    kept_for_backward_[ticket.id].push_back({"output", 0, slots[0].value, {}});
+  if (!must_put_off(outputs)) return writer_.end(ticket, outputs, inputs, failed);
+  backlog_.add(outputs, need_of(ticket), [this, ticket, failed](std::span<Argument> kept) {
+    writer_.end(ticket, kept, {}, failed);
+  });
+}
+
+// What an operator returns in memory that it was not given is new, whatever was there before.
+void CallRecorder::forget_new_memory(std::span<const Argument> outputs,
+                                     std::span<const Argument> inputs) {
+  for (const Argument& output : outputs) {
+    if (!output.tensor || !output.tensor->is_anonymous || output.written) continue;
+    const bool was_given = std::ranges::any_of(inputs, [&](const Argument& input) {
+      return input.tensor && input.tensor->storage == output.tensor->storage;
+    });
+    if (!was_given) forget(output.tensor->storage);
   }
 }
 
-// An input that the call overwrote is gone by now; its name leads to the output.
-void CallRecorder::keep_offender(std::span<const Argument> inputs,
-                                 std::span<const Argument> outputs) {
-  for (const std::span<const Argument> side : {inputs, outputs}) {
-    for (const Argument& argument : side) {
-      if (argument.tensor) {
-        values_.find(*argument.tensor, {Reading::kBoundary, Origin::kUnseen, true, false});
-      }
-    }
-  }
+void CallRecorder::forget(uint64_t storage) {
+  roles_.erase(storage);
+  if (backlog_.is_empty()) return writer_.forget(storage);
+  backlog_.add({}, Backlog::Need::kNothing, [this, storage](auto) { writer_.forget(storage); });
+}
+
+void CallRecorder::forget_values() {
+  roles_.clear();
+  writer_.forget_values();
+}
+
+// Elsewhere a value is known by its memory, and its summary may follow its call into the trace.
+bool CallRecorder::must_put_off(std::span<const Argument> arguments) const {
+  if (!backlog_.is_empty()) return true;
+  if (writer_.is_watching() || options_.level == Level::kStructure) return false;
+  const bool verifies = options_.level == Level::kModule || options_.reread;
+  return std::ranges::any_of(arguments, [&](const Argument& argument) {
+    return argument.tensor && argument.tensor->submit &&
+           (verifies || argument.tensor->is_anonymous);
+  });
+}
+
+void CallRecorder::write(Writing writing, const Ticket& ticket, Call call,
+                         std::span<Argument> arguments) {
+  if (!must_put_off(arguments)) return (writer_.*writing)(ticket, std::move(call), arguments);
+  backlog_.add(arguments, need_of(ticket),
+               [=, this](std::span<Argument> kept) { (writer_.*writing)(ticket, call, kept); });
 }
 
 }  // namespace numprobe

@@ -1,19 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "record/backlog.h"
 #include "record/call_tree.h"
-#include "record/offender_watch.h"
+#include "record/call_writer.h"
 #include "record/operand.h"
 #include "record/options.h"
 #include "record/selection.h"
-#include "record/value_table.h"
 #include "trace/trace_writer.h"
 
 namespace numprobe {
@@ -35,31 +34,8 @@ struct CallStart {
   bool is_differentiated_whole = false;
 };
 
-// Carries a call from its beginning to its end.
-struct Ticket {
-  int64_t step = -1;
-  CallId id = 0;  // 0 if the call is not written.
-  CallKind kind = CallKind::kOperator;
-  uint16_t flags = 0;
-  std::string_view name;
-  std::string_view module;
-  std::optional<size_t> depth;  // Set if the call encloses others.
-  bool is_backward = false;
-  bool chosen = false;
-  bool keeps_tensors = false;
-  bool in_window = false;
-  bool closes_window = false;
-  bool is_anchor = false;  // For the adapter: stacks inside the call build on its stack.
-  bool awaits = false;
-  bool is_opaque = false;
-  bool is_differentiated_whole = false;
-  StackId stack = 0;
-  ValueTable::Role role;
-  NonFinite non_finite;  // Among the inputs.
-};
-
-// Turns the calls of one step after another into records: places each in the tree, asks the
-// selection, and names its tensors.
+// Takes the calls of one step after another: places each in the tree, asks the selection, and
+// hands it to the writer.
 class CallRecorder {
  public:
   CallRecorder(const RecordOptions& options, Process process, OffenderWatch watch,
@@ -72,8 +48,7 @@ class CallRecorder {
   void end(const Ticket& ticket, std::span<Argument> outputs, std::span<const Argument> inputs,
            bool failed);
 
-  // Records values that no call passes: a parameter, a buffer, a gradient, a named value. A
-  // gradient that is as it was when last recorded is left out.
+  // Records values that no call passes: a parameter, a buffer, a gradient, a named value.
   Ticket snapshot(const CallStart& start, std::span<Argument> values);
 
   // Backward work on this thread now belongs to another node. `key` tells nodes apart; `sequence`
@@ -84,36 +59,33 @@ class CallRecorder {
   bool is_in_node(uint64_t key) { return tree_.is_in_node(key); }
 
   // Waits for the summaries that a device still owes.
-  void collect() { values_.collect(true); }
-  void forget_values() { values_.clear(); }
-  void forget(uint64_t storage) { values_.forget(storage); }
+  void collect() { backlog_.finish(); }
+  [[nodiscard]] bool has_backlog() const { return !backlog_.is_empty(); }
+  void forget_values();
+  void forget(uint64_t storage);
   [[nodiscard]] std::vector<std::string> unused_patterns() const { return selection_.unused(); }
 
  private:
+  using Writing = void (CallWriter::*)(const Ticket&, Call, std::span<Argument>);
+
   void open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start);
-  void recognise(Argument& argument, bool anywhere);
-  void recognise_results(const Ticket& ticket, std::span<Argument> outputs,
-                         std::span<const Argument> inputs);
   Ticket admit(const CallStart& start, const Call& call, const CallTree::Scope& outer);
-  Call place(const CallStart& start, const CallTree::Scope& outer, const ValueTable::Role& role);
-  ValueTable::Role role_of(const CallStart& start, std::span<const Argument> inputs);
+  Call place(const CallStart& start, const CallTree::Scope& outer, const StorageRole& role);
+  StorageRole role_of(const CallStart& start, std::span<const Argument> inputs);
   void declare_shards(const Ticket& ticket, std::span<Argument> arguments, std::string_view side);
-  [[nodiscard]] ValueRequest input_request(const Ticket& ticket,
-                                           const CallTree::Scope& outer) const;
-  [[nodiscard]] ValueRequest output_request(const Ticket& ticket) const;
-  std::vector<Slot> read_inputs(Ticket& ticket, std::span<Argument> inputs, ValueRequest request);
-  ValueId read_output(const Ticket& ticket, const Argument& output);
-  void keep_offender(std::span<const Argument> inputs, std::span<const Argument> outputs);
+  void forget_new_memory(std::span<const Argument> outputs, std::span<const Argument> inputs);
+  [[nodiscard]] bool must_put_off(std::span<const Argument> arguments) const;
+  void write(Writing writing, const Ticket& ticket, Call call, std::span<Argument> arguments);
 
   const RecordOptions& options_;
   Process process_;
-  TraceWriter& writer_;
   Selection selection_;
-  OffenderWatch watch_;
-  ValueTable values_;
+  SummarySource source_;
+  CallWriter writer_;
+  Backlog backlog_{source_};
   CallTree tree_;
-  std::map<std::pair<std::string_view, std::string_view>, ValueId> last_gradients_;
-  std::unordered_map<CallId, std::vector<Slot>> kept_for_backward_;
+  std::unordered_map<uint64_t, StorageRole> roles_;
+  CallId calls_ = 0;
   int64_t step_ = -1;
   bool has_finished_module_ = false;
 };

@@ -50,6 +50,9 @@ struct Operand {
   // Set for a tensor on a device. `submit` returns a ticket at once.
   DeviceQueue* queue = nullptr;
   std::function<uint64_t(DeviceQueue::Payload)> submit{};
+
+  [[nodiscard]] bool has_memory() const { return storage != 0 && view.dtype != DType::kOpaque; }
+  [[nodiscard]] TensorView host_view() const { return fetch ? fetch() : view; }
 };
 
 struct Argument {

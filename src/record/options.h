@@ -58,11 +58,6 @@ struct RecordOptions {
     return !tensors.empty() || keep_nonfinite + keep_differing > 0;
   }
 
-  // Whether a tensor on a device must be read before the next call, and not by the end of the step.
-  [[nodiscard]] bool needs_summaries_at_once() const {
-    return level == Level::kModule || reread || keep_nonfinite + keep_differing > 0;
-  }
-
   // Options reach the engine as one JSON object, from Python and from the command line alike.
   // Throws Error, which names the option and what it takes.
   static RecordOptions from_json(std::string_view json);

@@ -181,7 +181,9 @@ void Recorder::add_gap(std::string_view what, std::string_view example) {
 }
 
 void Recorder::collect() {
-  guarded([&] { calls_->collect(); });
+  do {
+    guarded([&] { calls_->collect(); });
+  } while (calls_ && calls_->has_backlog());
 }
 
 void Recorder::end_step() {

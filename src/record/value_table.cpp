@@ -3,24 +3,14 @@
 #include <algorithm>
 #include <ranges>
 
-#include "kernels/summarize.h"
-
 namespace numprobe {
 namespace {
 
 // Bounds the search in a flat buffer with very many views. A forgotten view is only read again.
 constexpr size_t kMostEntries = 4096;
 
-TensorView host_view(const Operand& operand) {
-  return operand.fetch ? operand.fetch() : operand.view;
-}
-
 bool is_written(Reading reading) {
   return reading == Reading::kConsumed || reading == Reading::kFinal;
-}
-
-bool has_memory(const Operand& operand) {
-  return operand.storage != 0 && operand.view.dtype != DType::kOpaque;
 }
 
 }  // namespace
@@ -52,11 +42,11 @@ ValueTable::Entry* ValueTable::entry_at(Storage& storage, const Operand& operand
 }
 
 void ValueTable::recognise(Operand& operand, bool anywhere) {
-  if (!has_memory(operand)) return;
+  if (!operand.has_memory()) return;
   Storage& storage = storages_[operand.storage];
   const Entry* entry = entry_at(storage, operand);
   if (entry != nullptr && !entry->data->summary) return;
-  if (!operand.summary) operand.summary = read(host_view(operand), operand);
+  if (!operand.summary) operand.summary = source_.read(operand.host_view(), operand);
   if (entry != nullptr && entry->data->summary->digest == operand.summary->digest) return;
   storage.entries.clear();
   if (anywhere) adopt(storage, operand);
@@ -83,7 +73,7 @@ void ValueTable::adopt(Storage& storage, const Operand& operand) {
 }
 
 ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
-  if (!has_memory(operand)) return add_without_memory(operand, request.origin);
+  if (!operand.has_memory()) return add_without_memory(operand, request.origin);
   if (operand.is_anonymous) {
     // Its own summary is what it will be known by.
     if (request.reading == Reading::kResult) request.reading = Reading::kBoundary;
@@ -181,7 +171,7 @@ ValueTable::Entry& ValueTable::replace_unseen(Storage& storage, const Operand& o
 }
 
 ValueId ValueTable::write(const Operand& operand, ValueRequest request, bool pending) {
-  if (!has_memory(operand)) return add_without_memory(operand, request.origin);
+  if (!operand.has_memory()) return add_without_memory(operand, request.origin);
   Storage& storage = storages_[operand.storage];
   Entry entry = describe(operand);
   if (pending) entry.readiness = Readiness::kPending;
@@ -193,7 +183,7 @@ ValueId ValueTable::write(const Operand& operand, ValueRequest request, bool pen
 }
 
 void ValueTable::write_unseen(const Operand& operand) {
-  if (!has_memory(operand)) return;
+  if (!operand.has_memory()) return;
   Storage& storage = storages_[operand.storage];
   storage.written_unseen = true;
   if (!storage.entries.empty()) overwrite(storage, describe(operand));
@@ -234,41 +224,27 @@ ValueId ValueTable::add_without_memory(const Operand& operand, Origin origin) {
   return writer_.add_value(value);
 }
 
-std::shared_ptr<const Summary> ValueTable::read(const TensorView& host, const Operand& operand) {
-  auto summary = std::make_shared<Summary>(
-      summarize(host, workers_, operand.shard ? &*operand.shard : nullptr));
-  if (checksum_ != Checksum::kNone) summary->checksum = checksum_of(host, checksum_);
-  return summary;
-}
-
 void ValueTable::submit(const Entry& entry, const Operand& operand, bool keep) {
-  constexpr size_t kBetweenPolls = 64;
-  queue_ = operand.queue;
-  coming_[operand.submit(keep ? DeviceQueue::Payload::kWhole : DeviceQueue::Payload::kNone)] = {
-      entry.id, entry.dtype, entry.data};
+  source_.order(operand, keep,
+                [this, id = entry.id, dtype = entry.dtype, data = entry.data](
+                    std::shared_ptr<const Summary> summary, const TensorView& elements) {
+                  if (!data->summary)
+                    writer_.add_summary(id, dtype, *(data->summary = std::move(summary)));
+                  if (elements.data != nullptr) writer_.add_content(id, elements, *data->summary);
+                });
   entry.data->is_coming = true;
   entry.data->kept = entry.data->kept || keep;
-  if (waits_ || keep || coming_.size() % kBetweenPolls == 0) collect(waits_);
-}
-
-void ValueTable::collect(bool waits) {
-  if (coming_.empty()) return;
-  queue_->collect(waits, [&](const Arrival& arrival) {
-    const auto coming = coming_.extract(arrival.ticket);
-    if (coming.empty()) return;
-    const auto& [id, dtype, data] = coming.mapped();
-    if (!data->summary)
-      writer_.add_summary(id, dtype, *(data->summary = std::make_shared<Summary>(arrival.summary)));
-    if (arrival.elements.data != nullptr) writer_.add_content(id, arrival.elements, *data->summary);
-  });
+  waits_ ? source_.collect(true) : source_.poll();
 }
 
 uint64_t ValueTable::digest_of(const Operand& operand) {
-  if (!operand.submit || !coming_.empty()) return read(host_view(operand), operand)->digest;
-  uint64_t digest = 0;
-  operand.submit(DeviceQueue::Payload::kNone);
-  operand.queue->collect(true, [&](const Arrival& arrival) { digest = arrival.summary.digest; });
-  return digest;
+  if (operand.summary) return operand.summary->digest;
+  if (!operand.submit) return source_.read(operand.host_view(), operand)->digest;
+  const auto digest = std::make_shared<uint64_t>();
+  source_.order(operand, false,
+                [digest](const auto& summary, auto&) { *digest = summary->digest; });
+  source_.collect(true);
+  return *digest;
 }
 
 // Reads and stores as much of the value as the request asks for and is safe.
@@ -279,12 +255,12 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
     const bool own = request.reading == Reading::kBoundary || request.reading == Reading::kFinal;
     const bool keep = request.keep && !data.kept && !entry.base_data->kept;
     const bool is_due = keep || (!data.is_read() && (own || !entry.base_data->is_read()));
-    if (is_due && operand.submit && checksum_ == Checksum::kNone) {
+    if (is_due && operand.submit && !operand.summary) {
       submit(entry, operand, keep);
     } else if (is_due) {
-      const TensorView host = keep || !operand.summary ? host_view(operand) : TensorView{};
+      const TensorView host = keep || !operand.summary ? operand.host_view() : TensorView{};
       if (!data.summary) {
-        data.summary = operand.summary ? operand.summary : read(host, operand);
+        data.summary = operand.summary ? operand.summary : source_.read(host, operand);
         writer_.add_summary(entry.id, entry.dtype, *data.summary);
         if (operand.is_anonymous && data.summary->is_distinctive()) {
           contents_.insert_or_assign(

@@ -3,13 +3,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <unordered_map>
 #include <vector>
 
-#include "kernels/checksum.h"
-#include "kernels/workers.h"
 #include "record/operand.h"
+#include "record/summary_source.h"
 #include "trace/trace_writer.h"
 
 namespace numprobe {
@@ -35,17 +33,10 @@ struct ValueRequest {
 // counters move after the operator, and some tensors have none.
 class ValueTable {
  public:
-  // What an allocation is to the optimizer.
-  struct Role {
-    std::optional<std::string_view> owner;  // The module whose parameter it concerns.
-    bool from_gradient = false;
-  };
+  ValueTable(TraceWriter& writer, SummarySource& source) : writer_(writer), source_(source) {}
 
-  ValueTable(TraceWriter& writer, Workers& workers, Checksum checksum, bool waits)
-      : writer_(writer), workers_(workers), checksum_(checksum), waits_(waits) {}
-
-  // Writes what has come back from a device.
-  void collect(bool waits);
+  // Whether last_summary() is to know tensors on a device too.
+  void wait_for_devices(bool waits) { waits_ = waits; }
 
   // The value that `operand` holds now.
   ValueId find(const Operand& operand, ValueRequest request);
@@ -64,10 +55,8 @@ class ValueTable {
   // The statistics of the value that the last find() or write() returned, if they are known.
   [[nodiscard]] const Summary* last_summary() const { return last_summary_.get(); }
 
-  Role& role(uint64_t storage) { return storages_[storage].role; }
   void forget(uint64_t storage) { storages_.erase(storage); }
   void clear() {
-    coming_.clear();
     storages_.clear();
     contents_.clear();
   }
@@ -114,7 +103,6 @@ class ValueTable {
   struct Storage {
     std::vector<Entry> entries;  // Oldest first.
     bool written_unseen = false;
-    Role role;
   };
 
   struct Content {
@@ -138,15 +126,10 @@ class ValueTable {
   void submit(const Entry& entry, const Operand& operand, bool keep);
   [[nodiscard]] uint64_t digest_of(const Operand& operand);
   ValueId complete(Entry& entry, const Operand& operand, ValueRequest request);
-  [[nodiscard]] std::shared_ptr<const Summary> read(const TensorView& host, const Operand& operand);
 
   TraceWriter& writer_;
-  Workers& workers_;
-  Checksum checksum_;
-  bool waits_;
-  DeviceQueue* queue_ = nullptr;
-  std::unordered_map<uint64_t, std::tuple<ValueId, DType, std::shared_ptr<Data>>>
-      coming_;  // By ticket.
+  SummarySource& source_;
+  bool waits_ = false;
   std::unordered_map<uint64_t, Storage> storages_;
   std::unordered_map<uint64_t, Content> contents_;  // Of anonymous operands, by digest.
   std::shared_ptr<const Summary> last_summary_;

@@ -29,7 +29,6 @@ from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import level_of, summaries_of
 from numprobe.patch import Patch, Switch, turn
 from numprobe.perturbation import Perturber
-from numprobe.silence import Silence
 
 _BYTECODE_GAP = "calls of jit functions in the capture mode 'bytecode', not recorded ('ast' is)"
 
@@ -55,14 +54,12 @@ class MindSporeAdapter:
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = MindSporeAnatomy()
         roots = checked_roots(model, anatomy)
+        bridge = MindSporeBridge(summaries_of(options))
         self.capture = capture = Capture(
-            path,
-            _within_reach(options),
-            *rank_and_world_size(),
-            MindSporeBridge(summaries_of(options)),
+            path, _within_reach(options), *rank_and_world_size(), bridge
         )
         self.models = models = Models(capture, anatomy, roots)
-        self.silence = silence = Silence()
+        self.silence = silence = bridge.silence
         self.perturber = Perturber(capture, options, MindSporeTensors())
         nodes = BackwardNodes(capture, silence, self.perturber.is_on)
         self._taps = GradientTaps(capture, edge_of)

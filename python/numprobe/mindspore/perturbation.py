@@ -12,7 +12,7 @@ from numprobe import _native
 from numprobe._native import Ticket
 from numprobe.adapter import TensorDescription
 from numprobe.mindspore import private
-from numprobe.mindspore.tensors import describe_on_host
+from numprobe.mindspore.host import describe_on_host
 from numprobe.perturbation import Perturber
 from numprobe.silence import Silence
 

@@ -17,7 +17,7 @@ from numprobe.adapter import TensorDescription
 from numprobe.gradients import leaves
 from numprobe.mindspore import operators, private
 from numprobe.mindspore.formulas import FORMULAS
-from numprobe.mindspore.tensors import array_of, describe_on_host, dtype_name
+from numprobe.mindspore.host import array_of, describe_on_host, dtype_name
 from numprobe.replay.kernels import Call, CannotReplay, HostTensor, Kernels, positional
 
 _OWNERS = {

@@ -20,18 +20,23 @@ from numprobe.adapter import (
 )
 from numprobe.frameworks import IMITATIONS
 from numprobe.mindspore import private
+from numprobe.mindspore.device.queue import MindSporeQueue
+from numprobe.mindspore.host import describe_array, dtype_name
 from numprobe.mindspore.private import Tensor, address_of, node_of
-
-_RENAMED_DTYPES = {"float8e4m3fn": "float8_e4m3fn", "float8e5m2": "float8_e5m2"}
+from numprobe.silence import Silence
 
 
 class MindSporeBridge:
     def __init__(self, summaries: str = "auto") -> None:
-        if summaries == "operators":
+        if summaries == "operators" and not private.HAS_OPERATORS:
             raise ValueError(
-                "summaries='operators' is for PyTorch. MindSpore's are taken on the host."
+                "summaries='operators' needs a MindSpore with dispatch modes, as 2.10."
             )
-        self.queue: DeviceQueue | None = None
+        self._place = summaries
+        #: Entered while the bridge runs operators of its own.
+        self.silence = Silence()
+        self._queue = MindSporeQueue(self.silence)
+        self.queue: DeviceQueue | None = self._queue
         self.tensor_type: type = Tensor
         self.is_grad_enabled: Callable[[], bool] = private.builds_graph
         self.setting_types: tuple[type, ...] = ()
@@ -55,7 +60,7 @@ class MindSporeBridge:
         if not address:
             return TensorDescription(dtype, shape, problem="a tensor without memory")
         node = node_of(tensor)
-        return TensorDescription(
+        description = TensorDescription(
             dtype,
             shape,
             Tensor.stride(tensor),
@@ -64,6 +69,10 @@ class MindSporeBridge:
             Tensor.device.__get__(tensor) == "CPU",
             is_computed=node is not None and not node.is_leaf(),
         )
+        on_host = self._place == "host" or (description.in_place and self._place == "auto")
+        if on_host or not self._queue.takes(description):
+            return description
+        return description._replace(is_on_device=True, in_place=False)
 
     def to_host(self, tensor: Any) -> Any:
         return numpy.require(Tensor.asnumpy(tensor), requirements="C")
@@ -74,24 +83,3 @@ class MindSporeBridge:
     def _name_dtype(self, dtype: object) -> str:
         name = self._dtype_names[dtype] = dtype_name(dtype)
         return name
-
-
-def dtype_name(dtype: object) -> str:
-    name = str(dtype).lower().removeprefix("mindspore.")
-    return _RENAMED_DTYPES.get(name, name)
-
-
-def describe_on_host(tensor: Any) -> tuple[Any, TensorDescription]:
-    """The description holds while the first lives."""
-    array = numpy.require(Tensor.asnumpy(tensor), requirements="C")
-    return array, describe_array(array, dtype_name(tensor.dtype))
-
-
-def array_of(tensor: Any) -> Any:
-    """NumPy's files cannot hold bfloat16."""
-    return (tensor.float() if tensor.dtype == mindspore.bfloat16 else tensor).asnumpy()
-
-
-def describe_array(array: Any, dtype: str | None = None) -> TensorDescription:
-    """For a contiguous NumPy array, whose bits are those of ``dtype`` if that is given."""
-    return TensorDescription(dtype or array.dtype.name, array.shape, (), array.ctypes.data)

@@ -11,9 +11,9 @@ from numprobe import _native
 from numprobe._native import Ticket
 from numprobe.adapter import TensorDescription
 from numprobe.perturbation import Perturber
+from numprobe.torch.memory import describe_on_host
 from numprobe.torch.operators import is_written
 from numprobe.torch.private import Signature
-from numprobe.torch.tensors import describe_on_host
 
 _WIDER = {
     torch.float16: torch.float32,

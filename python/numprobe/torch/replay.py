@@ -17,8 +17,9 @@ from numprobe.replay.kernels import Call, HostTensor, Kernels
 from numprobe.torch import private
 from numprobe.torch.attention import as_replayed
 from numprobe.torch.binding import bind_api, bind_operator
+from numprobe.torch.memory import describe_on_host
 from numprobe.torch.pristine import PristineKernels
-from numprobe.torch.tensors import describe_on_host, map_tensors, widened_dtype
+from numprobe.torch.tensors import map_tensors, widened_dtype
 
 _SCRIPT_HEAD = """\
 from pathlib import Path

@@ -19,6 +19,7 @@ from numprobe.adapter import (
 )
 from numprobe.torch import private
 from numprobe.torch.device.queue import TorchQueue
+from numprobe.torch.memory import describe_local, dtype_name
 
 _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
 
@@ -50,8 +51,8 @@ class TorchBridge:
     def describe(self, tensor: torch.Tensor) -> TensorDescription:
         with private.without_overrides():
             if torch.nn.parameter.is_lazy(tensor):
-                return TensorDescription(_dtype_name(tensor), (0,))
-            description = _describe_local(local := _unwrapped(tensor))
+                return TensorDescription(dtype_name(tensor), (0,))
+            description = describe_local(local := _unwrapped(tensor))
             if description.storage is not None and not (local.is_cpu and self._reads_cpu_in_place):
                 description = self._queue.placed(local, description)
             if _is_distributed(tensor):
@@ -64,15 +65,6 @@ class TorchBridge:
 
     def frame_role(self, code: CodeType) -> FrameRole:
         return frame_role(code, _FRAMEWORK_CODE)
-
-
-def describe_on_host(tensor: torch.Tensor) -> tuple[Any, TensorDescription]:
-    """The description holds while the first lives."""
-    host = tensor.detach().cpu().resolve_conj().resolve_neg()
-    host = host if host.layout == torch.strided else host.to_dense()
-    if not private.has_plain_memory(host):  # Zeros that have none.
-        host = torch.zeros(host.shape, dtype=host.dtype)
-    return host, _describe_local(host)
 
 
 def widened_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -89,10 +81,6 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return function(value) if isinstance(value, torch.Tensor) else value
 
 
-def _dtype_name(tensor: torch.Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
 def _is_distributed(tensor: torch.Tensor) -> bool:
     return hasattr(type(tensor), "placements")
 
@@ -101,28 +89,6 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     if _is_distributed(tensor):
         tensor = private.local_part(tensor)
     return private.collective_result(tensor) if private.awaits_collective(type(tensor)) else tensor
-
-
-def _describe_local(tensor: torch.Tensor) -> TensorDescription:
-    dtype = _dtype_name(tensor)
-    if tensor.is_nested:
-        return TensorDescription(dtype, (), problem="a nested tensor")
-    shape = tuple(tensor.shape)
-    if tensor.is_meta:
-        return TensorDescription(dtype, shape)
-    if tensor.layout != torch.strided:
-        return TensorDescription(dtype, shape, problem=f"layout {tensor.layout}")
-    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if is_wrapper or not private.has_plain_memory(tensor):
-        return TensorDescription(dtype, shape, problem=f"a {type(tensor).__name__} without memory")
-    storage = tensor.untyped_storage()
-    strides = tensor.stride()
-    last = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
-    if tensor.numel() > 0 and (last + 1) * tensor.element_size() > storage.nbytes():
-        return TensorDescription(dtype, shape)  # Sharded training has freed its storage.
-    if tensor.is_conj() or tensor.is_neg():  # Its elements are not those in its memory.
-        return TensorDescription(dtype, shape, strides, tensor.data_ptr(), tensor, False)
-    return TensorDescription(dtype, shape, strides, tensor.data_ptr(), storage, tensor.is_cpu)
 
 
 def _shard_of(dtensor: Any) -> Shard | None:

@@ -17,9 +17,9 @@ from numprobe.mindspore.graph.compiler import TappingCompiler
 from numprobe.mindspore.graph.replay import Replay
 from numprobe.mindspore.graph.sinks import describe_sent, make_sink
 from numprobe.mindspore.graph.taps import Role, Site, Taps
+from numprobe.mindspore.host import describe_array
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, Update, updates_of
-from numprobe.mindspore.tensors import describe_array
 from numprobe.models import Models
 from numprobe.patch import Patch
 from numprobe.silence import Silence

@@ -19,7 +19,7 @@ from mindspore import ops
 
 from numprobe.adapter import TensorDescription
 from numprobe.mindspore import private
-from numprobe.mindspore.tensors import describe_array
+from numprobe.mindspore.host import describe_array
 
 #: Reads an array that came from a site. Returns None if nobody wants it.
 Freeze = Callable[[int, Any], object]

@@ -14,7 +14,7 @@ from mindspore import ops
 from numprobe.mindspore import saving
 from numprobe.mindspore.anatomy import OPTIMIZERS
 from numprobe.mindspore.graph.sinks import Sink
-from numprobe.mindspore.tensors import dtype_name
+from numprobe.mindspore.host import dtype_name
 from numprobe.patch import Patch
 
 

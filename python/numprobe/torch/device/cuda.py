@@ -8,7 +8,7 @@ import torch
 
 from numprobe import _native
 from numprobe.adapter import TensorDescription
-from numprobe.torch.device.rows import Rows
+from numprobe.torch.device.rows import NextRow
 
 LIBRARY = Path(__file__).parents[2] / "libnumprobe_cuda.so"
 
@@ -30,20 +30,17 @@ class CudaSummarizer:
         self._kernel = _native.CudaKernel(LIBRARY)
         self._scratch_of_stream: dict[int, torch.Tensor] = {}
 
-    def most_rows(self, tensor: torch.Tensor) -> int:
-        return 1
-
     def write(
-        self, tensor: torch.Tensor, description: TensorDescription, rows: Rows, first: int
-    ) -> int:
+        self, tensor: torch.Tensor, description: TensorDescription, next_row: NextRow
+    ) -> None:
+        rows, row = next_row()
         stream = torch.cuda.current_stream(self._device).cuda_stream
         if (scratch := self._scratch_of_stream.get(stream)) is None:
             scratch = tensor.new_empty(_native.CUDA_SCRATCH_BYTES, dtype=torch.uint8)
             self._scratch_of_stream[stream] = scratch
-        place = (self._device.index, stream, scratch.data_ptr(), *rows.addresses(first))
+        place = (self._device.index, stream, scratch.data_ptr(), *rows.addresses(row))
         if not self._kernel.launch(description, *place):  # Its memory has too many axes.
             dense = tensor.contiguous()
             moved = description._replace(address=dense.data_ptr(), strides=dense.stride())
             if not self._kernel.launch(moved, *place):
                 raise ValueError("a shard with over 8 dimensions")
-        return 1

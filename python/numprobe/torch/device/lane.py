@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from numprobe.adapter import Arrival, TensorDescription
+from numprobe.device.batches import BATCH_BYTES, BATCH_ROWS
 from numprobe.torch.device.rows import Rows, Summarizer
+from numprobe.torch.memory import describe_dense
 
-_BATCH_ROWS = 512
-_BATCH_BYTES = 32 << 20
 #: Past so much pinned memory, the host waits for the oldest batch.
 MOST_BYTES_UNDER_WAY = 512 << 20
 
@@ -27,6 +27,12 @@ class _Batch:
     used: int = 0
     bytes: int = 0
     arrived: torch.Event | None = None
+
+    def next_row(self) -> tuple[Rows, int]:
+        if self.used == len(self.rows.counts):  # A tensor's rows stay together.
+            self.rows = Rows(*(torch.cat([part, part]) for part in self.rows))
+        self.used += 1
+        return self.rows, self.used - 1
 
 
 class Lane:
@@ -41,20 +47,16 @@ class Lane:
     def submit(
         self, ticket: int, tensor: torch.Tensor, description: TensorDescription, stride: int
     ) -> None:
-        needed = self._summarizer.most_rows(tensor)
-        if self._open is not None and self._open.used + needed > len(self._open.rows.counts):
-            self._send()
         if self._open is None:
-            rows = Rows.empty(max(needed, _BATCH_ROWS), tensor.device, self._summarizer.dtype)
+            rows = Rows.empty(BATCH_ROWS, tensor.device, self._summarizer.dtype)
             self._open = _Batch(rows, [], bytes=sum(part.nbytes for part in rows))
-        batch, elements = self._open, None
+        batch, first, elements = self._open, self._open.used, None
         if stride > 0:
             elements = self._to_host(tensor if stride == 1 else tensor.reshape(-1)[::stride])
             batch.bytes += elements.nbytes
-        written = self._summarizer.write(tensor, description, batch.rows, batch.used)
-        batch.entries.append((ticket, batch.used, written, elements))
-        batch.used += written
-        if batch.bytes > _BATCH_BYTES:
+        self._summarizer.write(tensor, description, batch.next_row)
+        batch.entries.append((ticket, first, batch.used - first, elements))
+        if batch.used >= BATCH_ROWS or batch.bytes > BATCH_BYTES:
             self._send()
 
     @property
@@ -91,11 +93,6 @@ class Lane:
         is_pinned = self._stream is not None
         host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=is_pinned)
         return host.copy_(tensor, non_blocking=True)
-
-
-def describe_dense(tensor: torch.Tensor) -> TensorDescription:
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return TensorDescription(dtype, tuple(tensor.shape), tensor.stride(), tensor.data_ptr(), tensor)
 
 
 def current_stream(device: torch.device) -> torch.Stream | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
 
 from numprobe.adapter import TensorDescription
-
-BUCKETS = 64
+from numprobe.device.operators import COUNTS, FIGURES
 
 
 class Rows(NamedTuple):
@@ -18,8 +18,8 @@ class Rows(NamedTuple):
     @classmethod
     def empty(cls, count: int, device: torch.device, dtype: torch.dtype) -> Rows:
         return cls(
-            torch.empty((count, 8), dtype=torch.int64, device=device),
-            torch.empty((count, 5 + BUCKETS), dtype=dtype, device=device),
+            torch.empty((count, COUNTS), dtype=torch.int64, device=device),
+            torch.empty((count, FIGURES), dtype=dtype, device=device),
         )
 
     def addresses(self, row: int) -> tuple[int, int]:
@@ -27,13 +27,15 @@ class Rows(NamedTuple):
         return counts, figures
 
 
+#: Gives a buffer and the number of a free row in it.
+NextRow = Callable[[], tuple[Rows, int]]
+
+
 class Summarizer(Protocol):
     #: That of the figures.
     dtype: torch.dtype
 
-    def most_rows(self, tensor: torch.Tensor) -> int: ...
-
     def write(
-        self, tensor: torch.Tensor, description: TensorDescription, rows: Rows, first: int
-    ) -> int:
-        """Have the current stream fill rows from ``first`` on, and return how many."""
+        self, tensor: torch.Tensor, description: TensorDescription, next_row: NextRow
+    ) -> None:
+        """Have the current stream fill rows that add up to the tensor's summary."""

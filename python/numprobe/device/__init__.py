@@ -1,0 +1,1 @@
+"""What the frameworks share in taking summaries on a device."""

@@ -1,0 +1,1 @@
+"""Summaries on a device, and their way to the host."""

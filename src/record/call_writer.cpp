@@ -1,0 +1,168 @@
+#include "record/call_writer.h"
+
+#include <utility>
+
+namespace numprobe {
+
+using enum CallKind;
+
+void CallWriter::begin_step(int64_t number) {
+  written_.clear();
+  last_gradients_.clear();
+  kept_for_backward_.clear();
+  values_.clear();
+  writer_.begin_step(number);
+  watch_.begin_step(number);
+  values_.wait_for_devices(watch_.is_watching());
+}
+
+CallWriter::Written& CallWriter::written(CallId ticket) {
+  if (ticket >= written_.size()) written_.resize(ticket + 1);
+  return written_[ticket];
+}
+
+void CallWriter::write_begin(const Ticket& ticket, Call& call) {
+  call.parent = written(call.parent).id;
+  call.forward = written(call.forward).id;
+  written(ticket.id).id = writer_.begin_call(call);
+}
+
+void CallWriter::begin(const Ticket& ticket, Call call, std::span<Argument> inputs) {
+  if (ticket.chosen) {
+    call.inputs = read_inputs(ticket, inputs);
+    if (const auto kept = kept_for_backward_.find(call.forward); kept != kept_for_backward_.end()) {
+      call.inputs.insert(call.inputs.end(), kept->second.begin(), kept->second.end());
+    }
+    if (ticket.is_differentiated_whole) kept_for_backward_[ticket.id] = call.inputs;
+  }
+  write_begin(ticket, call);
+}
+
+void CallWriter::end(const Ticket& ticket, std::span<Argument> outputs,
+                     std::span<const Argument> inputs, bool failed) {
+  for (Argument& output : outputs) {
+    if (ticket.chosen && !is_operation(ticket.kind) && !output.written) recognise(output, true);
+  }
+  const bool is_view = (ticket.flags & kView) != 0;
+  std::vector<Slot> slots;
+  NonFinite results;
+  bool differs = false;
+  for (const Argument& output : outputs) {
+    if (!ticket.chosen) {
+      const bool writes = ticket.kind == kRegion || (is_operation(ticket.kind) && !is_view);
+      if (output.tensor && writes) values_.write_unseen(*output.tensor);
+      continue;
+    }
+    slots.push_back(read_output(ticket, output));
+    const Summary* summary = values_.last_summary();
+    if (output.tensor && summary != nullptr && watch_.is_watching()) {
+      results.add(*summary);
+      differs = differs || watch_.is_new(ticket.name, *summary);
+    }
+  }
+  const Written own = written(ticket.id);
+  const bool computes = ticket.kind == (ticket.is_opaque ? kModule : kOperator) && !is_view;
+  if (computes && watch_.take(own.inputs, results, differs)) {
+    keep_offender(inputs, outputs);
+    values_.wait_for_devices(watch_.is_watching());
+  }
+  if (own.id != 0) writer_.end_call(own.id, failed ? kFailed : 0, slots);
+  if (ticket.chosen && ticket.is_differentiated_whole && !slots.empty() && slots[0].value != 0) {
+    kept_for_backward_[ticket.id].push_back({"output", 0, slots[0].value, {}});
+  }
+}
+
+void CallWriter::write_whole(const Ticket& ticket, Call call, std::span<Argument> outputs) {
+  for (Argument& output : outputs) {
+    recognise(output, !call.is_state());
+    call.outputs.push_back(read_output(ticket, output));
+  }
+  if (call.kind == kGradient) {
+    const ValueId first = call.outputs.front().value;
+    if (std::exchange(last_gradients_[{call.module, call.name}], first) == first) return;
+  }
+  write_begin(ticket, call);
+  writer_.end_call(written(ticket.id).id, 0, call.outputs);
+}
+
+ValueRequest CallWriter::input_request(const Ticket& ticket) const {
+  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
+                       options_.reread};
+  if (is_operation(ticket.kind) || ticket.kind == kRegion) {
+    request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
+  }
+  if (ticket.is_opaque) {
+    request.verify = true;
+    if (ticket.follows_work && ticket.kind != kUpdate) request.origin = Origin::kUnseen;
+  }
+  if (options_.level == Level::kStructure || !options_.inputs) request.reading = Reading::kName;
+  return request;
+}
+
+ValueRequest CallWriter::output_request(const Ticket& ticket) const {
+  ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
+                       options_.reread};
+  if (is_operation(ticket.kind) || ticket.kind == kRegion) {
+    request.reading = ticket.awaits ? Reading::kConsumed : Reading::kResult;
+    request.origin = (ticket.flags & kAllocates) != 0 ? Origin::kUninitialized : Origin::kResult;
+    request.verify = false;
+  } else if (ticket.is_opaque) {
+    request.verify = true;
+    if (ticket.kind == kGradient || ticket.kind == kSaved) request.origin = Origin::kUnseen;
+    if (ticket.kind == kModule || ticket.kind == kUpdate) request.origin = Origin::kResult;
+  }
+  if ((ticket.kind == kGradient || ticket.kind == kApi) && ticket.awaits)
+    request.reading = Reading::kFinal;
+  const bool is_wanted =
+      options_.outputs || concerns_parameter(ticket.kind) || ticket.kind == kSaved;
+  if (options_.level == Level::kStructure || !is_wanted) request.reading = Reading::kName;
+  return request;
+}
+
+void CallWriter::recognise(Argument& argument, bool anywhere) {
+  if (argument.tensor && argument.tensor->is_anonymous && options_.level != Level::kStructure) {
+    values_.recognise(*argument.tensor, anywhere);
+  }
+}
+
+std::vector<Slot> CallWriter::read_inputs(const Ticket& ticket, std::span<Argument> inputs) {
+  const ValueRequest request = input_request(ticket);
+  NonFinite& non_finite = written(ticket.id).inputs;
+  std::vector<Slot> slots;
+  slots.reserve(inputs.size());
+  for (Argument& input : inputs) {
+    recognise(input, true);
+    Slot& slot =
+        slots.emplace_back(Slot{input.name, input.index, 0, input.scalar, input.requires_grad});
+    if (const auto* number = std::get_if<double>(&input.scalar)) non_finite.add(*number);
+    if (!input.tensor) continue;
+    slot.value = values_.find(*input.tensor, request);
+    if (const Summary* summary = values_.last_summary()) non_finite.add(*summary);
+  }
+  return slots;
+}
+
+Slot CallWriter::read_output(const Ticket& ticket, const Argument& output) {
+  Slot slot{output.name, output.index, 0, output.scalar, output.requires_grad};
+  if (!output.tensor) return slot;
+  const ValueRequest request = output_request(ticket);
+  const bool pending = ticket.kind == kCollective;
+  slot.value = output.written || pending || request.origin == Origin::kUninitialized
+                   ? values_.write(*output.tensor, request, pending)
+                   : values_.find(*output.tensor, request);
+  return slot;
+}
+
+// An input that the call overwrote is gone by now; its name leads to the output.
+void CallWriter::keep_offender(std::span<const Argument> inputs,
+                               std::span<const Argument> outputs) {
+  for (const std::span<const Argument> side : {inputs, outputs}) {
+    for (const Argument& argument : side) {
+      if (argument.tensor) {
+        values_.find(*argument.tensor, {Reading::kBoundary, Origin::kUnseen, true, false});
+      }
+    }
+  }
+}
+
+}  // namespace numprobe
