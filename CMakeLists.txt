@@ -60,7 +60,7 @@ target_sources(engine PRIVATE ${PROJECT_BINARY_DIR}/web_files.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
 # The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
 # of their instructions GCC runs out of registers.
-set(gcc_kernel_options -fno-tree-reassoc -fschedule-insns -fsched-pressure)
+set(gcc_kernel_options -fno-tree-reassoc -fno-tree-ter)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<AND:$<CONFIG:Release>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,engine>>:-O3>;-fno-strict-aliasing;$<$<CXX_COMPILER_ID:GNU>:${gcc_kernel_options}>")
 target_include_directories(engine PUBLIC src)

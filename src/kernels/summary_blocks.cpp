@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
 
 #include "kernels/element.h"
 #include "kernels/position_keys.h"
@@ -39,28 +38,17 @@ constexpr auto kOddWordKeys = [] {
   return keys;
 }();
 
-// The sum of a block's words, each times its key.
-template <size_t kWords>
-HWY_INLINE uint64_t keyed_sum(const uint32_t* HWY_RESTRICT words) {
+using WideTag = hn::CappedTag<uint64_t, kMostLanes / 2>;
+
+// Terms of the sum of a block's words, each times its key. `words` are those from `first` on.
+HWY_INLINE hn::Vec<WideTag> keyed(hn::Vec<Tag<uint32_t>> words, size_t first) {
 #if HWY_TARGET == HWY_SCALAR
-  uint64_t sum = 0;
-  for (size_t i = 0; i < kWords; ++i) {
-    uint32_t word = 0;
-    hwy::CopyBytes<sizeof word>(words + i, &word);
-    sum += uint64_t{word} * kWordKeys[i];
-  }
-  return sum;
+  return hn::Set(WideTag(), uint64_t{hn::GetLane(words)} * kWordKeys[first]);
 #else
   const Tag<uint32_t> d;
-  const hn::Repartition<uint64_t, decltype(d)> wide;
-  auto sum = hn::Zero(wide);
-  for (size_t i = 0; i < kWords; i += hn::Lanes(d)) {
-    const auto even = hn::LoadU(d, words + i);
-    const auto odd = hn::BitCast(d, hn::ShiftRight<32>(hn::BitCast(wide, even)));
-    sum = hn::Add(sum, hn::Add(hn::MulEven(even, hn::LoadU(d, &kWordKeys[i])),
-                               hn::MulEven(odd, hn::LoadU(d, &kOddWordKeys[i]))));
-  }
-  return hn::GetLane(hn::SumOfLanes(wide, sum));
+  const auto odd = hn::BitCast(d, hn::ShiftRight<32>(hn::BitCast(WideTag(), words)));
+  return hn::Add(hn::MulEven(words, hn::LoadU(d, &kWordKeys[first])),
+                 hn::MulEven(odd, hn::LoadU(d, &kOddWordKeys[first])));
 #endif
 }
 
@@ -72,15 +60,18 @@ class Buckets {
  public:
   Buckets() { std::fill_n(sums_, hn::Lanes(Tag<T>()) * kBlockLanes, T{0}); }
 
-  // Where a block's first lane goes.
-  static size_t origin(size_t shuffle) {
+  // The address of a block's first lane. The sums are aligned so that XOR gives those of the
+  // others.
+  uintptr_t origin(size_t shuffle) {
     const size_t low = shuffle & (hn::Lanes(Tag<T>()) - 1);
-    return low * kBlockLanes + (shuffle - low);
+    return reinterpret_cast<uintptr_t>(sums_ + low * kBlockLanes + (shuffle - low));
   }
 
-  HWY_INLINE void add(size_t origin, size_t lane, hn::Vec<Tag<T>> values, hn::Vec<Tag<T>> signs) {
+  static HWY_INLINE void add(uintptr_t origin, size_t lane, hn::Vec<Tag<T>> values,
+                             hn::Vec<Tag<T>> signs) {
     const Tag<T> d;
-    T* sum = sums_ + (origin ^ lane);
+    T* sum =
+        reinterpret_cast<T*>(origin ^ (lane * sizeof(T)));  // NOLINT(performance-no-int-to-ptr)
     hn::Store(hn::MulAdd(values, signs, hn::Load(d, sum)), d, sum);
   }
 
@@ -100,7 +91,7 @@ class Buckets {
   }
 
  private:
-  alignas(64) T sums_[kMostLanes * kBlockLanes];
+  alignas(kBlockLanes * sizeof(T)) T sums_[kMostLanes * kBlockLanes];
 };
 
 // For each byte of a block's signs, its eight factors of 1 or -1.
@@ -123,6 +114,7 @@ struct ChunkSums {
 };
 
 // The hot loop. It takes every element for ordinary; the caller sees from the result if one wasn't.
+// With no `kBlockWords`, the values are their own words.
 template <size_t kBlockWords, typename T>
 HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t* words,
                                     uint64_t first_block, size_t blocks) {
@@ -140,27 +132,33 @@ HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t
   auto squares = zero;
   auto zeros = hn::Zero(du);
   uint64_t digest = 0;
-  BlockKeys next = block_keys(first_block);
+  // Made a block ahead, as a bucket's address must not wait for a hash.
+  BlockKeys keys[kChunkBlocks + 1];
+  keys[0] = block_keys(first_block);
   for (size_t block = 0; block < blocks; ++block, values += kBlockLanes, words += kBlockWords) {
     for (size_t line = 0; line < kBlockLanes * sizeof(T); line += kCacheLineBytes) {
       hwy::Prefetch(reinterpret_cast<const char*>(values) + kPrefetchBytes + line);
     }
-    // Made a block ahead, as a bucket's address must not wait for a hash.
-    const BlockKeys keys = std::exchange(next, block_keys(first_block + block + 1));
-    digest += keyed_sum<kBlockWords>(words) * keys.factor;
-    const size_t origin = Buckets<T>::origin(keys.shuffle);
+    keys[block + 1] = block_keys(first_block + block + 1);
+    const auto* signs = reinterpret_cast<const uint8_t*>(&keys[block].signs);
+    const uintptr_t origin = buckets.origin(keys[block].shuffle);
     auto block_sum = zero;
     auto block_squares = zero;
+    auto terms = hn::Zero(WideTag());
+    for (size_t i = 0; i < kBlockWords; i += hn::Lanes(Tag<uint32_t>()))
+      terms = hn::Add(terms, keyed(hn::LoadU(Tag<uint32_t>(), words + i), i));
     for (size_t lane = 0; lane < kBlockLanes; lane += lanes) {
       const auto x = hn::LoadU(d, values + lane);
+      if constexpr (kBlockWords == 0) terms = hn::Add(terms, keyed(hn::BitCast(du, x), lane));
       min = hn::Min(min, x);
       max = hn::Max(max, x);
       block_sum = hn::Add(block_sum, x);
       block_squares = hn::MulAdd(x, x, block_squares);
       zeros = hn::Sub(zeros, hn::BitCast(du, hn::VecFromMask(d, hn::Eq(x, zero))));
-      const size_t sign_byte = keys.signs >> (56 - lane / 8 * 8) & 0xff;
-      buckets.add(origin, lane, x, hn::Load(d, &kSigns<T>[sign_byte * kMostLanes + lane % 8]));
+      const T* factors = &kSigns<T>[signs[7 - lane / 8] * kMostLanes + lane % 8];
+      Buckets<T>::add(origin, lane, x, hn::Load(d, factors));
     }
+    digest += hn::GetLane(hn::SumOfLanes(WideTag(), terms)) * keys[block].factor;
     sum = hn::Add(sum, block_sum);
     squares = hn::Add(squares, block_squares);
   }
@@ -283,7 +281,9 @@ struct ChunkAdder {
   void operator()(Element /*type*/) const {
     using T = typename Element::Number;
     constexpr size_t kBytes = sizeof(typename Element::Bits);
-    constexpr size_t kBlockWords = kBytes == 8 ? 2 * kBlockLanes : kBlockLanes;
+    constexpr size_t kBlockWords = kBytes == 8          ? 2 * kBlockLanes
+                                   : Element::kIsNumber ? 0
+                                                        : kBlockLanes;
     alignas(64) T values[kChunkLanes];
     alignas(64) uint32_t words[kChunkLanes];
     if constexpr (!Element::kIsNumber) {
