@@ -211,6 +211,8 @@ int msprobe_command(std::vector<std::string> words) {
   const msprobe::Console console{[](const std::string& line) { print(printable(line) + '\n'); },
                                  [](const std::string& line) { print_caveats({line}); }};
   if (compares->parsed()) {
+    // libzip makes a time of each member's date, and with no TZ that costs a system call.
+    setenv("TZ", ":/etc/localtime", 0);
     msprobe::compare(request_from(*compares, flags, framework->count() > 0), console);
   } else if (configures->count("--dump") > 0) {
     std::erase(config.packed, "");

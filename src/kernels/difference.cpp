@@ -13,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "kernels/difference.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #ifndef NUMPROBE_DIFFERENCE_SUMS
@@ -82,6 +83,11 @@ struct Side {
     visit_element(dtype, Widener{reader.read(first, static_cast<int64_t>(count)), count, numbers});
   }
 
+  // A whole chunk of float32, which needs no copy.
+  const float* floats(int64_t first) {
+    return reinterpret_cast<const float*>(reader.read(first, kChunk));
+  }
+
   alignas(64) double numbers[kChunk + kMostLanes];
   RowMajorReader reader;
   DType dtype;
@@ -104,9 +110,21 @@ size_t drop_specials(Side& golden, Side& target, size_t count) {
   return mismatches;
 }
 
+using Doubles = hn::CappedTag<double, kMostLanes>;
+
+HWY_INLINE hn::Vec<Doubles> load_wide(const double* numbers) {
+  return hn::Load(Doubles(), numbers);
+}
+
+HWY_INLINE hn::Vec<Doubles> load_wide(const float* numbers) {
+  return hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), numbers));
+}
+
 // Returns false, with `sums` of no use, if it met a special element.
-bool sum_chunk(const Side& golden, const Side& target, size_t count, DifferenceSums& sums) {
-  const hn::CappedTag<double, kMostLanes> d;
+template <typename T>
+bool sum_chunk(const Side& golden, const T* golden_numbers, const Side& target,
+               const T* target_numbers, size_t count, DifferenceSums& sums) {
+  const Doubles d;
   const bool both_double = golden.dtype == DType::kFloat64 && target.dtype == DType::kFloat64;
   const auto zero_divisor = hn::Set(d, both_double ? 0x1p-52 : 0x1p-23);
   const auto zero = hn::Zero(d);
@@ -119,8 +137,10 @@ bool sum_chunk(const Side& golden, const Side& target, size_t count, DifferenceS
   auto masked = hn::Lt(zero, zero);
   sums = {};
   for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    const auto g = hn::Load(d, golden.numbers + i);
-    const auto t = hn::Load(d, target.numbers + i);
+    const auto g = load_wide(golden_numbers + i);
+    const auto t = load_wide(target_numbers + i);
+    hwy::Prefetch(golden_numbers + i + kChunk / 2);
+    hwy::Prefetch(target_numbers + i + kChunk / 2);
     const auto error = hn::Abs(hn::Sub(t, g));
     const auto relative = hn::Div(error, hn::IfThenElse(hn::Eq(g, zero), zero_divisor, hn::Abs(g)));
     masked = hn::Or(
@@ -149,12 +169,19 @@ void sum_range(const TensorView& golden_tensor, const TensorView& target_tensor,
   Side target(target_tensor);
   for (; begin < end; begin += kChunk) {
     const size_t count = std::min(static_cast<size_t>(end - begin), kChunk);
-    golden.load(begin, count);
-    target.load(begin, count);
     DifferenceSums sums;
-    if (!sum_chunk(golden, target, count, sums)) {
-      total.special_mismatches += drop_specials(golden, target, count);
-      sum_chunk(golden, target, count, sums);
+    const auto add = [&](const auto* golden_numbers, const auto* target_numbers) {
+      return sum_chunk(golden, golden_numbers, target, target_numbers, count, sums);
+    };
+    const bool are_floats =
+        golden.dtype == DType::kFloat32 && target.dtype == DType::kFloat32 && count == kChunk;
+    if (!are_floats || !add(golden.floats(begin), target.floats(begin))) {
+      golden.load(begin, count);
+      target.load(begin, count);
+      if (!add(golden.numbers, target.numbers)) {
+        total.special_mismatches += drop_specials(golden, target, count);
+        add(golden.numbers, target.numbers);
+      }
     }
     total.add(sums);
   }

@@ -38,7 +38,9 @@ bool has_checksums(const MsprobeDump& dump) {
 }
 
 // Without parsing it.
-bool may_have_checksums(const fs::path& dump) {
+bool may_have_more_than_statistics(const fs::path& dump) {
+  std::error_code absent;
+  if (!fs::is_empty(dump.parent_path() / "dump_tensor_data", absent) && !absent) return true;
   constexpr std::string_view kKey = "\"md5\"";
   const Mapping file = map_input(dump);
   const std::string_view text = text_of(file);
@@ -140,8 +142,12 @@ class Comparer {
   }
 
   void compare_pair(const FilePair& files) {
-    if (!is_judged_whole_) judgement_.reset();
-    if (!judgement_ && request_.mappings.empty() && !may_have_checksums(files.target.file)) {
+    if (!is_judged_whole_) {
+      judgement_.reset();
+      shelf_->summarised.clear();
+    }
+    if (!judgement_ && request_.mappings.empty() &&
+        !may_have_more_than_statistics(files.target.file)) {
       start_judgement(files, {});
     }
     const DumpPair dumps = read_pair(files, *shelf_);
@@ -151,10 +157,15 @@ class Comparer {
       write_output(path_for("data_mapping", files, "yaml"), data_mapping_of(rows));
     }
     const Mode mode = mode_of(dumps, !request_.finds_first_difference);
+    std::vector<TensorMetrics> measured;
+    if (mode == Mode::kTensor) {
+      measured =
+          measure_tensors(rows.all, dumps, judgement_ ? nullptr : &shelf_->summarised, *workers_);
+    }
     if (!judgement_) start_judgement(files, options_for(rows, mode));
     const DumpStacks stacks =
         read_msprobe_stacks(request_.stack_folder.value_or(dumps.target.folder));
-    ResultTable table(dumps, stacks, {mode, request_.is_version_8});
+    ResultTable table(stacks, {mode, request_.is_version_8}, std::move(measured));
     write_result(files, rows, stacks, table);
     if (!is_judged_whole_) report_verdict();
   }
@@ -169,7 +180,7 @@ class Comparer {
     const Ruling ruling{*judgement_, is_judged_whole_ ? &files.target : nullptr};
     std::array<int64_t, 3> results{};
     const auto fill = [&](const auto& take) {
-      table.fill(rows.all, ruling, *workers_, [&](std::span<const ResultRow> some) {
+      table.fill(rows.all, ruling, [&](std::span<const ResultRow> some) {
         for (const ResultRow& row : some) ++results.at(static_cast<size_t>(row.result));
         take(some);
       });

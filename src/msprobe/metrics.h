@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "import/msprobe/leaf_values.h"
 #include "kernels/workers.h"
 #include "msprobe/gap.h"
 #include "report/sheet_file.h"
@@ -18,9 +20,16 @@ enum class Mode : uint8_t { kTensor, kStatistics, kChecksum };
 using StatisticCells = std::array<Cell, 4>;
 void fill_statistics(const DumpLeaf* leaf, StatisticCells& cells);
 
+struct TensorMetrics {
+  std::vector<Cell> cells;
+  Gap gap;
+};
+
+// One for each row. While it has the files open it adds them to `summarised`, if that is set.
+std::vector<TensorMetrics> measure_tensors(std::span<const Row> rows, const DumpPair& dumps,
+                                           SummarisedFiles* summarised, Workers& workers);
+
 // These append the cells of their mode.
-Gap add_tensor_metrics(const Row& row, const DumpPair& dumps, Workers& workers,
-                       std::vector<Cell>& cells);
 Gap add_statistic_metrics(const Row& row, const StatisticCells& target,
                           const StatisticCells& golden, bool is_version_8,
                           std::vector<Cell>& cells);

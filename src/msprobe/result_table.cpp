@@ -69,8 +69,9 @@ std::vector<std::string> metric_titles(Mode mode) {
           "MaxRelativeErr", "MinRelativeErr", "MeanRelativeErr", "NormRelativeErr"};
 }
 
-ResultTable::ResultTable(const DumpPair& dumps, const DumpStacks& stacks, TableStyle style)
-    : dumps_(dumps), stacks_(stacks), style_(style) {
+ResultTable::ResultTable(const DumpStacks& stacks, TableStyle style,
+                         std::vector<TensorMetrics> measured)
+    : stacks_(stacks), style_(style), measured_(std::move(measured)) {
   for (const char* title : {"Name", "Dtype", "Tensor Shape", "Requires_grad"}) {
     for (const char* run : {"NPU", "Bench"}) header_.push_back(fmt::format("{} {}", run, title));
   }
@@ -92,7 +93,7 @@ bool ResultTable::has_messages() const {
   return !style_.is_version_8 || style_.mode != Mode::kChecksum;
 }
 
-void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling, Workers& workers,
+void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling,
                        const std::function<void(std::span<const ResultRow>)>& visit) {
   // Bounds the memory of rows that wait for the verdict.
   constexpr size_t kMostWaiting = 50'000;
@@ -104,7 +105,7 @@ void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling, Workers&
          ++next) {
       if (used == waiting.size()) waiting.emplace_back().cells.reserve(header_.size());
       waiting[used].row = rows[next];
-      measure(waiting[used++], workers);
+      measure(waiting[used++], next);
       ++counts.back();
     }
     if (next < rows.size() && used < kMostWaiting && !ruling.judgement.is_ready()) continue;
@@ -119,7 +120,7 @@ void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling, Workers&
   }
 }
 
-void ResultTable::measure(ResultRow& result, Workers& workers) {
+void ResultTable::measure(ResultRow& result, size_t position) {
   const Row& row = result.row;
   std::vector<Cell>& cells = result.cells;
   cells.clear();
@@ -129,10 +130,13 @@ void ResultTable::measure(ResultRow& result, Workers& workers) {
   } else {
     fill_statistics(row.leaf, target_statistics_);
     fill_statistics(row.golden, golden_statistics_);
-    result.gap = style_.mode == Mode::kTensor
-                     ? add_tensor_metrics(row, dumps_, workers, cells)
-                     : add_statistic_metrics(row, target_statistics_, golden_statistics_,
-                                             style_.is_version_8, cells);
+    if (style_.mode == Mode::kTensor) {
+      result.gap = measured_[position].gap;
+      std::ranges::move(measured_[position].cells, std::back_inserter(cells));
+    } else {
+      result.gap = add_statistic_metrics(row, target_statistics_, golden_statistics_,
+                                         style_.is_version_8, cells);
+    }
     std::ranges::move(target_statistics_, std::back_inserter(cells));
     std::ranges::move(golden_statistics_, std::back_inserter(cells));
   }

@@ -36,23 +36,24 @@ std::vector<std::string> metric_titles(Mode mode);
 // Measures the rows of a pair of dumps, and lays them out in msprobe's columns.
 class ResultTable {
  public:
-  ResultTable(const DumpPair& dumps, const DumpStacks& stacks, TableStyle style);
+  // In tensor mode, `measured` has an item for each row.
+  ResultTable(const DumpStacks& stacks, TableStyle style, std::vector<TensorMetrics> measured);
 
   [[nodiscard]] const std::vector<std::string>& header() const { return header_; }
 
   // Visits the rows of each entry together.
-  void fill(std::span<const Row> rows, const Ruling& ruling, Workers& workers,
+  void fill(std::span<const Row> rows, const Ruling& ruling,
             const std::function<void(std::span<const ResultRow>)>& visit);
 
  private:
   [[nodiscard]] bool has_messages() const;
-  void measure(ResultRow& row, Workers& workers);
+  void measure(ResultRow& row, size_t position);
   void conclude(std::span<ResultRow> rows, const Ruling& ruling);
   const std::string& stack_text(const DumpEntry& entry);
 
-  const DumpPair& dumps_;
   const DumpStacks& stacks_;
   TableStyle style_;
+  std::vector<TensorMetrics> measured_;
   std::vector<std::string> header_;
   std::unordered_map<const std::vector<DumpFrame>*, std::string> stack_texts_;
   StatisticCells target_statistics_;

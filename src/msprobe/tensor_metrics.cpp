@@ -4,9 +4,11 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
 #include "import/stored_tensor.h"
 #include "kernels/difference.h"
+#include "kernels/in_parallel.h"
 #include "kernels/row_major_reader.h"
 #include "kernels/summarize.h"
 #include "msprobe/metrics.h"
@@ -98,18 +100,24 @@ Gap add_measured(const Row& row, const TensorView& golden, const TensorView& tar
   return gap_of(found.distance, is_sound ? *norm : summarize(golden, workers).norm, row);
 }
 
-}  // namespace
+using NoteFile = std::function<void(const std::filesystem::path&, const TensorView&, Workers&)>;
 
-Gap add_tensor_metrics(const Row& row, const DumpPair& dumps, Workers& workers,
-                       std::vector<Cell>& cells) {
+Gap add_tensor_metrics(const Row& row, const DumpPair& dumps, const NoteFile& note,
+                       Workers& workers, std::vector<Cell>& cells) {
+  const auto read = [&](const MsprobeDump& dump, const DumpLeaf& leaf) {
+    const std::filesystem::path file = dump.tensor_file(leaf);
+    StoredTensor stored = read_tensor_file(file);
+    note(file, stored.view, workers);
+    return stored;
+  };
   std::optional<Gap> gap = gap_without_elements(row);
   if (!gap && (row.leaf->data_name.empty() || row.golden->data_name.empty())) {
     gap = Gap{kNotCompared, "a dump kept no file of this tensor"};
   }
   try {
     if (!gap) {
-      const StoredTensor golden = read_tensor_file(dumps.golden.tensor_file(*row.golden));
-      const StoredTensor target = read_tensor_file(dumps.target.tensor_file(*row.leaf));
+      const StoredTensor golden = read(dumps.golden, *row.golden);
+      const StoredTensor target = read(dumps.target, *row.leaf);
       return add_measured(row, golden.view, target.view, workers, cells);
     }
   } catch (const Error& error) {
@@ -117,6 +125,35 @@ Gap add_tensor_metrics(const Row& row, const DumpPair& dumps, Workers& workers,
   }
   cells.insert(cells.end(), kTensorMetrics, {kUnsupported});
   return *gap;
+}
+
+}  // namespace
+
+std::vector<TensorMetrics> measure_tensors(std::span<const Row> rows, const DumpPair& dumps,
+                                           SummarisedFiles* summarised, Workers& workers) {
+  std::mutex mutex;
+  const NoteFile note = [&](const auto& file, const TensorView& tensor, Workers& own) {
+    if (summarised == nullptr) return;
+    ImportedTensor read = imported(tensor, own);
+    const std::scoped_lock lock(mutex);
+    summarised->emplace(file.native(), std::move(read));
+  };
+  // Threads share the elements of a large tensor, and take small ones whole.
+  const auto is_large = [&](size_t i) {
+    constexpr int64_t kLarge = int64_t{1} << 24;
+    return within_limits(rows[i].leaf->shape) && element_count(rows[i].leaf->shape) > kLarge;
+  };
+  std::vector<TensorMetrics> all(rows.size());
+  const auto measure = [&](size_t i, Workers& own) {
+    all[i].gap = add_tensor_metrics(rows[i], dumps, note, own, all[i].cells);
+  };
+  in_parallel(workers, rows.size(), [&](size_t i) {
+    if (!is_large(i)) measure(i, *make_thread_pool(1));
+  });
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (is_large(i)) measure(i, workers);
+  }
+  return all;
 }
 
 }  // namespace numprobe::msprobe

@@ -33,7 +33,7 @@ class DumpedSteps : public StepSource {
     for (const std::filesystem::path& file : files_.at(number)) {
       const std::shared_ptr<const MsprobeDump> held = shelf_->read(file);
       const MsprobeDump& dump = *held;
-      add_entries(dump, builder, *workers_, unread_);
+      add_entries(dump, {dump, shelf_->summarised, *workers_, unread_}, builder);
       if (!dump.is_cut_off) continue;
       is_whole = false;
       cut_off_.insert(fmt::format("{} is cut off. Its {} whole entries were read.", file.string(),

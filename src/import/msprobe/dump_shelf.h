@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "import/msprobe/dump_file.h"
+#include "import/msprobe/leaf_values.h"
 
 namespace numprobe {
 
@@ -21,6 +22,9 @@ class DumpShelf {
     if (!dump) place.dump = dump = std::make_shared<MsprobeDump>(read_msprobe_dump(file));
     return dump;
   }
+
+  // Filled before other threads use the shelf.
+  SummarisedFiles summarised;
 
  private:
   struct Place {

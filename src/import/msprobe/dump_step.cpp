@@ -45,9 +45,9 @@ DumpParents parents_by_path(const std::vector<DumpEntry>& entries) {
 
 class EntryImporter {
  public:
-  EntryImporter(const MsprobeDump& dump, StepBuilder& builder, Workers& workers, Unread& unread)
+  EntryImporter(const MsprobeDump& dump, LeafReader tensors, StepBuilder& builder)
       : builder_(builder),
-        tensors_(dump, workers, unread),
+        tensors_(tensors),
         stacks_(read_msprobe_stacks(dump.folder)),
         parents_(read_msprobe_parents(dump.folder)),
         knows_tree_(!parents_.empty()) {
@@ -339,8 +339,8 @@ class EntryImporter {
 
 }  // namespace
 
-void add_entries(const MsprobeDump& dump, StepBuilder& builder, Workers& workers, Unread& unread) {
-  EntryImporter importer(dump, builder, workers, unread);
+void add_entries(const MsprobeDump& dump, LeafReader tensors, StepBuilder& builder) {
+  EntryImporter importer(dump, tensors, builder);
   // 8.x lists the gradients of a module's parameters with its forward entry.
   for (const bool gradients : {false, true}) {
     for (const DumpEntry& entry : dump.entries) {

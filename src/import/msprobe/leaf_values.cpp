@@ -24,16 +24,22 @@ Dims integers_in(std::string_view text) {
 
 }  // namespace
 
+ImportedTensor imported(const TensorView& tensor, Workers& workers) {
+  return {tensor.dtype, tensor.layout.shape, summarize(tensor, workers)};
+}
+
 ImportedTensor LeafReader::read(const DumpLeaf& leaf) {
   const DType dtype = dtype_spelled(leaf.dtype);
   const std::filesystem::path file = dump_.tensor_file(leaf);
   // A difference check names a file for every tensor, and writes few of them.
   if (!file.empty() && (leaf.md5.empty() || std::filesystem::exists(file))) {
     try {
-      const StoredTensor stored = read_tensor_file(file);
+      const auto known = known_.find(file.native());
+      ImportedTensor tensor =
+          known != known_.end() ? known->second : imported(read_tensor_file(file).view, workers_);
       // Narrow types may be widened in the file.
-      return {dtype == DType::kOpaque ? stored.view.dtype : dtype, stored.view.layout.shape,
-              summarize(stored.view, workers_)};
+      if (dtype != DType::kOpaque) tensor.dtype = dtype;
+      return tensor;
     } catch (const Error& error) {
       unread_.add(error.what());
     }
