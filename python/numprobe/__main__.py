@@ -9,10 +9,7 @@ from pathlib import Path
 
 from numprobe import _native
 from numprobe.adapter import rank_from_environment
-from numprobe.analysis import Result
 from numprobe.options import encode
-
-_EXIT_CODES = {"identical": 0, "equivalent": 0, "clean": 0, "diverged": 1, "found": 1}
 
 
 def _arguments() -> argparse.Namespace:
@@ -46,7 +43,7 @@ def main() -> int:
     choice = encode({"steps": given.steps, "ranks": given.ranks})
     try:
         with Mailbox(worker, workers, given.patience) as mail:
-            data, report = _native.analyse_together(
+            data, report, code = _native.analyse_together(
                 given.runs, choice, given.mapping, given.exact, given.html, worker, workers, mail
             )
         if worker > 0:
@@ -57,7 +54,7 @@ def main() -> int:
     except (OSError, RuntimeError, ValueError) as error:
         print(f"numprobe: {error}", file=sys.stderr)
         return 2
-    return _EXIT_CODES.get(Result(data, report).verdict, 2)
+    return code
 
 
 if __name__ == "__main__":

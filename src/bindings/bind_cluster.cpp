@@ -1,14 +1,15 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
 #include "cluster/cluster.h"
 #include "page/page.h"
 #include "record/options.h"
+#include "report/exit_code.h"
 #include "report/json.h"
 #include "report/terminal.h"
 
@@ -33,8 +34,9 @@ Post post_through(nb::handle mail) {
           }};
 }
 
-// Compares two runs, or searches one for NaN. Only worker 0 gets the JSON and the text.
-std::pair<std::string, std::string> analyse_together(
+// Compares two runs, or searches one for NaN. Only worker 0 gets the JSON, the text and
+// an exit code other than 0.
+std::tuple<std::string, std::string, int> analyse_together(
     const std::vector<std::filesystem::path>& runs, const std::string& choice,
     const std::optional<std::filesystem::path>& mapping, bool exact,
     const std::optional<std::filesystem::path>& page, int worker, int workers, nb::handle mail) {
@@ -48,13 +50,13 @@ std::pair<std::string, std::string> analyse_together(
   Cluster cluster(runs, workers, post_through(mail));
   if (runs.size() == 1) {
     const NanSearch result = cluster.find_nan(chosen.steps, {});
-    return {to_json(result), to_text(result)};
+    return {to_json(result), to_text(result), exit_code(result.verdict)};
   }
   PageParts parts;
   if (page) parts.follow(options);
   const Comparison result = cluster.compare(options);
   if (page) write_output(*page, to_html(result, parts));
-  return {to_json(result), to_text(result)};
+  return {to_json(result), to_text(result), exit_code(result.verdict)};
 }
 
 }  // namespace

@@ -72,6 +72,9 @@ void bind_device(nb::module_& m) {
   m.def("mask_limit", [](std::string_view dtype) {
     return mask_limit(info(dtype_named(dtype).value_or(DType::kOpaque)).component);
   });
+  m.def("is_summarised", [](std::string_view dtype) {
+    return dtype_named(dtype).value_or(DType::kOpaque) != DType::kOpaque;
+  });
   m.def("rows_agree", &rows_agree);
   nb::class_<CudaKernel>(m, "CudaKernel")
       .def(nb::init<const std::filesystem::path&>())

@@ -33,7 +33,7 @@ std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& argument
 
 int compare_command(const CompareArguments& arguments) {
   PageParts parts;
-  const Verdict verdict = judge(
+  return judge(
       arguments.outputs, to_string(Verdict::kIncomparable),
       [&](Progress progress) {
         CompareOptions options{NumberSet::parse(arguments.steps, "--steps"),
@@ -58,16 +58,13 @@ int compare_command(const CompareArguments& arguments) {
         return result;
       },
       parts);
-  return exit_code(verdict);
 }
 
 int nan_command(const NanArguments& arguments) {
-  const NanVerdict verdict =
-      judge(arguments.outputs, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
+  return judge(
+      arguments.outputs, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
         return find_nan(arguments.run, NumberSet::parse(arguments.steps, "--steps"), progress);
       });
-  if (verdict == NanVerdict::kInconclusive) return kCannotTell;
-  return verdict == NanVerdict::kFound ? kFound : kNothingFound;
 }
 
 int export_command(const ExportArguments& arguments) {

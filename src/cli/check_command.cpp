@@ -34,8 +34,7 @@ CLI::App* add_check(CLI::App& app, CheckArguments& arguments) {
       ->delimiter(',');
   command->add_option("--workers", options.workers, "Processes (default: one for each device)")
       ->check(CLI::PositiveNumber);
-  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
-  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  add_steps_and_ranks(*command, arguments);
   add_list("--include", options.include, "PATTERN",
            "Only matching modules and operators; may repeat");
   add_list("--exclude", options.exclude, "PATTERN",
@@ -66,7 +65,7 @@ CLI::App* add_sensitivity(CLI::App& app, SensitivityArguments& arguments) {
   CLI::App* command =
       app.add_subcommand("sensitivity", "Rank the calls of a run that was recorded with --perturb");
   command->add_option("run", arguments.run, "The run's folder")->required();
-  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  add_steps(*command, arguments.steps);
   command
       ->add_option("--warmup", arguments.warmup,
                    "Learn each place's threshold from the first N steps")
@@ -79,26 +78,21 @@ CLI::App* add_sensitivity(CLI::App& app, SensitivityArguments& arguments) {
 }
 
 int check_command(CheckArguments arguments) {
-  const CheckVerdict verdict =
-      judge(arguments.outputs, to_string(CheckVerdict::kInconclusive), [&](Progress progress) {
-        arguments.options.steps = NumberSet::parse(arguments.steps, "--steps");
-        arguments.options.ranks = NumberSet::parse(arguments.ranks, "--ranks");
-        arguments.options.progress = std::move(progress);
-        return check_run(arguments.run, arguments.options);
-      });
-  if (verdict == CheckVerdict::kInconclusive) return kCannotTell;
-  return verdict == CheckVerdict::kFailed ? kFound : kNothingFound;
+  return judge(arguments.outputs, to_string(CheckVerdict::kInconclusive), [&](Progress progress) {
+    arguments.options.steps = NumberSet::parse(arguments.steps, "--steps");
+    arguments.options.ranks = NumberSet::parse(arguments.ranks, "--ranks");
+    arguments.options.progress = std::move(progress);
+    return check_run(arguments.run, arguments.options);
+  });
 }
 
 int sensitivity_command(const SensitivityArguments& arguments) {
-  const SensitivityVerdict verdict =
-      judge(arguments.outputs, to_string(SensitivityVerdict::kInconclusive),
-            [&](const Progress& progress) {
-              return rank_sensitivity(arguments.run, NumberSet::parse(arguments.steps, "--steps"),
-                                      arguments.warmup, progress);
-            });
-  if (verdict == SensitivityVerdict::kInconclusive) return kCannotTell;
-  return verdict == SensitivityVerdict::kSensitive ? kFound : kNothingFound;
+  return judge(arguments.outputs, to_string(SensitivityVerdict::kInconclusive),
+               [&](const Progress& progress) {
+                 return rank_sensitivity(arguments.run,
+                                         NumberSet::parse(arguments.steps, "--steps"),
+                                         arguments.warmup, progress);
+               });
 }
 
 }  // namespace numprobe

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-namespace numprobe {
+#include "report/exit_code.h"
 
-enum ExitCode : uint8_t { kNothingFound = 0, kFound = 1, kCannotTell = 2 };
+namespace numprobe {
 
 // The files that a result is wanted in.
 struct Outputs {

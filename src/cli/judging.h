@@ -24,15 +24,19 @@ inline void add_outputs(CLI::App& command, Outputs& outputs) {
       ->type_name("FILE");
 }
 
-inline int exit_code(Verdict verdict) {
-  if (verdict == Verdict::kIncomparable) return kCannotTell;
-  return verdict == Verdict::kDiverged ? kFound : kNothingFound;
+inline void add_steps(CLI::App& command, auto& steps) {
+  command.add_option("--steps,--step", steps, "Only these steps, such as 0,3-5");
+}
+
+inline void add_steps_and_ranks(CLI::App& command, auto& arguments) {
+  add_steps(command, arguments.steps);
+  command.add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
 }
 
 // The files say so if the input is bad, so that nobody reads an older result from them.
 template <typename Analyse>
-auto judge(const Outputs& outputs, std::string_view failure, const Analyse& analyse,
-           const PageParts& parts = {}) {
+ExitCode judge(const Outputs& outputs, std::string_view failure, const Analyse& analyse,
+               const PageParts& parts = {}) {
   const std::optional<std::string>& json = outputs.json;
   decltype(analyse(Progress())) result;
   try {
@@ -46,7 +50,7 @@ auto judge(const Outputs& outputs, std::string_view failure, const Analyse& anal
   if (json != "-") print(to_text(result));
   if (json) write_json(*json, to_json(result));
   if (outputs.html) write_output(*outputs.html, to_html(result, parts));
-  return result.verdict;
+  return exit_code(result.verdict);
 }
 
 }  // namespace numprobe

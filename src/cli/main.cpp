@@ -21,8 +21,7 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
   command->add_option(
       "target", arguments.target,
       "The run to judge; without it, the golden run's ranks are held against each other");
-  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
-  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  add_steps_and_ranks(*command, arguments);
   CLI::Option* noise =
       command
           ->add_option("--noise", arguments.noise,
@@ -53,7 +52,7 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
 CLI::App* add_nan(CLI::App& app, NanArguments& arguments) {
   CLI::App* command = app.add_subcommand("nan", "Find where the first harmful NaN or Inf was born");
   command->add_option("run", arguments.run, "The run's folder")->required();
-  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
+  add_steps(*command, arguments.steps);
   add_outputs(*command, arguments.outputs);
   command->footer("Exits with 0 if there is none, 1 if one is found, 2 if it cannot tell.");
   return command;
@@ -103,8 +102,7 @@ CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
   command
       ->add_option("-o,--output", arguments.output, "The folder to write into (default: the run's)")
       ->type_name("DIR");
-  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
-  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  add_steps_and_ranks(*command, arguments);
   return command;
 }
 
@@ -130,8 +128,7 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
       ->type_name("DIR");
   command->add_option("--level", arguments.level,
                       "operator (default), module, structure or kernel");
-  command->add_option("--steps,--step", arguments.steps, "Only these steps, such as 0,3-5");
-  command->add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
+  add_steps_and_ranks(*command, arguments);
   add_list("--include", arguments.include, "PATTERN",
            "Only matching modules and operators; may repeat");
   add_list("--exclude", arguments.exclude, "PATTERN",

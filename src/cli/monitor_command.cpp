@@ -72,11 +72,9 @@ Health read_health(const MonitorArguments& arguments, const Progress& progress, 
 int monitor_command(const MonitorArguments& arguments) {
   if (arguments.pauses || arguments.resumes || arguments.record > 0) return steer(arguments);
   PageParts parts;
-  const HealthVerdict verdict = judge(
+  return judge(
       arguments.outputs, to_string(HealthVerdict::kInconclusive),
       [&](const Progress& progress) { return read_health(arguments, progress, parts); }, parts);
-  if (verdict == HealthVerdict::kInconclusive) return kCannotTell;
-  return verdict == HealthVerdict::kAlerted ? kFound : kNothingFound;
 }
 
 struct ConfigArguments {
@@ -93,8 +91,7 @@ void add_monitor(CLI::App& app, int& code) {
   CLI::App* command =
       app.add_subcommand("monitor", "List the alerts of a monitored training, also while it runs");
   command->add_option("run", arguments->run, "The folder that numprobe.monitor writes")->required();
-  command->add_option("--steps,--step", arguments->steps, "Only these steps, such as 0,3-5");
-  command->add_option("--ranks,--rank", arguments->ranks, "Only these ranks");
+  add_steps_and_ranks(*command, *arguments);
   add_outputs(*command, arguments->outputs);
   command->add_option("--csv", arguments->csv, "Write a row for every tensor to FILE")
       ->type_name("FILE");
@@ -155,10 +152,9 @@ void add_config(CLI::App& app, int& code) {
   add_outputs(*compare, arguments->outputs);
   compare->footer("Exits with 0 if they are the same, 1 if they differ, 2 if it cannot tell.");
   compare->callback([arguments, &code] {
-    code = exit_code(
-        judge(arguments->outputs, to_string(Verdict::kIncomparable), [&](const Progress&) {
-          return compare_configurations(arguments->files[0], arguments->files[1]);
-        }));
+    code = judge(arguments->outputs, to_string(Verdict::kIncomparable), [&](const Progress&) {
+      return compare_configurations(arguments->files[0], arguments->files[1]);
+    });
   });
 }
 

@@ -46,7 +46,8 @@ Run Cluster::gather(size_t run, const std::filesystem::path& path) {
   std::map<int, Trace> traces;
   const auto open_own = [&] {
     for (const auto& [rank, file] : traces_in(path)) {
-      traces.try_emplace(rank, file);
+      Trace& trace = traces.try_emplace(rank, file).first->second;
+      if (traces.size() > 1) trace.put_aside();
       seers_[run][rank].push_back(0);
     }
   };

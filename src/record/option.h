@@ -32,8 +32,8 @@ class Option {
     return value_.GetInt64();
   }
 
-  [[nodiscard]] double positive() const {
-    if (!value_.IsNumber() || value_.GetDouble() <= 0) refuse("a number above 0");
+  [[nodiscard]] double positive(std::string_view expected = "a number above 0") const {
+    if (!value_.IsNumber() || value_.GetDouble() <= 0) refuse(expected);
     return value_.GetDouble();
   }
 

@@ -33,6 +33,7 @@ std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
 
 size_t bytes_of(const Option& option) {
   constexpr double kLeast = 2e6;
+  constexpr std::string_view kExpected = "a size of 2MB or more, such as '10GB'";
   constexpr std::array<std::pair<std::string_view, double>, 8> kUnits{{{"", 1},
                                                                        {"kb", 1e3},
                                                                        {"mb", 1e6},
@@ -42,7 +43,7 @@ size_t bytes_of(const Option& option) {
                                                                        {"gib", 0x1p30},
                                                                        {"tib", 0x1p40}}};
   std::istringstream text(option.is_text() ? lowercase(option.text())
-                                           : fmt::format("{}", option.positive()));
+                                           : fmt::format("{}", option.positive(kExpected)));
   double number = 0;
   std::string unit;
   text >> number >> unit;
@@ -50,7 +51,7 @@ size_t bytes_of(const Option& option) {
     if (name == unit && number * factor >= kLeast && number * factor < 0x1p62)
       return static_cast<size_t>(number * factor);
   }
-  option.refuse("a size of 2MB or more, such as '10GB'");
+  option.refuse(kExpected);
 }
 
 void set_phases(RecordOptions& options, const Option& option) {

@@ -109,6 +109,22 @@ void write_setting(JsonWriter& json, const SettingPair& pair) {
   });
 }
 
+void write_opening(JsonWriter& json, const auto& result, const std::optional<Finding>& culprit) {
+  json.key("verdict").value(to_string(result.verdict));
+  json.key("summary").value(result.summary);
+  write_finding(json.key("culprit"), culprit ? &*culprit : nullptr);
+}
+
+void write_opening(JsonWriter& json, const auto& result, const std::vector<Finding>& culprits) {
+  write_opening(json, result, culprits.empty() ? std::nullopt : std::optional(culprits.front()));
+  json.key("culprits").array(culprits, [&](const Finding& one) { write_finding(json, &one); });
+}
+
+void write_remarks(JsonWriter& json, const auto& result) {
+  json.key("notes").array(result.notes);
+  json.key("advice").array(result.advice);
+}
+
 // What was read of a single run, and what is to be said about that.
 void write_extent(JsonWriter& json, const auto& result, auto tensors) {
   json.key("run").value(result.run);
@@ -117,8 +133,7 @@ void write_extent(JsonWriter& json, const auto& result, auto tensors) {
     json.key("ranks").value(result.ranks);
     json.key("tensors").value(tensors);
   });
-  json.key("notes").array(result.notes);
-  json.key("advice").array(result.advice);
+  write_remarks(json, result);
 }
 
 }  // namespace
@@ -126,10 +141,7 @@ void write_extent(JsonWriter& json, const auto& result, auto tensors) {
 std::string to_json(const Health& result) {
   JsonWriter json;
   json.object([&] {
-    json.key("verdict").value(to_string(result.verdict));
-    json.key("summary").value(result.summary);
-    const std::optional<Finding> culprit = result.culprit();
-    write_finding(json.key("culprit"), culprit ? &*culprit : nullptr);
+    write_opening(json, result, result.culprit());
     json.key("alerts").array(result.alerts, [&](const Alert& alert) {
       json.object([&] {
         const Place place = alert.place();
@@ -153,18 +165,12 @@ std::string to_json(const Health& result) {
 std::string to_json(const Comparison& result) {
   JsonWriter json;
   json.object([&] {
-    json.key("verdict").value(to_string(result.verdict));
-    json.key("summary").value(result.summary);
-    write_finding(json.key("culprit"), result.culprits.empty() ? nullptr : result.culprits.data());
-    json.key("culprits").array(result.culprits, [&](const Finding& one) {
-      write_finding(json, &one);
-    });
+    write_opening(json, result, result.culprits);
     json.key("more_culprits").value(result.more_culprits);
     json.key("golden").value(result.golden);
     json.key("target").value(result.target);
     write_coverage(json, result.coverage);
-    json.key("notes").array(result.notes);
-    json.key("advice").array(result.advice);
+    write_remarks(json, result);
     json.key("calls").array(result.calls,
                             [&](const MeasuredCall& call) { write_call(json, call); });
     json.key("parameters").array(result.parameters, [&](const auto& row) {
@@ -186,9 +192,7 @@ std::string to_json(const Comparison& result) {
 std::string to_json(const NanSearch& result) {
   JsonWriter json;
   json.object([&] {
-    json.key("verdict").value(to_string(result.verdict));
-    json.key("summary").value(result.summary);
-    write_finding(json.key("culprit"), result.culprit ? &*result.culprit : nullptr);
+    write_opening(json, result, result.culprit);
     json.key("chain").array(result.chain, [&](const ChainLink& link) {
       json.object([&] {
         write_place(json, link.place);
@@ -205,12 +209,7 @@ std::string to_json(const NanSearch& result) {
 std::string to_json(const CheckReport& result) {
   JsonWriter json;
   json.object([&] {
-    json.key("verdict").value(to_string(result.verdict));
-    json.key("summary").value(result.summary);
-    write_finding(json.key("culprit"), result.culprits.empty() ? nullptr : result.culprits.data());
-    json.key("culprits").array(result.culprits, [&](const Finding& one) {
-      write_finding(json, &one);
-    });
+    write_opening(json, result, result.culprits);
     json.key("run").value(result.run);
     json.key("coverage").object([&] {
       json.key("calls").value(result.calls);
@@ -222,8 +221,7 @@ std::string to_json(const CheckReport& result) {
     json.key("skipped").object([&] {
       for (const auto& [reason, calls] : result.skipped) json.key(reason).value(calls);
     });
-    json.key("notes").array(result.notes);
-    json.key("advice").array(result.advice);
+    write_remarks(json, result);
   });
   return json.text();
 }
@@ -231,9 +229,7 @@ std::string to_json(const CheckReport& result) {
 std::string to_json(const Sensitivity& result) {
   JsonWriter json;
   json.object([&] {
-    json.key("verdict").value(to_string(result.verdict));
-    json.key("summary").value(result.summary);
-    write_finding(json.key("culprit"), result.culprit ? &*result.culprit : nullptr);
+    write_opening(json, result, result.culprit);
     json.key("run").value(result.run);
     json.key("perturbation").text_or_null(result.perturbation);
     json.key("ranking").array(result.ranking, [&](const SensitiveCall& one) {
@@ -251,8 +247,7 @@ std::string to_json(const Sensitivity& result) {
       json.key("steps").value(result.steps);
       json.key("calls").value(result.calls);
     });
-    json.key("notes").array(result.notes);
-    json.key("advice").array(result.advice);
+    write_remarks(json, result);
   });
   return json.text();
 }

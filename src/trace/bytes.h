@@ -13,6 +13,8 @@
 
 namespace numprobe {
 
+inline constexpr size_t kMaxIntegers = size_t{1} << 20;  // In one list.
+
 class ByteWriter {
  public:
   void clear() { bytes_.clear(); }
@@ -94,7 +96,9 @@ class ByteReader {
   }
 
   Dims integers() {
-    Dims values(length());
+    const size_t count = length();
+    if (count > kMaxIntegers) throw Error("a list has over 1,048,576 numbers");
+    Dims values(count);
     for (int64_t& value : values) value = integer();
     return values;
   }

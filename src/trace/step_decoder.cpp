@@ -11,6 +11,8 @@ void StepDecoder::make_room(RecordCursor cursor) {
   while (const auto record = cursor.next_unchecked()) {
     const auto type = static_cast<RecordType>(record->front());
     if (type == RecordType::kStep || type == RecordType::kStepEnd) break;
+    // One that is too short to be sound must not claim memory.
+    if (record->size() < (type == RecordType::kSummary ? 48 : 9)) continue;
     calls += type == RecordType::kBegin ? 1 : 0;
     values += type == RecordType::kValue ? 1 : 0;
     summaries += type == RecordType::kSummary ? 1 : 0;
@@ -61,8 +63,9 @@ void StepDecoder::decode_value(ByteReader& in) {
 
 void StepDecoder::decode_summary(ByteReader& in) {
   Value& value = read_value_id(in);
+  const Summary summary = read_summary(in);
   if (summaries_->size() == summaries_->capacity()) throw Error("the file has changed");
-  value.summary = {summaries_, &summaries_->emplace_back(read_summary(in))};
+  value.summary = {summaries_, &summaries_->emplace_back(summary)};
   if (value.summary->count != element_count(value.shape()) * (is_complex(value.dtype) ? 2 : 1)) {
     throw Error("a summary does not fit its tensor's shape");
   }

@@ -24,6 +24,7 @@ DTYPES = [
         "uint32",
         "uint64",
         "bool",
+        "complex32",
         "complex64",
         "complex128",
     ]

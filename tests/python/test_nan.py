@@ -53,6 +53,15 @@ def test_the_chain_shows_the_operands_that_overflowed(tmp_path):
     assert strict_json((tmp_path / "nan.json").read_text())["culprit"]["op"] == "aten.add"
 
 
+def test_a_scale_of_inf_is_no_mask_unless_it_scales_a_constant(tmp_path):
+    with numprobe.record(tmp_path):
+        mask = (torch.ones(3, 3) * -math.inf).triu(1)
+        weights = (torch.arange(9.0).view(3, 3) + mask).softmax(-1)
+        ((weights + 1) * math.inf).sin().sum().item()
+    assert [op for _, _, op in chain_of(tmp_path)][:2] == ["aten.mul", "aten.sin"]
+    assert "weights + 1" in numprobe.find_nan(tmp_path).culprit.code
+
+
 def test_a_fully_masked_row_is_blamed_on_the_softmax(tmp_path):
     with numprobe.record(tmp_path):
         torch.ones(2, 2).masked_fill(torch.tensor([[True], [False]]), -math.inf).softmax(-1)

@@ -36,9 +36,7 @@ _Recorded = Mapping[str, HostTensor]
 def bind_operator(
     name: str, values: dict[str, Any], recorded: _Recorded, device: str, wide: bool
 ) -> Call:
-    namespace, _, own = name.partition(".")
-    if _NOT_UNIQUE.fullmatch(own):
-        raise CannotReplay("its result is not unique")
+    namespace, own = _parts_of(name)
     packet = getattr(getattr(torch.ops, namespace), own, None)
     if packet is None:
         raise CannotReplay("it is not registered here; name its module with --import")
@@ -72,9 +70,7 @@ def bind_operator(
 def bind_api(
     name: str, values: dict[str, Any], recorded: _Recorded, device: str, wide: bool
 ) -> Call:
-    prefix, _, own = name.partition(".")
-    if _NOT_UNIQUE.fullmatch(own):
-        raise CannotReplay("its result is not unique")
+    prefix, own = _parts_of(name)
     owners = {
         path: functools.reduce(getattr, path.split(".")[1:], torch)
         for path in _OWNERS.get(prefix, ())
@@ -101,6 +97,13 @@ def bind_api(
     kind = torch.device(device).type
     autocast: Any = functools.partial(torch.autocast, kind, narrow)
     return call._replace(context=(f"torch.autocast(device.type, {narrow})", autocast))
+
+
+def _parts_of(name: str) -> tuple[str, str]:
+    namespace, _, own = name.partition(".")
+    if _NOT_UNIQUE.fullmatch(own):
+        raise CannotReplay("its result is not unique")
+    return namespace, own
 
 
 @functools.cache

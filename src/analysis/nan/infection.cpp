@@ -38,9 +38,11 @@ bool Infection::is_on_purpose(ValueId id, const Summary& summary) const {
   const bool only_negative = summary.positive_infs == 0;
   bool from_mask = false;
   bool from_positive_mask = false;
+  bool has_varied_source = false;
   for (const ValueId source : flow.sources(id)) {
     if (states_[source] > kMask) return false;
     const Summary* input = step.statistics_of(source);
+    has_varied_source = has_varied_source || (input != nullptr && input->min != input->max);
     // The lowest float32 becomes -Inf in a narrower type.
     const bool is_cast_mask = input != nullptr && input->masks > 0 && is_transfer(producer.name);
     from_mask = from_mask || states_[source] == kMask || is_cast_mask;
@@ -51,7 +53,10 @@ bool Infection::is_on_purpose(ValueId id, const Summary& summary) const {
     const auto* number = std::get_if<double>(&slot.scalar);
     return number != nullptr && std::isinf(*number);
   });
-  if (is_argument || from_positive_mask || (from_mask && only_negative)) return true;
+  // A constant times Inf is a way to write Inf. Data times Inf is a scale that has overflowed.
+  const bool scales_data = kind_of(producer.name) == OperatorKind::kProduct && has_varied_source;
+  if ((is_argument && !scales_data) || from_positive_mask || (from_mask && only_negative))
+    return true;
   // What no operator made is a mask if it looks like one: -Inf among zeros, or one constant.
   const bool is_flat = summary.zeros == summary.ordinary();
   return !producer.is_operation() || step.values[id].producer == 0

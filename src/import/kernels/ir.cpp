@@ -130,6 +130,7 @@ class IrParser {
       is_quoted = is_quoted != (c == '"');
       if (is_quoted) continue;
       if (depth == 0 && (c == ',' || c == ')')) {
+        if (node.arguments.size() == kMostIrArguments) fail("a node has over 1,048,576 arguments");
         const auto known = values_.find(trimmed(line.substr(start, at - start)));
         node.arguments.push_back(known != values_.end() ? known->second : IrArgument{});
         if (c == ')') return line.substr(at);

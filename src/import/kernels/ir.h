@@ -10,6 +10,7 @@
 namespace numprobe {
 
 inline constexpr uintmax_t kMaxIrBytes = uintmax_t{2} << 30;
+inline constexpr size_t kMostIrArguments = size_t{1} << 20;  // Of one node.
 
 struct IrFrame {
   std::string file;

@@ -38,7 +38,7 @@ class MindSporeArrays:
         return ops.bitwise_right_shift(x, bits)
 
     def real(self, tensor: Any) -> Any:
-        return ops.view_as_real(tensor) if tensor.is_complex() else tensor
+        return tensor  # Complex ones are read on the host.
 
     def numbers(self, elements: Any) -> Any:
         return elements.astype(self._dtype)

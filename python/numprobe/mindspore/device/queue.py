@@ -22,11 +22,6 @@ from numprobe.mindspore.device.arrays import MindSporeArrays
 from numprobe.mindspore.host import describe_on_host
 from numprobe.silence import Silence
 
-_DTYPES = frozenset(
-    ["float64", "float32", "float16", "bfloat16", "bool"]
-    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-)
-
 
 class MindSporeQueue:
     def __init__(self, silence: Silence) -> None:
@@ -35,7 +30,8 @@ class MindSporeQueue:
         self._batch = _Batch()
 
     def takes(self, description: TensorDescription) -> bool:
-        return description.dtype in _DTYPES and self._summary is not None
+        is_plain = not description.dtype.startswith(("complex", "float8"))
+        return is_plain and _native.is_summarised(description.dtype) and self._summary is not None
 
     def submit(self, tensor: Any, description: TensorDescription, stride: int) -> int:
         assert self._summary is not None

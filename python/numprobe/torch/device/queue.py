@@ -8,36 +8,13 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from numprobe import _native
 from numprobe.adapter import Arrival, TensorDescription
 from numprobe.torch import private
 from numprobe.torch.device.cuda import is_capturing
 from numprobe.torch.device.lane import Lane, current_stream
 from numprobe.torch.device.rows import Summarizer
 from numprobe.torch.device.trial import summarizer_for
-
-_DTYPES = frozenset(
-    [
-        "float64",
-        "float32",
-        "float16",
-        "bfloat16",
-        "float8_e4m3fn",
-        "float8_e5m2",
-        "float8_e4m3fnuz",
-        "float8_e5m2fnuz",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "uint8",
-        "uint16",
-        "uint32",
-        "uint64",
-        "bool",
-        "complex64",
-        "complex128",
-    ]
-)
 
 
 class TorchQueue:
@@ -55,7 +32,7 @@ class TorchQueue:
         if is_capturing(device):
             return TensorDescription(*description[:2], problem="used in capturing a CUDA graph")
         is_lazy = description.storage is tensor
-        if self._place == "host" or description.dtype not in _DTYPES or is_lazy:
+        if self._place == "host" or not _native.is_summarised(description.dtype) or is_lazy:
             return description
         if device not in self._summarizers:
             with _unseen():
