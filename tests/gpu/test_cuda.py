@@ -21,13 +21,13 @@ def test_both_ways_give_the_summary_of_the_cpu(dtype):
         assert agrees(summarizer, torch.randn(5_000_001).abs().to(dtype), GPU)
 
 
-@pytest.mark.parametrize("tensors", [False, True])
-def test_a_step_is_recorded_as_from_the_host_with_no_wait(tmp_path, capfd, tensors):
+@pytest.mark.parametrize("options", [{}, {"tensors": True}, {"reread": True}], ids=str)
+def test_a_step_is_recorded_as_from_the_host_with_no_wait(tmp_path, capfd, options):
     model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU()).to(GPU)
     x = torch.randn(256, 512, device=GPU).t()
     for summaries, on_wait in (("host", "default"), ("auto", "error")):
         model.zero_grad()
-        with numprobe.record(tmp_path / summaries, model, tensors=tensors, summaries=summaries):
+        with numprobe.record(tmp_path / summaries, model, summaries=summaries, **options):
             x.neg()  # The trial at first use does wait.
             torch.cuda.set_sync_debug_mode(on_wait)
             try:

@@ -46,11 +46,12 @@ def test_a_way_that_is_wrong_or_fails_is_passed_over_with_a_warning(capsys):
     assert ("a missing type" in first, "differ from the CPU's" in second) == (True, True)
 
 
-@pytest.mark.skipif(not LIBRARY.exists() or torch.cuda.is_available(), reason="nvcc, but no GPU")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu runs it")
 def test_the_cuda_library_loads_and_says_why_it_cannot_run():
     tensor, rows = torch.ones(4), Rows.empty(1, CPU, torch.float64)
+    kernel = _native.CudaKernel(LIBRARY)
     with pytest.raises(ValueError, match=r"(?i)cuda|device"):
-        _native.CudaKernel(LIBRARY).launch(describe_dense(tensor), 0, 0, 0, *rows.addresses(0))
+        kernel.launch(describe_dense(tensor), 0, 0, 0, *rows.addresses(0))
 
 
 def outline_of(run):
