@@ -19,6 +19,9 @@ struct JobAxes {
 
   [[nodiscard]] constexpr int64_t offset_of(int64_t index) const {
     int64_t offset = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
     for (int axis = count - 1; axis > 0; --axis) {
       offset += index % axes[axis].size * axes[axis].stride;
       index /= axes[axis].size;
@@ -39,10 +42,28 @@ struct SummaryJob {
   int64_t stretch = 0;
   int64_t stretches = 0;
   int64_t blocks_per_stretch = 0;
-  bool is_dense = false;  // Contiguous, one stretch, and aligned both in memory and to its blocks.
+  // How many of the first blocks are whole, and each lie in one aligned piece of memory.
+  int64_t packed_blocks = 0;
 
   [[nodiscard]] constexpr int64_t blocks() const { return stretches * blocks_per_stretch; }
 };
+
+inline bool starts_with_blocks(const SummaryJob& job) {
+  return job.origin % 64 == 0 && std::all_of(job.starts.axes, job.starts.axes + job.starts.count,
+                                             [](Axis axis) { return axis.stride % 64 == 0; });
+}
+
+// True of contiguous tensors, and of the usual transposes of attention heads.
+inline bool has_packed_blocks(const SummaryJob& job) {
+  if (job.memory.count == 0 || !starts_with_blocks(job)) return false;
+  const Axis* row = job.memory.axes + job.memory.count - 1;
+  const auto bytes = static_cast<int64_t>(info(job.dtype).bytes);
+  return (job.stretches == 1 || job.stretch % 64 == 0) && row->stride == 1 &&
+         (job.memory.count == 1 || row->size % 64 == 0) &&
+         reinterpret_cast<uintptr_t>(job.data) % 16 == 0 &&
+         std::all_of(job.memory.axes, row,
+                     [&](Axis axis) { return axis.stride * bytes % 16 == 0; });
+}
 
 // Nothing if it has too many axes.
 inline std::optional<SummaryJob> job_for(const TensorView& tensor, const Shard* shard) {
@@ -68,9 +89,9 @@ inline std::optional<SummaryJob> job_for(const TensorView& tensor, const Shard* 
     job.origin += shard->offset[dim] * strides[dim];
   job.stretch = whole.back().size;
   job.stretches = count == 0 ? 0 : count / job.stretch;
-  job.blocks_per_stretch = (job.stretch + (job.stretches > 1 ? 63 : job.origin % 64) + 63) / 64;
-  job.is_dense = job.stretches == 1 && job.origin % 64 == 0 && memory.size() == 1 &&
-                 memory[0].stride == 1 && reinterpret_cast<uintptr_t>(real.data) % 16 == 0;
+  const int64_t lead = job.stretches == 1 ? job.origin % 64 : starts_with_blocks(job) ? 0 : 63;
+  job.blocks_per_stretch = (lead + job.stretch + 63) / 64;
+  job.packed_blocks = has_packed_blocks(job) ? count / 64 : 0;
   return job;
 }
 

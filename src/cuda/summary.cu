@@ -1,15 +1,16 @@
 // The summary of a tensor in one pass, on the caller's stream. Nothing here waits or allocates.
 #include <cuda_runtime.h>
 
-#include "cuda/thread_totals.h"
+#include "cuda/thread_work.h"
 
 namespace numprobe {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kWarpLanes = 32;
-// Four for each multiprocessor of an H100.
-constexpr int64_t kMostBlocks = 528;
+constexpr unsigned kAllLanes = 0xffffffff;
+// With four, the loop runs out of registers.
+constexpr int kBlocksPerMultiprocessor = 3;
+constexpr int64_t kMostBlocks = 132 * kBlocksPerMultiprocessor;  // An H100 has 132.
 static_assert(kMostBlocks * kGroupLanes * sizeof(ThreadTotals) <= kCudaScratchBytes);
 
 // Adds up the threads that own the same buckets. Only one block is left when `row` is set.
@@ -20,7 +21,7 @@ __device__ __noinline__ void finish_block(ThreadTotals own, ThreadTotals* scratc
   for (int distance = kGroupLanes; distance < kWarpLanes; distance *= 2) {
     unsigned long long words[kWords];
     memcpy(words, &own, sizeof own);
-    for (auto& word : words) word = __shfl_xor_sync(0xffffffff, word, distance);
+    for (auto& word : words) word = __shfl_xor_sync(kAllLanes, word, distance);
     ThreadTotals other;
     memcpy(&other, words, sizeof other);
     add_totals(own, other);
@@ -38,15 +39,20 @@ __device__ __noinline__ void finish_block(ThreadTotals own, ThreadTotals* scratc
 }
 
 template <typename Element>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     read_tensor(const __grid_constant__ SummaryJob job, ThreadTotals* scratch, RowCounts* counts,
                 RowFigures* row) {
   __shared__ alignas(16) uint32_t word_keys[2 * kBlockLanes];
   if (threadIdx.x < 2 * kBlockLanes) word_keys[threadIdx.x] = word_key(threadIdx.x);
   __syncthreads();
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  finish_block(run_thread<Element>(job, thread, int64_t{gridDim.x} * kThreads, word_keys), scratch,
-               counts, row);
+  const auto of_lane = [](const PackedBlock& own, int lane, int64_t /*unit*/) {
+    return PackedBlock{__shfl_sync(kAllLanes, own.signs, lane),
+                       __shfl_sync(kAllLanes, own.factor, lane),
+                       __shfl_sync(kAllLanes, own.offset, lane)};
+  };
+  finish_block(run_thread<Element>(job, thread, int64_t{gridDim.x} * kThreads, word_keys, of_lane),
+               scratch, counts, row);
 }
 
 __global__ void add_blocks(ThreadTotals* scratch, int totals, RowCounts* counts, RowFigures* row) {
@@ -60,12 +66,11 @@ __global__ void add_blocks(ThreadTotals* scratch, int totals, RowCounts* counts,
 extern "C" __attribute__((visibility("default"))) const char* numprobe_summarize(
     const SummaryJob* job, int device, void* stream, void* scratch, RowCounts* counts,
     RowFigures* figures) {
-  constexpr int64_t kLeastUnits = 4 * kThreads / kGroupLanes;
   int earlier = device;
   cudaGetDevice(&earlier);
   if (earlier != device) cudaSetDevice(device);
   const auto blocks =
-      static_cast<int>(std::clamp<int64_t>(job->blocks() / kLeastUnits, 1, kMostBlocks));
+      static_cast<int>(std::clamp<int64_t>(job->blocks() / kThreads, 1, kMostBlocks));
   auto* const totals = static_cast<ThreadTotals*>(scratch);
   const auto queue = static_cast<cudaStream_t>(stream);
   visit_element(job->dtype, [&](auto element) {

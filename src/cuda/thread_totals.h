@@ -1,24 +1,23 @@
-// What one CUDA thread does. It is plain C++, so the tests run it on the CPU too.
-//
-// Eight threads share a block of 64 elements. Each owns eight buckets, which it keeps in registers,
-// and takes the eight lanes that the block's shuffle sends there. So no sum needs an atomic, and
-// the result never varies.
+// The sums of one CUDA thread, and how they add up.
 #pragma once
 
+#include <bit>
 #include <cmath>
+#include <type_traits>
 
-#include "cuda/job.h"
-#include "kernels/element.h"
+#include "kernels/device_row.h"
 #include "kernels/position_keys.h"
 
 #ifdef __CUDACC__
 #define NUMPROBE_ON_DEVICE __device__ __forceinline__
 #define NUMPROBE_RARELY __device__ __noinline__
 #define NUMPROBE_UNROLL _Pragma("unroll")
+#define NUMPROBE_UNROLL_TWICE _Pragma("unroll 2")
 #else
 #define NUMPROBE_ON_DEVICE inline
 #define NUMPROBE_RARELY inline
 #define NUMPROBE_UNROLL
+#define NUMPROBE_UNROLL_TWICE
 #endif
 
 namespace numprobe {
@@ -83,12 +82,13 @@ struct RecentSums {
   T max = static_cast<T>(-HUGE_VAL);
   T sum = 0;
   T squares = 0;
+  T zeros = 0;
   T buckets[kGroupLanes]{};
+  uint64_t digest = 0;
   int groups = 0;
-  int zeros = 0;
 
   // Takes the group if all its elements are ordinary and their squares fit.
-  NUMPROBE_ON_DEVICE bool add(T (&values)[kGroupLanes], size_t first_lane, const BlockKeys& keys,
+  NUMPROBE_ON_DEVICE bool add(T (&values)[kGroupLanes], uint32_t first_lane, const BlockKeys& keys,
                               T mask_limit) {
     T own_squares = 0;
     T low = values[0];
@@ -102,20 +102,25 @@ struct RecentSums {
     const bool is_zero = own_squares == 0 && low == 0 && high == 0;
     if (!is_zero && !(own_squares > T{0x1p-80} && own_squares < T{0x1p80} && low > mask_limit))
       return false;
-    const auto signs = static_cast<uint32_t>(keys.signs << first_lane >> 56);
+    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    constexpr int kSignBit = 8 * sizeof(T) - 1;
+    const auto half = static_cast<uint32_t>(first_lane < 32 ? keys.signs >> 32 : keys.signs);
+    const Bits signs = Bits{half << first_lane % 32} << (kSignBit - 31);
     min = std::fmin(min, low);
     max = std::fmax(max, high);
     squares += own_squares;
     NUMPROBE_UNROLL
     for (int i = 0; i < kGroupLanes; ++i) {
       sum += values[i];
-      zeros += values[i] == 0 ? 1 : 0;
-      values[i] = (signs >> (7 - i) & 1) != 0 ? -values[i] : values[i];
+      zeros += values[i] == 0 ? T{1} : T{0};
+      values[i] =
+          std::bit_cast<T>(std::bit_cast<Bits>(values[i]) ^ ((signs << i) & Bits{1} << kSignBit));
     }
     // Registers cannot be indexed, so the low bits of the shuffle are three rounds of swaps.
+    const auto shuffle = static_cast<int>(keys.shuffle);
     NUMPROBE_UNROLL
-    for (int bit = 1; bit < kGroupLanes; bit *= 2) {
-      const bool swaps = (keys.shuffle & static_cast<size_t>(bit)) != 0;
+    for (int bit = 2; bit < kGroupLanes; bit *= 2) {
+      const bool swaps = (shuffle & bit) != 0;
       NUMPROBE_UNROLL
       for (int i = 0; i < kGroupLanes; ++i) {
         if ((i & bit) != 0) continue;
@@ -124,15 +129,20 @@ struct RecentSums {
         values[i | bit] = swaps ? own : values[i | bit];
       }
     }
+    // The last multiplies by 0 and 1, as a GPU does that at twice the rate of selecting.
+    const T crosses = (shuffle & 1) != 0 ? 1 : 0;
+    const T stays = 1 - crosses;
     NUMPROBE_UNROLL
-    for (int i = 0; i < kGroupLanes; ++i) buckets[i] += values[i];
+    for (int i = 0; i < kGroupLanes; ++i)
+      buckets[i] = values[i] * stays + (values[i ^ 1] * crosses + buckets[i]);
     ++groups;
     return true;
   }
 
   NUMPROBE_ON_DEVICE void move_to(ThreadTotals& totals) {
     totals.counts.count += int64_t{groups} * kGroupLanes;
-    totals.counts.zeros += zeros;
+    totals.counts.zeros += static_cast<int64_t>(zeros);
+    totals.counts.digest += digest;
     totals.min = fmin(totals.min, static_cast<double>(min));
     totals.max = fmax(totals.max, static_cast<double>(max));
     totals.sum += sum;
@@ -142,74 +152,6 @@ struct RecentSums {
     *this = {};
   }
 };
-
-template <typename Bits>
-struct alignas(sizeof(Bits) == 1 ? 8 : 16) GroupBits {
-  Bits lanes[kGroupLanes];
-};
-
-// A group that has lanes outside the tensor, or unusual elements. `index` is that of its first lane
-// in the stretch.
-template <typename Element>
-NUMPROBE_RARELY void add_group_slowly(const SummaryJob& job, int64_t stretch, int64_t index,
-                                      size_t first_lane, BlockKeys keys, const uint32_t* word_keys,
-                                      ThreadTotals& totals) {
-  for (size_t lane = first_lane; lane < first_lane + kGroupLanes; ++lane, ++index) {
-    if (index < 0 || index >= job.stretch) continue;
-    const auto bits = static_cast<const typename Element::Bits*>(
-        job.data)[job.memory.offset_of(stretch * job.stretch + index)];
-    totals.counts.digest += keys.factor * keyed_bits(bits, lane, word_keys);
-    add_element(Element::value(bits), lane, keys, job.mask_limit, totals);
-  }
-}
-
-template <typename Element>
-NUMPROBE_ON_DEVICE ThreadTotals run_thread(const SummaryJob& job, int64_t thread, int64_t threads,
-                                           const uint32_t* word_keys) {
-  using Bits = typename Element::Bits;
-  using T = typename Element::Number;
-  constexpr int kMostRecentGroups = 32;
-  const auto* elements = static_cast<const Bits*>(job.data);
-  ThreadTotals totals = no_totals();
-  RecentSums<T> recent;
-  uint64_t digest = 0;
-  for (int64_t unit = thread / kGroupLanes; unit < job.blocks(); unit += threads / kGroupLanes) {
-    const int64_t stretch = job.stretches == 1 ? 0 : unit / job.blocks_per_stretch;
-    const int64_t start =
-        job.stretches == 1 ? job.origin : job.origin + job.starts.offset_of(stretch);
-    const int64_t block = (start >> 6) + unit - stretch * job.blocks_per_stretch;
-    const BlockKeys keys = block_keys(static_cast<uint64_t>(block));
-    const size_t first_lane =
-        (static_cast<size_t>(thread % kGroupLanes) ^ keys.shuffle / kGroupLanes) * kGroupLanes;
-    const int64_t index = block * 64 + static_cast<int64_t>(first_lane) - start;
-    if (index >= 0 && index + kGroupLanes <= job.stretch) {
-      GroupBits<Bits> bits;
-      if (job.is_dense) {
-        bits = *reinterpret_cast<const GroupBits<Bits>*>(elements + index);
-      } else {
-        NUMPROBE_UNROLL
-        for (int i = 0; i < kGroupLanes; ++i)
-          bits.lanes[i] = elements[job.memory.offset_of(stretch * job.stretch + index + i)];
-      }
-      T values[kGroupLanes];
-      uint64_t keyed = 0;
-      NUMPROBE_UNROLL
-      for (size_t i = 0; i < kGroupLanes; ++i) {
-        values[i] = Element::value(bits.lanes[i]);
-        keyed += keyed_bits(bits.lanes[i], first_lane + i, word_keys);
-      }
-      if (recent.add(values, first_lane, keys, static_cast<T>(job.mask_limit))) {
-        digest += keyed * keys.factor;
-        if (recent.groups == kMostRecentGroups) recent.move_to(totals);
-        continue;
-      }
-    }
-    add_group_slowly<Element>(job, stretch, index, first_lane, keys, word_keys, totals);
-  }
-  recent.move_to(totals);
-  totals.counts.digest += digest;
-  return totals;
-}
 
 // `owners` are the totals of the threads that own each eight buckets.
 NUMPROBE_ON_DEVICE void write_row(const ThreadTotals* owners, RowCounts& counts,

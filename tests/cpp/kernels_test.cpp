@@ -5,7 +5,7 @@
 #include <bit>
 #include <numeric>
 
-#include "cuda/thread_totals.h"
+#include "cuda/thread_work.h"
 #include "kernels/difference.h"
 #include "kernels/summarize.h"
 #include "kernels/summary_blocks.h"
@@ -56,10 +56,14 @@ Summary summary_by_threads(const TensorView& tensor, const Shard* shard, int64_t
   const SummaryJob job = job_for(tensor, shard).value();
   std::array<ThreadTotals, kGroupLanes> owners{};
   owners.fill(no_totals());
+  alignas(16) const auto keys = kWordKeys;
+  const auto of_lane = [&](const PackedBlock& /*own*/, int /*lane*/, int64_t unit) {
+    return packed_block(job, unit);
+  };
   visit_element(job.dtype, [&](auto element) {
     for (int64_t thread = 0; thread < threads; ++thread) {
       add_totals(owners[thread % kGroupLanes],
-                 run_thread<decltype(element)>(job, thread, threads, kWordKeys.data()));
+                 run_thread<decltype(element)>(job, thread, threads, keys.data(), of_lane));
     }
   });
   RowCounts counts{};
@@ -83,10 +87,26 @@ TEST_P(Kernels, TheThreadsOfTheCudaKernelGiveTheSame) {
                                       : TensorView{bits.data(), static_cast<DType>(code), layout};
         SCOPED_TRACE(info(tensor.dtype).name);
         const Summary expected = summary_of(tensor, shard);
-        expect_near(summary_by_threads(tensor, shard, 8), expected, 1e-6);
+        expect_near(summary_by_threads(tensor, shard, 32), expected, 1e-6);
         expect_near(summary_by_threads(tensor, shard, 256), expected, 1e-6);
       }
     }
+  }
+}
+
+TEST_P(Kernels, TheCudaKernelReadsTransposedHeadsAndAlignedShardsInWholeBlocks) {
+  std::vector<float> values = normal_floats(60000, 6);
+  values[70] = NAN;
+  values[9000] = -INFINITY;
+  const Layout heads{{3, 4, 37, 128}, {37 * 512, 128, 512, 1}};
+  const Layout halves{{101, 64}, {128, 1}};
+  const Shard columns{{101, 256}, {0, 128}, false};
+  for (const auto& [layout, shard] : std::initializer_list<std::pair<Layout, const Shard*>>{
+           {heads, nullptr}, {halves, nullptr}, {halves, &columns}}) {
+    const TensorView tensor{values.data(), kFloat32, layout};
+    EXPECT_EQ(job_for(tensor, shard).value_or(SummaryJob{}).packed_blocks,
+              element_count(layout.shape) / 64);
+    expect_near(summary_by_threads(tensor, shard, 64), summary_of(tensor, shard), 1e-6);
   }
 }
 

@@ -19,6 +19,7 @@ def test_both_ways_give_the_summary_of_the_cpu(dtype):
         for tensor, shard in cases_of(dtype):
             assert agrees(summarizer, tensor, GPU, shard), (tensor.stride(), shard)
         assert agrees(summarizer, torch.randn(5_000_001).abs().to(dtype), GPU)
+        assert agrees(summarizer, torch.randn(2, 300, 4, 64).abs().to(dtype).transpose(1, 2), GPU)
 
 
 @pytest.mark.parametrize("options", [{}, {"tensors": True}, {"reread": True}], ids=str)

@@ -36,7 +36,7 @@ def first_that_works(
 
 def _cases(floats: Callable[[list[float]], Any]) -> Iterator[tuple[Any, Shard | None]]:
     values = [100 * math.sin(index) for index in range(30_000)]
-    unusual = values[:1000]
+    unusual = values[:3000]
     unusual[:500:97] = [math.nan, math.inf, -math.inf, -3e38, 0, 1e30]
     yield floats(values), None
     yield floats(unusual), None
