@@ -287,6 +287,8 @@ def compare(
     reproduce: _Path | None,
     python: str,
     page: _Path | None,
+    csv: _Path | None,
+    xlsx: _Path | None,
 ) -> tuple[str, str]: ...
 def find_nan(run: _Path, choice: str, page: _Path | None) -> tuple[str, str]: ...
 

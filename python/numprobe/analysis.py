@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Iterable
 from html import escape
+from pathlib import Path
 from typing import Any
 
 from numprobe import _native
@@ -139,6 +140,9 @@ def compare(
     calls: bool = False,
     reproduce: StrPath | None = None,
     html: StrPath | None = None,
+    json: StrPath | None = None,
+    csv: StrPath | None = None,
+    xlsx: StrPath | None = None,
 ) -> Comparison:
     """Say whether ``target`` differs from ``golden`` by more than rounding, and where that starts.
 
@@ -152,17 +156,30 @@ def compare(
         exact: Demand equal bits.
         calls: Also list every pair of tensors with its errors.
         reproduce: A folder for a script that runs the culprit alone.
-        html: A file for the result as a web page.
+        html, json: A file for the result as a web page, or as JSON.
+        csv, xlsx: A file for the list of ``calls`` as a sheet.
 
     Raises:
         ValueError: A run or an option cannot be read.
     """
     choice = encode({"steps": steps, "ranks": ranks})
-    return Comparison(
-        *_native.compare(
-            golden, target, choice, noise, mapping, exact, calls, reproduce, sys.executable, html
-        )
+    data, report = _native.compare(
+        golden,
+        target,
+        choice,
+        noise,
+        mapping,
+        exact,
+        calls,
+        reproduce,
+        sys.executable,
+        html,
+        csv,
+        xlsx,
     )
+    if json is not None:
+        Path(json).write_text(data, encoding="utf-8")
+    return Comparison(data, report)
 
 
 def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Comparison:

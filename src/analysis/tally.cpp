@@ -161,7 +161,7 @@ void Tally::count(const Evidence& evidence, const Charges& charges, const Ruling
                                                     has_parameters(evidence.sides.target));
   add_coverage(evidence);
   add_links(evidence, charges);
-  add_largest(evidence);
+  add_largest(evidence, charges);
   add_remarks(evidence, charges, ruling);
   if (evidence.pairing.resized_target != 0) add_resized(evidence);
 }
@@ -248,7 +248,7 @@ void Tally::add_rough(const Evidence& evidence, const Link& link) {
 }
 
 // The headline is the error of what a module returns, not of some term that cancels inside it.
-void Tally::add_largest(const Evidence& evidence) {
+void Tally::add_largest(const Evidence& evidence, const Charges& charges) {
   const Step& step = evidence.sides.target;
   for (CallId id = 1; id < step.call_end(); ++id) {
     const Call& call = step.calls[id];
@@ -257,6 +257,12 @@ void Tally::add_largest(const Evidence& evidence) {
       const Link* link = evidence.nearest_link(output.value);
       if (link == nullptr || !is_activation(step, output.value) ||
           !is_inexact(step.values[output.value].dtype))
+        continue;
+      // Where ranks split a layer, its output may be only a term of the golden one.
+      const double limit =
+          charges.judged[static_cast<size_t>(link - evidence.links().data())].limit;
+      if (evidence.circumstances.layouts_differ &&
+          !(link->measure.distance <= limit && std::isfinite(limit)))
         continue;
       if (link->measure.relative() > (result.largest ? result.largest->measure.relative() : 0)) {
         result.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};

@@ -69,7 +69,7 @@ class Tally {
   void add_remarks(const Evidence& evidence, const Charges& charges, const Ruling& ruling);
   void doubt_boundary(const Step& step, const Link& link, double limit);
   void add_rough(const Evidence& evidence, const Link& link);
-  void add_largest(const Evidence& evidence);
+  void add_largest(const Evidence& evidence, const Charges& charges);
   void add_resized(const Evidence& evidence);
 
   bool list_calls_ = false;

@@ -11,6 +11,7 @@
 #include "record/options.h"
 #include "replay/reproduction.h"
 #include "report/json.h"
+#include "report/sheet_file.h"
 #include "report/terminal.h"
 #include "settings/differences.h"
 
@@ -43,14 +44,17 @@ JsonAndText compare(const Path& golden, const std::optional<Path>& target,
                     const std::string& choice, const std::optional<Path>& noise,
                     const std::optional<Path>& mapping, bool exact, bool calls,
                     const std::optional<Path>& reproduce, const std::string& python,
-                    const Page& page) {
+                    const Page& page, const std::optional<Path>& csv,
+                    const std::optional<Path>& xlsx) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
-  CompareOptions options{chosen.steps, chosen.ranks, noise, mapping, exact, calls, &check_signals};
+  CompareOptions options{chosen.steps, chosen.ranks,         noise,         mapping,
+                         exact,        calls || csv || xlsx, &check_signals};
   PageParts parts;
   if (page) parts.follow(options);
   Comparison result =
       target ? compare_any(golden, *target, options) : compare_replicas(golden, options);
   if (reproduce) add_reproduction(result, *reproduce, python);
+  hand_over_calls(result, calls, csv, xlsx);
   return report(result, page, parts);
 }
 
@@ -88,7 +92,7 @@ JsonAndText rank_calls(const Path& run, const std::string& choice, int64_t warmu
 void bind_analysis(nb::module_& m) {
   m.def("compare", &compare, "golden"_a, "target"_a.none(), "choice"_a, "noise"_a.none(),
         "mapping"_a.none(), "exact"_a, "calls"_a, "reproduce"_a.none(), "python"_a, "page"_a.none(),
-        nb::call_guard<nb::gil_scoped_release>());
+        "csv"_a.none(), "xlsx"_a.none(), nb::call_guard<nb::gil_scoped_release>());
   m.def("check", &check_calls, "run"_a, "options"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());
   m.def("sensitivity", &rank_calls, "run"_a, "choice"_a, "warmup"_a,

@@ -48,13 +48,7 @@ int compare_command(const CompareArguments& arguments) {
                                 ? compare_any(arguments.golden, *arguments.target, options)
                                 : compare_replicas(arguments.golden, options);
         if (arguments.reproduce) add_reproduction(result, *arguments.reproduce, arguments.python);
-        using enum SheetFile::Format;
-        if (arguments.csv) write_calls(result, *SheetFile::create(*arguments.csv, kCsv));
-        if (arguments.xlsx) write_calls(result, *SheetFile::create(*arguments.xlsx, kXlsx));
-        result.lists_all = arguments.calls;
-        if (!arguments.calls) result.calls.clear();
-        if (!arguments.calls && result.subject == Comparison::Subject::kTrainings)
-          result.parameters.clear();
+        hand_over_calls(result, arguments.calls, arguments.csv, arguments.xlsx);
         return result;
       },
       parts);

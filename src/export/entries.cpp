@@ -175,13 +175,16 @@ class EntryMaker {
   void add_api(CallId id) {
     const Call& call = step_.calls[id];
     const std::string_view own = call.name.substr(call.name.find('.') + 1);
-    const std::string api = call.kind == kApi ? std::string(call.name)
-                                              : fmt::format("{}.{}",
-                                                            call.kind == kRegion ? "Jit"
-                                                            : is_mindspore_      ? "Primitive"
-                                                                                 : "Aten",
-                                                            own);
-    const bool is_backward = call.kind != kApi && call.phase == Phase::kBackward;
+    const std::string api = call.kind == kApi
+                                ? std::string(call.name)
+                                : fmt::format("{}.{}",
+                                              call.kind == kRegion       ? "Jit"
+                                              : call.kind == kCollective ? "Distributed"
+                                              : is_mindspore_            ? "Primitive"
+                                                                         : "Aten",
+                                              own);
+    const bool is_backward =
+        call.kind != kApi && call.kind != kCollective && call.phase == Phase::kBackward;
     const std::string stem =
         fmt::format("{}.{}", api, counts_[api + (is_backward ? " backward" : "")]++);
     const CallId outer = named_module_around(id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 namespace numprobe {
 
@@ -37,6 +38,11 @@ void StepBuilder::name_entry(CallId id, std::string_view entry) {
 }
 
 ValueId StepBuilder::find(const ImportedTensor& tensor, Origin origin, CallId producer) {
+  // The result of an asynchronous collective has no statistics until something has waited for it.
+  for (const ValueId id : awaited_ | std::views::reverse) {
+    const Value& value = step_.values[id];
+    if (!tensor.summary && value.dtype == tensor.dtype && value.shape() == tensor.shape) return id;
+  }
   const auto found = tensor.summary ? by_digest_.find(tensor.summary->digest) : by_digest_.end();
   if (found == by_digest_.end()) return add(tensor, origin, producer);
   const ValueId known = found->second;
@@ -57,6 +63,10 @@ ValueId StepBuilder::add(const ImportedTensor& tensor, Origin origin, CallId pro
   value.origin = origin;
   value.producer = producer;
   value.layout = Layout::row_major(tensor.shape);
+  if (!tensor.summary && step_.calls[producer].kind == CallKind::kCollective) {
+    if (awaited_.size() == kMostAwaited) awaited_.pop_front();
+    awaited_.push_back(id);
+  }
   if (!tensor.summary || tensor.dtype == DType::kOpaque) return id;
   value.summary = std::make_shared<Summary>(*tensor.summary);
   if (value.summary->is_distinctive()) by_digest_[value.summary->digest] = id;

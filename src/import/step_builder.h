@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -55,6 +56,8 @@ class StepBuilder {
   Step step_;
   std::shared_ptr<Owned> owned_ = std::make_shared<Owned>();
   std::unordered_map<uint64_t, ValueId> by_digest_;
+  static constexpr size_t kMostAwaited = 256;
+  std::deque<ValueId> awaited_;
 };
 
 }  // namespace numprobe

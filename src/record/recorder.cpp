@@ -176,6 +176,9 @@ void Recorder::add_gap(std::string_view what, std::string_view example) {
     ++known->count;
     return;
   }
+  // Of a traceback, the last line tells most.
+  example.remove_suffix(example.size() - (example.find_last_not_of('\n') + 1));
+  example.remove_prefix(example.rfind('\n') + 1);
   const Gap& gap = gaps_.emplace_back(Gap{std::string(what), 1, std::string(example)});
   guarded([&] { writer_->add_gap(gap); });
 }

@@ -46,7 +46,9 @@ class SheetFile {
   virtual void finish() = 0;
 };
 
-// One row for each measured pair of tensors.
-void write_calls(const Comparison& comparison, SheetFile& file);
+// Writes a row for each measured pair of tensors, and then drops that list unless it `keeps_them`.
+void hand_over_calls(Comparison& result, bool keeps_them,
+                     const std::optional<std::filesystem::path>& csv,
+                     const std::optional<std::filesystem::path>& xlsx);
 
 }  // namespace numprobe

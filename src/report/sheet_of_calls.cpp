@@ -32,8 +32,6 @@ void write_parameter_rows(const Comparison& comparison, SheetFile& file) {
   file.finish();
 }
 
-}  // namespace
-
 void write_calls(const Comparison& comparison, SheetFile& file) {
   if (comparison.subject != Comparison::Subject::kRecordings)
     return write_parameter_rows(comparison, file);
@@ -89,6 +87,20 @@ void write_calls(const Comparison& comparison, SheetFile& file) {
     file.add_row(cells);
   }
   file.finish();
+}
+
+}  // namespace
+
+void hand_over_calls(Comparison& result, bool keeps_them,
+                     const std::optional<std::filesystem::path>& csv,
+                     const std::optional<std::filesystem::path>& xlsx) {
+  using enum SheetFile::Format;
+  if (csv) write_calls(result, *SheetFile::create(*csv, kCsv));
+  if (xlsx) write_calls(result, *SheetFile::create(*xlsx, kXlsx));
+  result.lists_all = keeps_them;
+  if (keeps_them) return;
+  result.calls.clear();
+  if (result.subject == Comparison::Subject::kTrainings) result.parameters.clear();
 }
 
 }  // namespace numprobe

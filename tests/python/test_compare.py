@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import numprobe
-from command import calls_of
+from command import calls_of, numprobe_command
 from toys import alter_output, batch, loss_of, train, transformer
 
 both_precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -599,3 +599,24 @@ def test_only_the_first_calls_whose_bits_differ_keep_their_tensors(runs):
         ("blocks.1.act", "aten.gelu"),
         ("blocks.1.down", "aten.addmm"),
     ]
+
+
+def test_garbage_that_only_gives_a_shape_is_not_compared(runs):
+    for run, garbage in zip(runs, (1, 2), strict=True):
+        torch.manual_seed(0)
+        with numprobe.record(run):
+            form = torch.empty(50)
+            form.numpy()[:] = garbage
+            torch.ops.aten.bernoulli.p(form, 0.5).cumsum(0)
+    assert numprobe.compare(*runs, exact=True).verdict == "identical"
+
+
+def test_python_writes_the_files_that_the_command_does(runs, tmp_path):
+    for run in runs:
+        train(run, transformer(layers=1))
+    ours, theirs = (
+        {kind: tmp_path / f"{who}.{kind}" for kind in ("json", "csv")} for who in ("ours", "theirs")
+    )
+    assert numprobe.compare(*runs, **ours).calls == []
+    numprobe_command("compare", *runs, "--json", theirs["json"], "--csv", theirs["csv"])
+    assert all(ours[kind].read_bytes() == theirs[kind].read_bytes() for kind in ours)

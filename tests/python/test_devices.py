@@ -110,6 +110,15 @@ def test_a_write_that_bypasses_the_framework_is_noticed_without_a_wait(tmp_path,
     assert len(waits) == 1
 
 
+def test_summaries_are_taken_inside_transforms(runs, capfd):
+    model = torch.nn.Linear(4, 2)
+    for run, summaries in zip(runs, ("host", "operators"), strict=True):
+        with numprobe.record(run, model, level="module", summaries=summaries):
+            torch.func.grad(lambda x: model(x).sum())(torch.ones(4))
+    assert outline_of(runs[1]) == outline_of(runs[0]) != []
+    assert "slower" not in capfd.readouterr().err
+
+
 def test_a_fault_and_a_nan_are_named(runs, tmp_path):
     train(runs[0], transformer(layers=1))
     model = transformer(layers=1)

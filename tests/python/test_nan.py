@@ -53,6 +53,13 @@ def test_the_chain_shows_the_operands_that_overflowed(tmp_path):
     assert strict_json((tmp_path / "nan.json").read_text())["culprit"]["op"] == "aten.add"
 
 
+@pytest.mark.parametrize("kept", [0, 1])
+def test_keeping_operands_is_advised_unless_they_were_kept(tmp_path, kept):
+    with numprobe.record(tmp_path, keep_nonfinite=kept):
+        torch.tensor([-1.0, 2.0]).log().sum().item()
+    assert ("--keep-nonfinite" in str(numprobe.find_nan(tmp_path))) == (not kept)
+
+
 def test_a_scale_of_inf_is_no_mask_unless_it_scales_a_constant(tmp_path):
     with numprobe.record(tmp_path):
         mask = (torch.ones(3, 3) * -math.inf).triu(1)

@@ -1,5 +1,6 @@
 """Two real gloo processes under torchrun."""
 
+import re
 import shutil
 import subprocess
 
@@ -62,6 +63,20 @@ def test_an_asynchronous_result_is_read_after_it_arrives(folder):
 def test_another_layout_of_the_same_training_is_equivalent(folder, golden, target):
     result = numprobe.assert_equivalent(folder / golden, folder / target)
     assert not any("no counterpart" in note for note in result.notes), result
+
+
+def test_a_term_of_a_sum_over_ranks_is_not_shown_as_the_largest_error(folder):
+    report = str(numprobe.compare(folder / "single", folder / "declared"))
+    assert float(re.search(r"module's output: (\S+)", report)[1]) < 1e-5, report
+
+
+def test_an_exported_run_keeps_its_guilty_rank(folder, tmp_path):
+    for name in ("ddp", "ddp fault"):
+        numprobe_command("export", folder / name, "--format", "msprobe", "-o", tmp_path / name)
+    assert blamed(tmp_path, "ddp", "ddp fault") == [(1, "blocks.2.act")]
+    dumps = "-gp", tmp_path / "ddp/step0", "-tp", tmp_path / "ddp fault/step0"
+    done = numprobe_command("msprobe", "compare", *dumps, "-o", tmp_path, "-da")
+    assert re.search(r"first difference is \S+forward on rank 1", done.stdout), done.stdout
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,8 @@ class Monitor:
         if not self._watcher.shares_framework:
             self._recording.report_to(None, lambda: self._end_step(False))
         recording.start(self._recording)
-        print(f"numprobe: recording steps {first}-{last} in {folder}", file=sys.stderr)
+        steps = f"step {first}" if first == last else f"steps {first}-{last}"
+        print(f"numprobe: recording {steps} in {folder}", file=sys.stderr)
 
     def _stop_recording(self) -> None:
         adapter, self._recording = self._recording, None

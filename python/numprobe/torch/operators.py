@@ -102,6 +102,9 @@ def _access(signature: Signature, parameter: Parameter, flags: int) -> Access:
     if flags & _native.VIEW or not parameter.is_tensor:
         return Access.READ
     takes_only_shape = name.endswith("_like") or name.startswith("new_")
+    # The compiler's forms of those that overwrite. A `bernoulli` without `p` does read it.
+    if parameter.name == "self" and f"{name}_" in _OVERWRITE_SELF:
+        takes_only_shape = name != "bernoulli" or any(p.name == "p" for p in signature.parameters)
     if flags & _native.ALLOCATES or (signature.namespace == "aten" and takes_only_shape):
         return Access.IGNORE
     if parameter.is_written:

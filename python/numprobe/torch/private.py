@@ -37,6 +37,8 @@ unobserved = _C._DisableTorchDispatch
 without_modes = _disable_current_modes
 #: A context in which ``__torch_function__`` overrides are not called.
 without_overrides = _C.DisableTorchFunction
+#: A context in which `torch.func` does not transform operators.
+without_transforms = _C._DisableFuncTorch
 
 INDUCTOR_MODULE = "torch._inductor.output_code"
 WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")

@@ -194,6 +194,9 @@ class Searcher {
       if (is_birth) {
         const bool is_input = !is_made && infection.flow.state_of(spot.value) == 0 &&
                               infection.step.values[spot.value].origin == Origin::kExternal;
+        keeps_operands_ = std::ranges::all_of(infection.step.calls[call].outputs, [&](auto& slot) {
+          return slot.value == 0 || infection.step.content_of(slot.value).data != nullptr;
+        });
         if (is_input) chain.back().place.phase = Phase::kInput;
         if (!is_made && infection.flow.state_of(spot.value) != 0) note_unrecorded_past(spot);
         break;
@@ -228,7 +231,8 @@ class Searcher {
     result_.advice.push_back(
         fmt::format("See the call: numprobe show {} --step {} --rank {} --call {}",
                     shell_word(result_.run), birth.place.step, birth.place.rank, birth.place.call));
-    result_.advice.emplace_back("To keep its whole operands, record with --keep-nonfinite 1.");
+    if (!keeps_operands_)
+      result_.advice.emplace_back("To keep its whole operands, record with --keep-nonfinite 1.");
   }
 
   const Run& run_;
@@ -236,6 +240,7 @@ class Searcher {
   std::unique_ptr<Infection> loaded_;
   std::vector<int64_t> skipped_steps_;
   bool is_whole_ = true;
+  bool keeps_operands_ = false;
   int64_t masks_ = 0;
   int64_t harmless_ = 0;
   std::string first_harmless_;
@@ -304,7 +309,7 @@ NanSearch find_nan(const Run& run, const NumberSet& steps, const Progress& progr
   });
   if (result.culprit) {
     result.verdict = NanVerdict::kFound;
-  } else if (result.values == 0) {
+  } else if (result.values == 0 && !is_cut_off) {
     result.summary = fmt::format("The chosen steps hold no values (the run has steps {}).",
                                  format_ranges(numbers));
   } else if (is_cut_off || !searcher.is_whole() || !run.missing_ranks().empty()) {

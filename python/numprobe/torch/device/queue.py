@@ -68,5 +68,10 @@ class TorchQueue:
 
 @contextlib.contextmanager
 def _unseen() -> Iterator[None]:
-    with private.without_overrides(), private.unobserved(), torch.inference_mode():
+    with (
+        private.without_overrides(),
+        private.unobserved(),
+        private.without_transforms(),
+        torch.inference_mode(),
+    ):
         yield
