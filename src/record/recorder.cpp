@@ -157,7 +157,7 @@ Summary Recorder::summarize(const TensorView& tensor) {
 }
 
 void Recorder::forget(uint64_t storage) {
-  if (calls_) calls_->forget(storage);
+  guarded([&] { calls_->forget(storage); });
 }
 
 StackId Recorder::add_frame(const Frame& frame) {

@@ -98,7 +98,7 @@ TEST_P(Kernels, TheCudaKernelReadsTransposedHeadsAndAlignedShardsInWholeBlocks) 
   std::vector<float> values = normal_floats(60000, 6);
   values[70] = NAN;
   values[9000] = -INFINITY;
-  const Layout heads{{3, 4, 37, 128}, {37 * 512, 128, 512, 1}};
+  const Layout heads{{3, 4, 37, 128}, {int64_t{37} * 512, 128, 512, 1}};
   const Layout halves{{101, 64}, {128, 1}};
   const Shard columns{{101, 256}, {0, 128}, false};
   for (const auto& [layout, shard] : std::initializer_list<std::pair<Layout, const Shard*>>{
