@@ -114,7 +114,7 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         f"{their_size / 1e3:.2f} GB",
     )
     dumps = scratch / "golden", scratch / "target"
-    their_time = compare_seconds(msprobe, *dumps, scratch / "their result")
+    their_time = compare_seconds(msprobe, *dumps, scratch / "result")
     ratio = their_time / time
     yield Row(
         "Compare two such steps, within 256 MB of heap",

@@ -1,12 +1,10 @@
 """The path of accelerators, taken here by tensors on the CPU."""
 
-import re
-
 import pytest
 import torch
 
 import numprobe
-from command import calls_of, numprobe_command, shown
+from command import calls_of, shown
 from numprobe import _native
 from numprobe.device.trial import first_that_works
 from numprobe.torch.device.cuda import LIBRARY
@@ -110,17 +108,6 @@ def test_a_write_that_bypasses_the_framework_is_noticed_without_a_wait(tmp_path,
         x.neg()
     assert [call["inputs"][0]["max"] for call in calls_of(tmp_path, name="aten.neg")] == [1, 7]
     assert len(waits) == 1
-
-
-def test_checksums_come_without_a_wait(runs, waits):
-    for run, summaries in zip(runs, ("host", "operators"), strict=True):
-        with numprobe.record(run, summaries=summaries, checksum="xor"):
-            torch.arange(12.0).view(3, 4).t().sin()
-        numprobe_command("export", run, "--format", "msprobe")
-    ours, theirs = (
-        re.findall(r'"md5": "(\w+)"', next(run.rglob("dump.json")).read_text()) for run in runs
-    )
-    assert (ours, len(set(ours)) > 1, len(waits)) == (theirs, True, 1)
 
 
 def test_summaries_are_taken_inside_transforms(runs, capfd):

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import re
+import shutil
 import sys
 import time
 
@@ -76,6 +78,18 @@ def test_the_run_keeps_its_bits(debugger):
     plain = gradients(lambda model: model(x).sum().backward())
     recorded = gradients(lambda model: one_step(debugger("tensor"), model, x))
     torch.testing.assert_close(recorded, plain, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("level", ["L0", "mix"])
+def test_checksums_are_the_same_by_way_of_a_device(debugger, monkeypatch, level):
+    found = []
+    for place in ("host", "operators"):
+        monkeypatch.setattr("numprobe.torch.adapter.summaries_of", lambda _, place=place: place)
+        one_step(debugger(section={"summary_mode": "md5"}, level=level), mlp())
+        end_process()
+        found.append(re.findall(r'"md5": "(\w+)"', json.dumps(entries(debugger.path))))
+        shutil.rmtree(debugger.path)
+    assert found[0] == found[1] != []
 
 
 def test_a_function_imported_by_name_has_entries(debugger):
