@@ -123,7 +123,7 @@ def disk_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         ratio >= 60,
         f"{their_time:.0f} s",
     )
-    yield compare_row("msprobe's own two dumps of them", dumps, their_time, 30)
+    yield compare_row("msprobe's own two dumps of them", dumps, their_time, 60)
 
 
 def compare_row(what: str, dumps: tuple[Path, Path], their_time: float, goal: int) -> Row:
@@ -145,7 +145,7 @@ def drop_in_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
         work = f"Record {title} through msprobe's interface at level mix"
         yield Row(work, f"{ours:.2f}x ({share:.0%} of its)", "25%", share <= 0.25, f"{theirs:.1f}x")
     for name, task, title, goal in (
-        ("llama", "tensor", "tensors of the Llama", 30),
+        ("llama", "tensor", "tensors of the Llama", 60),
         ("llama-deep", "statistics", "statistics of a Llama of 128 layers", 50),
     ):
         dumps = scratch / f"{task}-golden", scratch / f"{task}-target"
@@ -194,7 +194,7 @@ def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
 
 
 def monitor_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
-    ratio = recording.monitor_slowdown(build("gpt2"), scratch / "monitor", 8)
+    ratio = recording.monitor_slowdown(build("gpt2"), scratch / "monitor", 21)
     work = "Monitor gradients and weights of GPT-2, with AdamW"
     yield Row(work, f"{ratio:.3f}x", "1.03x", ratio <= 1.03)
 
