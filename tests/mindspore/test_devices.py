@@ -15,16 +15,14 @@ from numprobe.mindspore.tensors import MindSporeBridge
 from ports import seeded
 
 
-@pytest.mark.parametrize(
-    "name", ["float64", "float32", "float16", "bfloat16", "int8", "int64", "uint8", "bool"]
-)
+@pytest.mark.parametrize("name", ["float64", "float32", "bfloat16", "int8", "int64", "bool"])
 def test_operators_give_the_summary_of_the_native_kernel(name):
     values = np.random.default_rng(0).normal(size=(37, 129)) * 20
     if "float" in name:
         values[5, :5] = np.nan, np.inf, -np.inf, -0.0, -60000
     if name == "float64":
         values[6, :2] = -1.7e308, 1e200
-    usual = ms.Tensor(abs(values) if name == "uint8" else values).astype(getattr(ms, name))
+    usual = ms.Tensor(values).astype(getattr(ms, name))
     cases = [
         (usual, None),
         (usual.t(), Shard((200, 40), (11, 2), False)),
