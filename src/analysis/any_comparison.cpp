@@ -1,5 +1,6 @@
 #include "analysis/any_comparison.h"
 
+#include "analysis/rank_comparer.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_comparison.h"
 #include "import/open_run.h"
@@ -16,12 +17,35 @@ bool holds_weights(const std::filesystem::path& path) {
          !std::filesystem::exists(path / "dump.json");
 }
 
-Comparison compare_folders(Run golden, Run target, const CompareOptions& options) {
-  prefer_like_with_like(golden, target);
-  return compare_opened(golden, target, options);
+// Shards are put together from all ranks, whichever are chosen.
+bool needs_all_ranks(const Run& golden, const Run& target, const NumberSet& choice) {
+  const std::vector<int64_t> steps = common_steps(golden, target, choice);
+  return steps.empty() || is_monitored(golden) ||
+         RankComparer::needs_wholes(golden, target, steps.front());
+}
+
+Comparison compare_folders(const std::filesystem::path& golden, const std::filesystem::path& target,
+                           const CompareOptions& options) {
+  const RunPair runs = open_to_compare(options, [&](const Extent& extent) {
+    RunPair opened{open_run(golden, extent), open_run(target, extent)};
+    prefer_like_with_like(opened.first, opened.second);
+    return opened;
+  });
+  return compare_opened(runs.first, runs.second, options);
 }
 
 }  // namespace
+
+RunPair open_to_compare(const CompareOptions& options,
+                        const std::function<RunPair(const Extent&)>& open) {
+  RunPair runs = open({options.steps, options.ranks});
+  if (!options.ranks.text().empty() && needs_all_ranks(runs.first, runs.second, options.steps))
+    runs = open({options.steps, {}});
+  // The answer will then say which steps there are.
+  if (!options.steps.text().empty() && common_steps(runs.first, runs.second, options.steps).empty())
+    runs = open({});
+  return runs;
+}
 
 Comparison compare_opened(const Run& golden, const Run& target, const CompareOptions& options) {
   if (is_monitored(golden) != is_monitored(target))
@@ -41,7 +65,7 @@ Comparison compare_any(const std::filesystem::path& golden, const std::filesyste
   }
   Comparison result = holds_weights(golden) || holds_weights(target)
                           ? compare_checkpoints(golden, target, options)
-                          : compare_folders(open_run(golden), open_run(target), options);
+                          : compare_folders(golden, target, options);
   result.lists_all = options.list_calls;
   result.golden = golden.string();
   result.target = target.string();

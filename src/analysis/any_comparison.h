@@ -1,8 +1,17 @@
 #pragma once
 
+#include <functional>
+
 #include "analysis/comparison.h"
+#include "trace/run.h"
 
 namespace numprobe {
+
+using RunPair = std::pair<Run, Run>;
+
+// Opens the golden run and the target no further than their comparison needs.
+RunPair open_to_compare(const CompareOptions& options,
+                        const std::function<RunPair(const Extent&)>& open);
 
 Comparison compare_opened(const Run& golden, const Run& target, const CompareOptions& options);
 

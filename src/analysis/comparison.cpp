@@ -48,9 +48,7 @@ class RunComparer {
   }
 
   Comparison compare() && {
-    const std::vector<int64_t> target_steps = chosen(target_.steps(), options_.steps);
-    const std::vector<int64_t> steps =
-        without(target_steps, without(target_steps, golden_.steps()));
+    const std::vector<int64_t> steps = common_steps(golden_, target_, options_.steps);
     judge_steps(steps);
     result_.golden = golden_.path().string();
     result_.target = target_.path().string();
@@ -209,10 +207,16 @@ std::string_view to_string(Verdict verdict) {
   return kNames[static_cast<size_t>(verdict)];
 }
 
+std::vector<int64_t> common_steps(const Run& golden, const Run& target, const NumberSet& choice) {
+  std::vector<int64_t> steps;
+  std::ranges::set_intersection(golden.steps(), target.steps(), std::back_inserter(steps));
+  return chosen(std::move(steps), choice);
+}
+
 Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
                         const CompareOptions& options) {
-  Run golden_run = open_run(golden, options.shelf);
-  Run target_run = open_run(target, options.shelf);
+  Run golden_run = open_run(golden, {}, options.shelf);
+  Run target_run = open_run(target, {}, options.shelf);
   prefer_like_with_like(golden_run, target_run);
   return compare_runs(golden_run, target_run, options);
 }

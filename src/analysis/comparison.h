@@ -124,6 +124,8 @@ struct Comparison {
   std::vector<StepError> course;  // Of trainings: how far all gradients together are apart.
 };
 
+std::vector<int64_t> common_steps(const Run& golden, const Run& target, const NumberSet& choice);
+
 // Throws Error if a run cannot be read.
 Comparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
                         const CompareOptions& options);

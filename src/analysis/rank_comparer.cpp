@@ -53,7 +53,7 @@ RankComparer::RankComparer(const Run& golden, const Run& target, const CompareOp
   if (options.mapping) names_ = ModuleNames::read(*options.mapping);
   for (const auto& [golden_entry, target_entry] : options.entry_pairs)
     names_.entries[target_entry] = golden_entry;
-  if (options.noise) noise_ = open_run(*options.noise);
+  if (options.noise) noise_ = open_run(*options.noise, {options.steps, {}});
 }
 
 // Runs that are split alike are compared shard by shard, which also tells the rank.

@@ -100,7 +100,7 @@ int64_t compare_step(const Run& run, int64_t number, const NumberSet& ranks, Com
 }  // namespace
 
 Comparison compare_replicas(const std::filesystem::path& path, const CompareOptions& options) {
-  const Run run = open_run(path);
+  const Run run = open_run(path, {options.steps, options.ranks});
   Comparison result;
   result.golden = result.target = path.string();
   result.notes = run.caveats();

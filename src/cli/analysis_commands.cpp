@@ -80,7 +80,7 @@ int show_command(const ShowArguments& arguments) {
   const bool wants_summary =
       !arguments.calls && arguments.match.empty() && !arguments.call && !arguments.tensor;
   std::optional<Step> step;
-  if (!wants_summary || arguments.step || arguments.rank || !run.first().steps().empty()) {
+  if (!wants_summary || arguments.step || arguments.rank || run.first().has_steps()) {
     step = run.load(arguments.rank, arguments.step);
   }
   const Step* shown = step ? &*step : nullptr;

@@ -33,25 +33,21 @@ class RemoteSteps final : public StepSource {
 
 }  // namespace
 
-std::optional<Run> open_own_part(const std::filesystem::path& path) {
-  return traces_in(path).empty() ? std::nullopt : std::optional<Run>(path);
-}
+Cluster::Cluster(std::vector<std::filesystem::path> paths, int workers, Post post)
+    : paths_(std::move(paths)), workers_(workers), post_(std::move(post)), seers_(paths_.size()) {}
 
-Cluster::Cluster(const std::vector<std::filesystem::path>& paths, int workers, Post post)
-    : workers_(workers), post_(std::move(post)), seers_(paths.size()) {
-  for (const std::filesystem::path& path : paths) runs_.push_back(gather(runs_.size(), path));
-}
-
-Run Cluster::gather(size_t run, const std::filesystem::path& path) {
+Run Cluster::gather(size_t run, const Extent& extent) {
+  const std::filesystem::path& path = paths_[run];
+  seers_[run].clear();
   std::map<int, Trace> traces;
   const auto open_own = [&] {
     for (const auto& [rank, file] : traces_in(path)) {
-      Trace& trace = traces.try_emplace(rank, file).first->second;
+      Trace& trace = traces.try_emplace(rank, file, extent).first->second;
       if (traces.size() > 1) trace.put_aside();
       seers_[run][rank].push_back(0);
     }
   };
-  ask_all([&](int) { return to_wire(Question::kDescribe, run); }, open_own,
+  ask_all([&](int) { return to_wire(Question::kDescribe, run, extent); }, open_own,
           [&](int worker, const std::string& answer) {
             for (TraceOutline& outline : from_wire<std::vector<TraceOutline>>(answer)) {
               const int rank = outline.process.rank;
@@ -130,16 +126,19 @@ void Cluster::judge(int64_t step, const FedErrors& fed, Tallies& tallies,
 
 Comparison Cluster::compare(CompareOptions options) {
   options.delegates = this;
-  return compare_opened(runs_[0], runs_[1], options);
+  const RunPair runs = open_to_compare(
+      options, [&](const Extent& extent) { return RunPair{gather(0, extent), gather(1, extent)}; });
+  return compare_opened(runs.first, runs.second, options);
 }
 
 NanSearch Cluster::find_nan(const NumberSet& steps, const Progress& progress) {
+  const Run run = gather(0, {steps, {}});
   std::map<int, std::vector<int64_t>> shares;
   for (const auto& [rank, seers] : seers_[0]) shares[worker_for(rank, 0)].push_back(rank);
-  return numprobe::find_nan(runs_[0], steps, progress, [&](const std::vector<int64_t>& some) {
+  return numprobe::find_nan(run, steps, progress, [&](const std::vector<int64_t>& some) {
     NanScans scans;
     ask_all([&](int worker) { return to_wire(Question::kScan, some, shares[worker]); },
-            [&] { scans = scan_for_nan(runs_[0], some, shares[0]); },
+            [&] { scans = scan_for_nan(run, some, shares[0]); },
             [&](int, const std::string& answer) { scans.merge(from_wire<NanScans>(answer)); });
     return scans;
   });

@@ -37,7 +37,7 @@ struct Post {
 class Cluster final : public RankDelegates {
  public:
   // `paths` are the run, or the golden run and the target.
-  Cluster(const std::vector<std::filesystem::path>& paths, int workers, Post post);
+  Cluster(std::vector<std::filesystem::path> paths, int workers, Post post);
 
   Comparison compare(CompareOptions options);
   NanSearch find_nan(const NumberSet& steps, const Progress& progress);
@@ -50,27 +50,24 @@ class Cluster final : public RankDelegates {
   std::string fetch(int worker, size_t run, int rank, int64_t step);
 
  private:
-  Run gather(size_t run, const std::filesystem::path& path);
+  Run gather(size_t run, const Extent& extent);
   // A worker that sees this rank of the runs up to `last`; 0 if there is none.
   [[nodiscard]] int worker_for(int rank, size_t last) const;
   void ask_all(const std::function<std::string(int)>& question, const std::function<void()>& own,
                const std::function<void(int, const std::string&)>& take);
   std::string answer_of(int worker);
 
+  std::vector<std::filesystem::path> paths_;
   int workers_;
   Post post_;
   std::mutex fetching_;
   // Of the workers that have been asked. An answer is here if a fetch had to get past it.
   std::map<int, std::optional<std::string>> early_answers_;
   std::vector<std::map<int, std::vector<int>>> seers_;  // By run and rank.
-  std::vector<Run> runs_;
 };
 
 // Any other worker: answers until worker 0 is done or lost.
 void serve_cluster(const std::vector<std::filesystem::path>& paths, const CompareOptions& options,
                    const Post& post);
-
-// The traces that this machine has of a run; nothing if it has none.
-std::optional<Run> open_own_part(const std::filesystem::path& path);
 
 }  // namespace numprobe

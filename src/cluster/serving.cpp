@@ -12,8 +12,10 @@ class Server {
   std::string answer(Question question, std::string_view bytes) {
     using Numbers = std::vector<int64_t>;
     switch (question) {
-      case Question::kDescribe:
-        return describe(from_wire<size_t>(bytes));
+      case Question::kDescribe: {
+        const auto [run, extent] = from_wire<std::pair<size_t, Extent>>(bytes);
+        return describe(run, extent);
+      }
       case Question::kFetch: {
         const auto [run, rank, step] = from_wire<std::tuple<size_t, int, int64_t>>(bytes);
         return runs_[run].value().traces().at(rank).excerpt(step);
@@ -44,10 +46,10 @@ class Server {
   }
 
  private:
-  std::string describe(size_t run) {
+  std::string describe(size_t run, const Extent& extent) {
     std::vector<TraceOutline> outlines;
-    runs_[run] = open_own_part(paths_.at(run));
-    if (!runs_[run]) return to_wire(outlines);
+    if (traces_in(paths_.at(run)).empty()) return to_wire(outlines);
+    const Trace& first = runs_[run].emplace(paths_[run], extent).first();
     for (const auto& [rank, trace] : runs_[run]->traces()) {
       outlines.push_back({trace.path(),
                           trace.process(),
@@ -56,7 +58,7 @@ class Server {
                           trace.caveats(),
                           trace.interruption()});
       for (const auto& [key, value] : trace.facts()) {
-        if (outlines.size() == 1 || !key.starts_with(kSettingFact))
+        if (&trace == &first || !key.starts_with(kSettingFact))
           outlines.back().facts.emplace(key, value);
       }
     }

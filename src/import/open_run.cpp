@@ -5,11 +5,12 @@
 
 namespace numprobe {
 
-Run open_run(const std::filesystem::path& path, const std::shared_ptr<DumpShelf>& shelf) {
-  if (!traces_in(path).empty()) return Run(path);
+Run open_run(const std::filesystem::path& path, const Extent& extent,
+             const std::shared_ptr<DumpShelf>& shelf) {
+  if (!traces_in(path).empty()) return Run(path, extent);
   if (std::optional<Run> run = open_msprobe_dump(path, shelf)) return std::move(*run);
   if (std::optional<Run> run = open_kernel_dump(path)) return std::move(*run);
-  return Run(path);
+  return Run(path, extent);
 }
 
 void prefer_like_with_like(Run& golden, Run& target) {

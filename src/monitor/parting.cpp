@@ -327,7 +327,7 @@ class Parting {
 
 std::set<Dims> cuts_of(const Run& run) {
   std::set<Dims> shapes;
-  if (run.first().steps().empty()) return shapes;
+  if (!run.first().has_steps()) return shapes;
   const Step first = run.load(std::nullopt, std::nullopt);
   for (const Value& value : first.values) {
     if (value.shard) shapes.insert(value.shape());
@@ -409,9 +409,7 @@ Comparison compare_monitored(const Run& golden, const Run& target, const Compare
                       Parting(names, roundoff, options.exact, result),
                       Parting(same_names, roundoff, false, unused));
   }
-  std::vector<int64_t> steps;
-  std::ranges::set_intersection(golden.steps(), target.steps(), std::back_inserter(steps));
-  std::erase_if(steps, [&](int64_t number) { return !options.steps.contains(number); });
+  const std::vector<int64_t> steps = common_steps(golden, target, options.steps);
   double unexplained = 0;
   for (const int64_t number : steps) {
     std::vector<Finding> findings;

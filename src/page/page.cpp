@@ -118,9 +118,9 @@ template <typename Judge>
 PageParts parts_of(const Run& run, std::vector<Place> places, const Judge& judge) {
   constexpr int64_t kMostCells = 2048;
   PageParts parts;
-  if (places.empty() && !run.first().steps().empty()) {
+  if (places.empty() && run.first().has_steps()) {
     places.emplace_back().step = run.first().steps()[0];
-    places[0].rank = run.traces().begin()->first;
+    places[0].rank = run.first().process().rank;
   }
   std::set<std::pair<int64_t, int>> seen;
   size_t calls = 0;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,8 @@ class NumberSet {
   [[nodiscard]] const std::string& text() const { return text_; }
 
   [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> ranges_below(int64_t end) const;
+
+  auto fields() { return std::tie(text_, ranges_); }
 
  private:
   std::string text_;

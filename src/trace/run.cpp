@@ -36,10 +36,11 @@ void remove_trace(const fs::path& trace) {
   fs::remove(trace);
 }
 
-Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(path_)) {
+Run::Run(fs::path path, const Extent& extent)
+    : path_(std::move(path)), is_folder_(fs::is_directory(path_)) {
   if (!fs::exists(path_)) throw Error(fmt::format("{} does not exist.", path_.string()));
   if (!is_folder_) {
-    Trace trace(path_);
+    Trace trace(path_, extent);
     traces_.emplace(trace.process().rank, std::move(trace));
     return;
   }
@@ -47,7 +48,7 @@ Run::Run(fs::path path) : path_(std::move(path)), is_folder_(fs::is_directory(pa
   const std::vector<std::pair<int, fs::path>> files(found.begin(), found.end());
   std::vector<std::optional<Trace>> opened(files.size());
   in_parallel(*make_thread_pool(), files.size(), [&](size_t i) {
-    Trace& trace = opened[i].emplace(files[i].second);
+    Trace& trace = opened[i].emplace(files[i].second, extent);
     if (i >= kMostTracesAtHand) trace.put_aside();
   });
   for (const auto& [rank, file] : files) {
@@ -70,16 +71,23 @@ Run::Run(fs::path path, std::map<int, Trace> traces, bool is_folder)
   check_one_job();
 }
 
+const Trace& Run::first() const {
+  const auto found =
+      std::ranges::find_if(traces_, [](const auto& item) { return item.second.has_steps(); });
+  return (found == traces_.end() ? traces_.begin() : found)->second;
+}
+
 void Run::check_one_job() const {
+  const Trace& one = first();
   for (const auto& [rank, trace] : traces_) {
     // Ranks that were chosen may come from one launch each on purpose.
     if (!trace.fact("ranks").empty()) continue;
-    if (trace.fact("job").empty() || first().fact("job").empty() ||
-        trace.fact("job") == first().fact("job"))
+    if (trace.fact("job").empty() || one.fact("job").empty() ||
+        trace.fact("job") == one.fact("job"))
       continue;
     throw Error(fmt::format(
         "{} holds traces of two jobs: {} and {}. Move them apart, or name one file.",
-        path_.string(), first().path().filename().string(), trace.path().filename().string()));
+        path_.string(), one.path().filename().string(), trace.path().filename().string()));
   }
 }
 
@@ -88,8 +96,7 @@ size_t Run::steps_at_once() const {
   constexpr size_t kMostBytes = size_t{32} << 20;
   if (std::ranges::any_of(traces_, [](const auto& item) { return item.second.is_imported(); }))
     return 1;
-  const size_t step_bytes = first().bytes() / std::max<size_t>(first().steps().size(), 1) + 1;
-  return std::clamp<size_t>(kMostBytes / step_bytes, 1,
+  return std::clamp<size_t>(kMostBytes / first().bytes_per_step(), 1,
                             size_t{2} * std::max(std::thread::hardware_concurrency(), 1U));
 }
 
@@ -120,7 +127,7 @@ std::vector<int64_t> Run::missing_ranks() const {
   std::vector<int64_t> missing;
   if (!is_folder_) return missing;
   const NumberSet wanted = NumberSet::parse(first().fact("ranks"), "ranks");
-  for (int rank = 0; rank < first().process().world_size; ++rank) {
+  for (int rank = 0, end = first().process().world_size; rank < end; ++rank) {
     if (wanted.contains(rank) && !traces_.contains(rank)) missing.push_back(rank);
   }
   return missing;
@@ -139,12 +146,11 @@ std::vector<std::string> Run::caveats() const {
 }
 
 Step Run::load(std::optional<int> rank, std::optional<int64_t> step) const {
-  const auto found = rank ? traces_.find(*rank) : traces_.begin();
-  if (found == traces_.end()) {
+  if (rank && !traces_.contains(*rank)) {
     throw Error(fmt::format("{}: rank {} was not recorded (has {}). Choose one with --rank.",
-                            path_.string(), rank.value_or(0), format_ranges(ranks())));
+                            path_.string(), *rank, format_ranges(ranks())));
   }
-  const Trace& trace = found->second;
+  const Trace& trace = rank ? traces_.at(*rank) : first();
   const std::vector<int64_t> numbers = trace.steps();
   if (numbers.empty()) throw Error(fmt::format("{} holds no step.", trace.path().string()));
   if (step && !trace.has_step(*step)) {

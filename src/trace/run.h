@@ -15,7 +15,7 @@ namespace numprobe {
 class Run {
  public:
   // `path` is a run's folder or one of its traces. Throws Error if it is neither.
-  explicit Run(std::filesystem::path path);
+  explicit Run(std::filesystem::path path, const Extent& extent = {});
   // For imports. Nothing tells which ranks were meant to be there, so none counts as missing
   // unless they come from folders of our own.
   Run(std::filesystem::path path, std::map<int, Trace> traces, bool is_folder = false);
@@ -25,7 +25,7 @@ class Run {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const std::map<int, Trace>& traces() const { return traces_; }
-  [[nodiscard]] const Trace& first() const { return traces_.begin()->second; }
+  [[nodiscard]] const Trace& first() const;  // That has a step, if any has.
   [[nodiscard]] std::vector<int64_t> ranks() const;
   [[nodiscard]] std::vector<int64_t> steps() const;  // That any rank has.
   [[nodiscard]] std::vector<std::string> caveats() const;

@@ -31,6 +31,11 @@ class StepIndex {
     const auto found = from(number);
     return found != entries_.end() && found->number == number;
   }
+  [[nodiscard]] bool contains_all(int64_t first, int64_t last) const {
+    const auto found = from(first);
+    return last - first < entries_.end() - found && found->number == first &&
+           found[last - first].number == last;
+  }
   [[nodiscard]] size_t offset_of(int64_t number) const {
     if (!contains(number)) throw std::out_of_range("no such step");
     return from(number)->offset;

@@ -9,28 +9,28 @@
 
 namespace numprobe {
 
-Trace::Trace(std::filesystem::path path) : path_(std::move(path)) {
+Trace::Trace(std::filesystem::path path, const Extent& extent) : path_(std::move(path)) {
   process_.rank = rank_of_trace(path_).value_or(0);
-  catch_up();
+  catch_up(extent);
 }
 
 Trace Trace::of_excerpt(std::string_view bytes) {
   Trace trace;
   trace.file_ = std::make_shared<Mapping>(Mapping::of(bytes));
-  trace.index_new_records();
+  trace.index_new_records({});
   return trace;
 }
 
-void Trace::catch_up() {
+void Trace::catch_up(const Extent& extent) {
   // The steps first, so that all that they refer to is in the trace by the time it is read.
-  open_step_files();
+  if (extent.ranks.contains(process_.rank)) open_step_files();
   const bool was_aside = definitions_ == nullptr;
   definitions_ = definitions();
   // Texts and facts point into the mapping in which they were found.
   if (std::exchange(has_lent_text_, false)) earlier_files_.push_back(file_);
   file_ = std::make_shared<Mapping>(map_input(path_));
   if (std::filesystem::exists(tensors_path(path_))) tensors_ = map_input(tensors_path(path_));
-  index_new_records();
+  index_new_records(extent);
   if (was_aside) put_aside();
 }
 
@@ -93,14 +93,24 @@ void Trace::open_step_files() {
   }
 }
 
-void Trace::index_new_records() {
+bool Trace::covers(const Extent& extent) const {
+  return !extent.ranks.contains(process_.rank) ||
+         std::ranges::all_of(extent.steps.ranges_below(INT64_MAX), [&](const auto& range) {
+           return steps_.contains_all(range.first, range.second);
+         });
+}
+
+void Trace::index_new_records(const Extent& extent) {
   constexpr size_t kMostResident = size_t{4} << 20;
   check_header();
   RecordCursor cursor(file_->bytes(), end_);
   size_t released = end_;
+  has_enough_ = false;
   while (!closed_) {
     const auto record = cursor.next();
     if (!record) break;
+    has_enough_ = static_cast<RecordType>(record->front()) == RecordType::kStep && covers(extent);
+    if (has_enough_) break;
     try {
       if (definitions_->add(*record)) note_definition(end_, cursor.offset());
       ByteReader in(*record);
@@ -114,7 +124,7 @@ void Trace::index_new_records() {
   file_->release(released, end_);
   if (cursor.damaged()) {
     interruption_ = fmt::format("is cut off or damaged at byte {}", end_);
-  } else if (!closed_) {
+  } else if (!closed_ && !has_enough_) {
     interruption_ = "is cut off: its process was killed or is still running";
   }
 }
@@ -156,7 +166,7 @@ void Trace::index(RecordType type, ByteReader& in, size_t next_offset) {
       if (!steps_.add(in.integer(), next_offset)) throw Error("a step repeats");
       break;
     case RecordType::kStepEnd:
-      if (!steps_.entries().empty()) last_finished_step_ = steps_.entries().back().number;
+      if (has_steps()) last_finished_step_ = steps_.entries().back().number;
       break;
     case RecordType::kContent:
       in.natural();
@@ -287,6 +297,11 @@ size_t Trace::bytes() const {
   size_t all = file_->bytes().size() + tensors_.bytes().size();
   for (const auto& [number, file] : step_files_) all += file.end + file.tensors.bytes().size();
   return all;
+}
+
+size_t Trace::bytes_per_step() const {
+  const size_t known = has_enough_ ? bytes() / (file_->bytes().size() / end_) : bytes();
+  return known / std::max<size_t>(steps_.entries().size(), 1) + 1;
 }
 
 }  // namespace numprobe

@@ -10,6 +10,7 @@
 
 #include "trace/bytes.h"
 #include "trace/definitions.h"
+#include "trace/extent.h"
 #include "trace/file.h"
 #include "trace/format.h"
 #include "trace/step.h"
@@ -18,14 +19,15 @@
 
 namespace numprobe {
 
-// One process's trace, mapped. Opening it checks every record and notes where the steps begin;
+// One process's trace, mapped. Opening it checks the records and notes where the steps begin;
 // their calls are decoded on demand, so memory does not grow with the number of steps.
 class Trace {
  public:
   using Facts = Definitions::Facts;
 
-  // Throws Error for a file that is foreign, of a newer format, or not sound.
-  explicit Trace(std::filesystem::path path);
+  // Throws Error for a file that is foreign, of a newer format, or not sound. Of what lies past
+  // `extent` it knows nothing, not even whether it is whole.
+  explicit Trace(std::filesystem::path path, const Extent& extent = {});
   // For a process whose steps another tool dumped at `path`. The text of `facts` must outlive it.
   Trace(std::filesystem::path path, Process process, Facts facts,
         std::unique_ptr<StepSource> source, std::string interruption = {});
@@ -33,7 +35,7 @@ class Trace {
   static Trace of_excerpt(std::string_view bytes);
 
   // Takes in what has been written since. Steps that were loaded before must not be used after it.
-  void catch_up();
+  void catch_up(const Extent& extent = {});
 
   // Frees its texts, stacks and settings. Each load() then reads them again.
   void put_aside();
@@ -45,6 +47,7 @@ class Trace {
   [[nodiscard]] std::string_view fact(std::string_view key) const;
   [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
   [[nodiscard]] size_t bytes() const;
+  [[nodiscard]] size_t bytes_per_step() const;  // Roughly.
   [[nodiscard]] bool is_imported() const { return source_ != nullptr; }
 
   // Why the trace ends before its recording did, as a sentence; empty if it is whole.
@@ -57,9 +60,10 @@ class Trace {
   [[nodiscard]] std::vector<std::string> caveats() const;
 
   [[nodiscard]] std::vector<int64_t> steps() const;
+  [[nodiscard]] bool has_steps() const { return !steps_.entries().empty(); }
   [[nodiscard]] bool has_step(int64_t number) const { return steps_.contains(number); }
   [[nodiscard]] bool has_step_after(int64_t number) const {
-    return !steps_.entries().empty() && steps_.entries().back().number > number;
+    return has_steps() && steps_.entries().back().number > number;
   }
   [[nodiscard]] Step load(int64_t number) const;
   // The bytes of a trace with only this step, and no whole tensors.
@@ -73,7 +77,8 @@ class Trace {
   };
 
   Trace() = default;
-  void index_new_records();
+  void index_new_records(const Extent& extent);
+  [[nodiscard]] bool covers(const Extent& extent) const;
   void open_step_files();
   void note_definition(size_t begin, size_t end);
   [[nodiscard]] std::shared_ptr<Definitions> definitions() const;
@@ -99,6 +104,7 @@ class Trace {
   size_t end_ = kFileHeaderBytes;
   int64_t last_finished_step_ = -1;
   bool closed_ = false;
+  bool has_enough_ = false;  // It goes on after `end_`.
   bool tensors_missing_ = false;
   std::string interruption_;
 };

@@ -78,6 +78,26 @@ TEST_F(TraceFile, ReadsTheSameOnceItIsPutAside) {
   }
 }
 
+TEST_F(TraceFile, IsReadUntilItHasGivenAllChosenSteps) {
+  TinyProgram program(folder / "resumed", "{}");
+  for (const int64_t number : {2, 9, 1, 7}) {
+    program.recorder.go_to_step(number);
+    program.times(program.tensor({1}, {1}), 2);
+  }
+  program.recorder.close();
+  const auto read = [&](std::string_view steps, std::string_view ranks = "") {
+    const numprobe::Run run(folder / "resumed",
+                            {NumberSet::parse(steps, ""), NumberSet::parse(ranks, "")});
+    EXPECT_THAT(run.caveats(), testing::IsEmpty());
+    return format_ranges(run.steps());
+  };
+  EXPECT_EQ(read("2"), "2");
+  EXPECT_EQ(read("1-2"), "1-2,9");
+  EXPECT_EQ(read("2,3"), "1-2,7,9");
+  EXPECT_EQ(read("9-"), "1-2,7,9");
+  EXPECT_EQ(read("", "1"), "none");
+}
+
 TEST_F(TraceFile, StoresEachContentOnce) {
   EXPECT_EQ(fs::file_size(tensors_path(trace)), kTensorAlignment + 6 * sizeof(float));
 }

@@ -74,6 +74,25 @@ def test_workers_merge_to_the_answer_of_one_process(whole, tmp_path, monkeypatch
     assert result_of(workers, tmp_path) == (1, alone.to_dict())
 
 
+def test_what_is_not_chosen_is_not_read(whole, tmp_path, monkeypatch):
+    shutil.copytree(whole, tmp_path / "whole")
+    monkeypatch.chdir(tmp_path / "whole")
+    for rank, left in ((0, 0.3), (3, 0.95)):  # In step 0, and in step 1.
+        os.truncate(trace := f"target/rank{rank}.trace", int(left * os.path.getsize(trace)))
+
+    def cut_off(result):
+        return [note.split()[0] for note in result.notes if "cut off" in note]
+
+    assert cut_off(numprobe.find_nan("target")) == ["target/rank0.trace", "target/rank3.trace"]
+    assert cut_off(numprobe.find_nan("target", steps=0)) == ["target/rank0.trace"]
+    assert cut_off(numprobe.compare("golden", "target", ranks="2-3")) == ["target/rank3.trace"]
+    alone = numprobe.compare("golden", "target", ranks="2-3", steps=0)
+    assert (alone.notes, alone.culprit.rank, alone.culprit.module) == ([], 3, "blocks.1.act")
+    analysis = ["compare", "golden", "target", "--ranks", "2-3", "--steps", "0"]
+    workers = start_workers(tmp_path / "whole", tmp_path, [([0, 1, 2],) * 2, ([3],) * 2], *analysis)
+    assert result_of(workers, tmp_path) == (1, alone.to_dict())
+
+
 def test_a_nan_on_another_node_is_found(whole, tmp_path, monkeypatch):
     monkeypatch.chdir(whole)
     workers = start_workers(whole, tmp_path, [([], []), ([], range(RANKS))], "nan", "broken")

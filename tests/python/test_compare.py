@@ -579,6 +579,8 @@ def test_runs_with_nothing_in_common_are_incomparable(runs, tmp_path):
     train(runs[0], transformer(), count=2, steps=0)
     train(runs[1], transformer(), count=2, steps=1)
     assert "no step in common" in numprobe.compare(*runs).summary
+    train(tmp_path / "both", transformer(), count=2)
+    assert "has 0-1, the target 1" in numprobe.compare(tmp_path / "both", runs[1], steps=0).summary
     assert (
         numprobe.compare(runs[0], perceptron(tmp_path / "other", "abcde")).verdict == "incomparable"
     )

@@ -106,6 +106,12 @@ def test_a_split_model_is_held_against_a_single_process(folder, golden, target, 
     assert {name for _, name in blamed(folder, golden, target)} == {module}
 
 
+def test_a_chosen_rank_is_completed_by_the_shards_of_the_others(folder):
+    single = folder / "single"
+    assert numprobe.compare(single, folder / "dtensor", ranks=1).verdict == "equivalent"
+    assert numprobe.compare(single, folder / "declared fault", ranks=1).culprit.module == "1.act"
+
+
 def test_one_run_shows_replicas_that_drifted(folder):
     for name in ("ddp", "by hand", "dtensor"):
         assert numprobe.compare(folder / name).verdict != "diverged"

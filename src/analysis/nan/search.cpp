@@ -273,7 +273,7 @@ NanScans scan_for_nan(const Run& run, const std::vector<int64_t>& steps,
 
 NanSearch find_nan(const std::filesystem::path& path, const NumberSet& steps,
                    const Progress& progress) {
-  const Run run = open_run(path);
+  const Run run = open_run(path, {steps, {}});
   return find_nan(run, steps, progress, [&](const std::vector<int64_t>& some) {
     return scan_for_nan(run, some, run.ranks());
   });
@@ -310,8 +310,10 @@ NanSearch find_nan(const Run& run, const NumberSet& steps, const Progress& progr
   if (result.culprit) {
     result.verdict = NanVerdict::kFound;
   } else if (result.values == 0 && !is_cut_off) {
-    result.summary = fmt::format("The chosen steps hold no values (the run has steps {}).",
-                                 format_ranges(numbers));
+    result.summary = result.steps > 0
+                         ? "The chosen steps hold no values."
+                         : fmt::format("The chosen steps hold no values (the run has steps {}).",
+                                       format_ranges(numbers));
   } else if (is_cut_off || !searcher.is_whole() || !run.missing_ranks().empty()) {
     result.summary =
         "No NaN or Inf reaches a result in what was recorded, but part of the run is missing.";

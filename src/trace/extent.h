@@ -1,0 +1,16 @@
+#pragma once
+
+#include "trace/number_set.h"
+
+namespace numprobe {
+
+// How much of a run an analysis needs. A trace has no index, so it is read from its start until it
+// has given all of `steps`; that of another rank only up to its first step.
+struct Extent {
+  NumberSet steps;
+  NumberSet ranks;
+
+  auto fields() { return std::tie(steps, ranks); }
+};
+
+}  // namespace numprobe
