@@ -80,6 +80,12 @@ def in_child(work, *arguments):
     assert child.exitcode == 0, arguments
 
 
+def import_for_children():
+    """msprobe imports Megatron as it starts, which would take each child seconds."""
+    import megatron.core  # noqa: F401
+    import msprobe.pytorch  # noqa: F401
+
+
 def debugger(folder, mode, level="mix"):
     from msprobe.pytorch import PrecisionDebugger
 
@@ -175,8 +181,7 @@ def run_msprobe(line):
 
 
 def main():
-    import msprobe.pytorch  # noqa: F401
-
+    import_for_children()
     lines = []
     for mode in MODES:
         in_child(record, mode, "golden")

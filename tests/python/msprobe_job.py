@@ -14,7 +14,7 @@ from torch import distributed, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from msprobe_dumps import in_child
+from msprobe_dumps import import_for_children, in_child
 
 
 def configure(case, task="statistics", level="mix", section=None, **keys):
@@ -207,6 +207,7 @@ def run(case):
 
 
 if __name__ == "__main__":
+    import_for_children()
     torch.set_num_threads(1)
     transformers.LlamaForCausalLM, transformers.ResNetForImageClassification  # noqa: B018
     for name in sys.argv[1:] or CASES:

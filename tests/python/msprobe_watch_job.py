@@ -53,8 +53,9 @@ if __name__ == "__main__":
     from msprobe.core.grad_probe.grad_compare import GradComparator
     from msprobe.pytorch import PrecisionDebugger, TrainerMon
 
-    from msprobe_dumps import in_child
+    from msprobe_dumps import import_for_children, in_child
 
+    import_for_children()
     torch.set_num_threads(1)
     torch.optim.SGD([torch.zeros(1)])  # Its imports take seconds, and each child would repeat them.
     in_child(train, monitor)

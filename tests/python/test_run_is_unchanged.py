@@ -111,7 +111,10 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
         if torch.float32 not in op.supported_dtypes("cpu") or "empty" in op.name:
             continue
         torch.manual_seed(0)
-        samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd))
+        # op.sample_inputs gives the same, and inspects the stack for each sample.
+        samples = list(
+            op.sample_inputs_func(op, "cpu", torch.float32, requires_grad=op.supports_autograd)
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for sample in samples[:: max(len(samples) // 3, 1)]:
