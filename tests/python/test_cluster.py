@@ -78,7 +78,8 @@ def test_what_is_not_chosen_is_not_read(whole, tmp_path, monkeypatch):
     shutil.copytree(whole, tmp_path / "whole")
     monkeypatch.chdir(tmp_path / "whole")
     for rank, left in ((0, 0.3), (3, 0.95)):  # In step 0, and in step 1.
-        os.truncate(trace := f"target/rank{rank}.trace", int(left * os.path.getsize(trace)))
+        trace = tmp_path / f"whole/target/rank{rank}.trace"
+        os.truncate(trace, int(left * trace.stat().st_size))
 
     def cut_off(result):
         return [note.split()[0] for note in result.notes if "cut off" in note]
