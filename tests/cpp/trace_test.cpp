@@ -87,7 +87,7 @@ TEST_F(TraceFile, IsReadUntilItHasGivenAllChosenSteps) {
   program.recorder.close();
   const auto read = [&](std::string_view steps, std::string_view ranks = "") {
     const numprobe::Run run(folder / "resumed",
-                            {NumberSet::parse(steps, ""), NumberSet::parse(ranks, "")});
+                            Extent{NumberSet::parse(steps, ""), NumberSet::parse(ranks, "")});
     EXPECT_THAT(run.caveats(), testing::IsEmpty());
     return format_ranges(run.steps());
   };
