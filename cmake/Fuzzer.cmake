@@ -8,7 +8,7 @@ foreach(name import/npy import/pickle import/torch_file import/zip_archive impor
   list(APPEND parser_sources ${PROJECT_SOURCE_DIR}/src/${name}.cpp)
 endforeach()
 add_executable(fuzzer ${PROJECT_SOURCE_DIR}/tests/fuzz/fuzzer.cpp ${parser_sources})
-compile_by_folder(fuzzer)
+compile_in_groups(fuzzer)
 target_include_directories(fuzzer PRIVATE src)
 # RapidJSON 1.1.0 has a member that never compiled, and adds to null pointers.
 target_compile_options(fuzzer PRIVATE -O1 -g1 -w -fsanitize=fuzzer -fdelayed-template-parsing

@@ -3,7 +3,7 @@
 function(add_sanitized_tests target sanitizers)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_executable(${target} ${sources})
-  compile_by_folder(${target})
+  compile_in_groups(${target})
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(${target} PRIVATE -O0 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS
     -fsanitize=${sanitizers} -fno-sanitize-recover=all)

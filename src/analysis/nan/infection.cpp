@@ -23,7 +23,7 @@ Infection::Infection(Step own)
 Infection::State Infection::diagnose(ValueId id) const {
   const Summary* summary = step.statistics_of(id);
   if (summary == nullptr) {
-    if (flow.collective_of(id) != 0) return kUnknown;
+    if (flow.collective_of(id) != 0) return Infection::State::kUnknown;
     State inherited = kClean;
     for (const ValueId source : flow.sources(id)) inherited = std::max(inherited, states_[source]);
     return is_inexact(step.values[id].dtype) ? inherited : kClean;
@@ -79,8 +79,8 @@ ValueId Infection::carrier_of(ValueId value) const {
   // A NaN is surely the cause of a NaN; an Inf only may be. Among equals, the oldest.
   ValueId carrier = 0;
   for (const ValueId source : flow.sources(value)) {
-    const bool can_cause =
-        states_[source] >= kUnknown && (states_[source] != kNan || states_[value] != kInf);
+    const bool can_cause = states_[source] >= Infection::State::kUnknown &&
+                           (states_[source] != kNan || states_[value] != kInf);
     if (can_cause && (states_[source] > states_[carrier] ||
                       (states_[source] == states_[carrier] && source < carrier))) {
       carrier = source;

@@ -14,7 +14,6 @@ namespace numprobe {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = IrArgument::Kind;
 
 // One run of a kernel.
 struct Launch {
@@ -80,10 +79,11 @@ class KernelStepBuilder {
       return builder_.find(tensor, tensor.shape.empty() ? Origin::kExternal : Origin::kUnseen);
     }
     const IrArgument& argument = launch.node->arguments[dumped.slot];
-    if (argument.kind == Kind::kConstant) return builder_.add(tensor, Origin::kExternal);
+    if (argument.kind == IrArgument::Kind::kConstant)
+      return builder_.add(tensor, Origin::kExternal);
     if (argument.weight.empty()) {
-      return builder_.find(tensor,
-                           argument.kind == Kind::kInput ? Origin::kExternal : Origin::kUnseen);
+      return builder_.find(
+          tensor, argument.kind == IrArgument::Kind::kInput ? Origin::kExternal : Origin::kUnseen);
     }
     const auto [known, is_new] = weights_.try_emplace(argument.weight);
     if (!is_new) {
@@ -142,8 +142,9 @@ class KernelStepBuilder {
       return {};
     const IrArgument& argument = launch.node->arguments[tensor.slot];
     const bool is_only_read = tensor.type.starts_with("BatchNorm") && tensor.slot < 3;
-    return argument.kind == Kind::kReference && !is_only_read ? std::string_view(argument.weight)
-                                                              : "";
+    return argument.kind == IrArgument::Kind::kReference && !is_only_read
+               ? std::string_view(argument.weight)
+               : "";
   }
 
   void add(const Launch& launch) {

@@ -1,9 +1,10 @@
 #include "import/msprobe/dump_tree.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <tuple>
+
+#include "trace/number_set.h"
 
 namespace numprobe {
 namespace {
@@ -13,18 +14,11 @@ namespace fs = std::filesystem;
 // A part, a step and a rank.
 constexpr int kDeepestFolder = 3;
 
-std::optional<int> number_after(std::string_view prefix, std::string_view name) {
-  if (!name.starts_with(prefix)) return std::nullopt;
-  int number = 0;
-  const auto [end, error] = std::from_chars(name.begin() + prefix.size(), name.end(), number);
-  if (error != std::errc() || end != name.end() || number < 0) return std::nullopt;
-  return number;
-}
-
 bool is_part(std::string_view name) { return name == "graph" || name == "pynative"; }
 
 bool is_rank(std::string_view name) {
-  return name == "rank" || number_after("rank", name) || number_after("proc", name);
+  return name == "rank" || number_after("rank", name).value_or(INT64_MAX) <= INT32_MAX ||
+         number_after("proc", name);
 }
 
 DumpLocation locate(const fs::path& file) {
@@ -33,10 +27,10 @@ DumpLocation locate(const fs::path& file) {
   fs::path folder = fs::absolute(file).lexically_normal().parent_path();
   if (const std::string name = folder.filename(); is_rank(name)) {
     location.rank_folder = name;
-    location.rank = number_after("rank", name).value_or(0);
+    location.rank = static_cast<int>(number_after("rank", name).value_or(0));
     folder = folder.parent_path();
   }
-  if (const std::optional<int> step = number_after("step", folder.filename().string())) {
+  if (const auto step = number_after("step", folder.filename().string())) {
     location.step = *step;
     folder = folder.parent_path();
   }
