@@ -22,9 +22,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr size_t kChunkLanes = kChunkBlocks * kBlockLanes;
-// Memory limits the kernel before 512-bit vectors would help, and a byte of signs serves 8 lanes.
-constexpr size_t kMostLanes = 8;
-constexpr size_t kPrefetchBytes = 2048;
+constexpr size_t kMostLanes = std::min<size_t>(HWY_MAX_BYTES / sizeof(float), 16);
 constexpr size_t kCacheLineBytes = 64;
 
 template <typename T>
@@ -38,7 +36,7 @@ constexpr auto kOddWordKeys = [] {
   return keys;
 }();
 
-using WideTag = hn::CappedTag<uint64_t, kMostLanes / 2>;
+using WideTag = hn::CappedTag<uint64_t, (kMostLanes + 1) / 2>;
 
 // Terms of the sum of a block's words, each times its key. `words` are those from `first` on.
 HWY_INLINE hn::Vec<WideTag> keyed(hn::Vec<Tag<uint32_t>> words, size_t first) {
@@ -97,10 +95,24 @@ class Buckets {
 // For each byte of a block's signs, its eight factors of 1 or -1.
 template <typename T>
 alignas(64) constexpr auto kSigns = [] {
-  std::array<T, 256 * kMostLanes> signs{};
+  std::array<T, size_t{256} * 8> signs{};
   for (size_t i = 0; i < signs.size(); ++i) signs[i] = (i / 8 >> (7 - i % 8) & 1) != 0 ? -1 : 1;
   return signs;
 }();
+
+// The factors of a vector of lanes, from `lane` on.
+template <typename T>
+HWY_INLINE hn::Vec<Tag<T>> signs_from(const uint64_t& signs, size_t lane) {
+  const Tag<T> d;
+  if constexpr (hn::MaxLanes(d) <= 8) {
+    const uint8_t byte = reinterpret_cast<const uint8_t*>(&signs)[7 - lane / 8];
+    return hn::Load(d, &kSigns<T>[size_t{byte} * 8 + lane % 8]);
+  } else {
+    const hn::RebindToUnsigned<decltype(d)> du;
+    const auto word = hn::Set(du, reinterpret_cast<const uint32_t*>(&signs)[1 - lane / 32]);
+    return hn::CopySignToAbs(hn::Set(d, 1), hn::BitCast(d, hn::Shl(word, hn::Iota(du, lane % 32))));
+  }
+}
 
 template <typename T>
 struct ChunkSums {
@@ -113,11 +125,17 @@ struct ChunkSums {
   T sketch[kBlockLanes];
 };
 
+// The memory after a chunk's own, which is fetched while that is summed.
+struct Upcoming {
+  const std::byte* bytes;
+  size_t for_each_block;
+};
+
 // The hot loop. It takes every element for ordinary; the caller sees from the result if one wasn't.
 // With no `kBlockWords`, the values are their own words.
 template <size_t kBlockWords, typename T>
 HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t* words,
-                                    uint64_t first_block, size_t blocks) {
+                                    uint64_t first_block, size_t blocks, Upcoming upcoming) {
   const Tag<T> d;
   const hn::RebindToUnsigned<decltype(d)> du;
 
@@ -136,11 +154,9 @@ HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t
   BlockKeys keys[kChunkBlocks + 1];
   keys[0] = block_keys(first_block);
   for (size_t block = 0; block < blocks; ++block, values += kBlockLanes, words += kBlockWords) {
-    for (size_t line = 0; line < kBlockLanes * sizeof(T); line += kCacheLineBytes) {
-      hwy::Prefetch(reinterpret_cast<const char*>(values) + kPrefetchBytes + line);
-    }
+    for (size_t line = 0; line < kBlockLanes * sizeof(T); line += kCacheLineBytes)
+      hwy::Prefetch(upcoming.bytes + block * upcoming.for_each_block + line);
     keys[block + 1] = block_keys(first_block + block + 1);
-    const auto* signs = reinterpret_cast<const uint8_t*>(&keys[block].signs);
     const uintptr_t origin = buckets.origin(keys[block].shuffle);
     auto block_sum = zero;
     auto block_squares = zero;
@@ -155,8 +171,7 @@ HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t
       block_sum = hn::Add(block_sum, x);
       block_squares = hn::MulAdd(x, x, block_squares);
       zeros = hn::Sub(zeros, hn::BitCast(du, hn::VecFromMask(d, hn::Eq(x, zero))));
-      const T* factors = &kSigns<T>[signs[7 - lane / 8] * kMostLanes + lane % 8];
-      Buckets<T>::add(origin, lane, x, hn::Load(d, factors));
+      Buckets<T>::add(origin, lane, x, signs_from<T>(keys[block].signs, lane));
     }
     digest += hn::GetLane(hn::SumOfLanes(WideTag(), terms)) * keys[block].factor;
     sum = hn::Add(sum, block_sum);
@@ -250,15 +265,17 @@ HWY_NOINLINE void add_unusual_chunk(const T* values, T mask_limit, uint64_t firs
     const T factor = std::ldexp(T{1}, -exponent);
     for (size_t i = 0; i < count; ++i) ordinary[i] *= factor;
   }
-  const ChunkSums<T> chunk = sum_chunk<kBlockLanes>(ordinary, class_words, first_block, blocks);
+  const Upcoming nothing{reinterpret_cast<const std::byte*>(ordinary), 0};
+  const ChunkSums<T> chunk =
+      sum_chunk<kBlockLanes>(ordinary, class_words, first_block, blocks, nothing);
   totals.partial.pattern += chunk.digest;
   add_sums(chunk, range, std::ldexp(1.0, exponent), totals);
 }
 
 template <size_t kBlockWords, typename T>
 void add_chunk(const T* values, const uint32_t* words, T mask_limit, uint64_t first_block,
-               size_t blocks, Totals& totals) {
-  const ChunkSums<T> chunk = sum_chunk<kBlockWords>(values, words, first_block, blocks);
+               size_t blocks, Upcoming upcoming, Totals& totals) {
+  const ChunkSums<T> chunk = sum_chunk<kBlockWords>(values, words, first_block, blocks, upcoming);
   const Range<T> range{chunk.min, chunk.max};
   totals.partial.count += static_cast<int64_t>(blocks * kBlockLanes);
   totals.partial.digest += chunk.digest;
@@ -293,9 +310,10 @@ struct ChunkAdder {
         if constexpr (kBytes < 4) words[i] = bits;
       }
     }
+    const Upcoming upcoming{elements + blocks * kBlockLanes * kBytes, kBlockLanes * kBytes};
     add_chunk<kBlockWords>(Element::kIsNumber ? reinterpret_cast<const T*>(elements) : values,
                            kBytes < 4 ? words : reinterpret_cast<const uint32_t*>(elements),
-                           static_cast<T>(mask_limit), first_block, blocks, totals);
+                           static_cast<T>(mask_limit), first_block, blocks, upcoming, totals);
   }
 };
 
