@@ -50,6 +50,17 @@ HWY_INLINE hn::Vec<WideTag> keyed(hn::Vec<Tag<uint32_t>> words, size_t first) {
 #endif
 }
 
+// Modulo 2^64. GCC's reduction of 512 bits adds signed numbers, whose overflow is undefined.
+HWY_INLINE uint64_t wrapping_sum(hn::Vec<WideTag> terms) {
+#if HWY_TARGET <= HWY_AVX3
+  const hn::Half<WideTag> half;
+  const auto folded = hn::Add(hn::LowerHalf(half, terms), hn::UpperHalf(half, terms));
+  return hn::GetLane(hn::SumOfLanes(half, folded));
+#else
+  return hn::GetLane(hn::SumOfLanes(WideTag(), terms));
+#endif
+}
+
 // Sketch buckets for one chunk. The high bits of a block's shuffle only choose which vector to add
 // to. The low bits would permute lanes, so each of their values gets buckets of its own, and those
 // are permuted once, at the end.
@@ -173,7 +184,7 @@ HWY_NOINLINE ChunkSums<T> sum_chunk(const T* HWY_RESTRICT values, const uint32_t
       zeros = hn::Sub(zeros, hn::BitCast(du, hn::VecFromMask(d, hn::Eq(x, zero))));
       Buckets<T>::add(origin, lane, x, signs_from<T>(keys[block].signs, lane));
     }
-    digest += hn::GetLane(hn::SumOfLanes(WideTag(), terms)) * keys[block].factor;
+    digest += wrapping_sum(terms) * keys[block].factor;
     sum = hn::Add(sum, block_sum);
     squares = hn::Add(squares, block_squares);
   }
