@@ -1,4 +1,4 @@
-# Puts the page's HTML, CSS and JavaScript into a source file of the engine.
+# Puts the page's HTML, CSS and JavaScript into a source file.
 
 function(read_web_files variable)
   set(all "")
@@ -14,6 +14,6 @@ endfunction()
 read_web_files(page_html page.html)
 read_web_files(page_style page.css)
 # They share one scope, in this order.
-read_web_files(page_script dom.js scene.js chart.js answer.js plot.js tree.js pictures.js details.js
+read_web_files(page_script dom.js step_view.js chart.js answer.js plot.js tree.js pictures.js details.js
   overview.js main.js)
 configure_file(${PROJECT_SOURCE_DIR}/src/page/web_files.cpp.in web_files.cpp @ONLY)

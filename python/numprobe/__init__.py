@@ -16,10 +16,11 @@ from numprobe.analysis import (
     find_nan,
     sensitivity,
 )
-from numprobe.monitoring.monitor import Monitor, monitor
+from numprobe.operator_rules import operator_rule
 from numprobe.packing import RandomCalls, pack_configuration
 from numprobe.recording import Recording, record
 from numprobe.replay.references import reference
+from numprobe.training_monitor import Monitor, monitor
 
 __version__ = _native.VERSION
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "compare_configurations",
     "find_nan",
     "monitor",
+    "operator_rule",
     "pack_configuration",
     "record",
     "reference",

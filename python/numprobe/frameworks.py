@@ -8,17 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from numprobe.adapter import Adapter
+from numprobe.imports import has_real_torch, is_of_mindspore
 from numprobe.models import roots_of
 from numprobe.options import level_of
 
 FRAMEWORKS = ("pytorch", "mindspore")
-#: Packages that offer PyTorch's interface on MindSpore's tensors.
-IMITATIONS = ("mindtorch", "msadapter")
-
-
-def has_real_torch() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and not _is_of_mindspore(getattr(torch, "Tensor", object))
 
 
 def make_adapter(path: Path, options: str, model: object, framework: str | None) -> Adapter:
@@ -38,16 +32,11 @@ def monitoring_of(framework: str) -> Any:
     return importlib.import_module(f"numprobe.{framework.removeprefix('py')}.monitoring")
 
 
-def _is_of_mindspore(kind: type) -> bool:
-    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return not packages.isdisjoint({"mindspore", *IMITATIONS})
-
-
 def framework_of(model: object) -> str:
     if "mindspore" not in sys.modules:
         return "pytorch"
     roots = roots_of(model).values()
-    if not has_real_torch() or any(_is_of_mindspore(type(root)) for root in roots):
+    if not has_real_torch() or any(is_of_mindspore(type(root)) for root in roots):
         return "mindspore"
     if not roots:
         print(

@@ -2,97 +2,25 @@
 
 from __future__ import annotations
 
-import os
-import platform
-import weakref
+import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Literal
 
-from numprobe import _native
-from numprobe.adapter import Adapter
 from numprobe.frameworks import FRAMEWORKS, make_adapter
+from numprobe.lifecycle import BaseRecording
 from numprobe.options import Names, Numbers, StrPath, encode
 
 
-class Recording:
+class Recording(BaseRecording):
     """A run being recorded; ``record`` makes one."""
 
     def __init__(
         self, path: StrPath, model: object, options: str, framework: str | None = None
     ) -> None:
-        _native.check_options(options)
-        self._framework = framework and framework.lower()
-        if self._framework not in (None, *FRAMEWORKS):
+        chosen = framework and framework.lower()
+        if chosen not in (None, *FRAMEWORKS):
             raise ValueError(f"framework takes 'pytorch' or 'mindspore', not {framework!r}.")
-        #: The run's folder.
-        self.path = Path(path)
-        self._model = model
-        self._options = options
-        self._adapter: Adapter | None = None
-
-    def __enter__(self) -> Recording:
-        if self._adapter is not None:
-            raise RuntimeError("This recording is running already.")
-        self._adapter = make_adapter(self.path, self._options, self._model, self._framework)
-        start(self._adapter)
-        return self
-
-    def __exit__(self, kind: object, *details: object) -> None:
-        stop(self._running(), interrupted=kind is not None)
-        self._adapter = None
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
-
-    def step(self) -> None:
-        """End the current step and begin the next."""
-        advance(self._running())
-
-    def save(self, name: str, value: object) -> None:
-        """Record ``value`` whole under ``name``, and its gradient when that arrives.
-
-        It may be a tensor, a number, text, or lists, tuples and dicts of those.
-        """
-        self._running().save(name, value)
-
-    def _running(self) -> Adapter:
-        if self._adapter is None:
-            raise RuntimeError("Use the recording inside `with numprobe.record(...) as run:`.")
-        return self._adapter
-
-
-def leave_to_parent(capture: _native.Capture) -> None:
-    """Have the child of a fork leave the capture's files alone."""
-    known = weakref.ref(capture)
-
-    def abandon() -> None:
-        if (inherited := known()) is not None:
-            inherited.abandon()
-
-    os.register_at_fork(after_in_child=abandon)
-
-
-def start(adapter: Adapter) -> None:
-    leave_to_parent(adapter.capture)
-    adapter.capture.add_fact("python", platform.python_version())
-    # What all ranks of one launch have in common.
-    if job := os.environ.get("SLURM_JOB_ID") or os.environ.get("TORCHELASTIC_RUN_ID"):
-        adapter.capture.add_fact("job", job)
-    adapter.follow_capture()
-
-
-def advance(adapter: Adapter) -> None:
-    adapter.finish_step()
-    adapter.capture.next_step()
-    adapter.follow_capture()
-
-
-def stop(adapter: Adapter, *, interrupted: bool) -> None:
-    """An ``interrupted`` step stays unfinished, so that the work that it lacks is not blamed."""
-    adapter.finish_step()
-    adapter.capture.close(interrupted)
-    adapter.follow_capture()
+        super().__init__(path, model, options, functools.partial(make_adapter, framework=chosen))
 
 
 def record(

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numprobe import recording
+from numprobe import lifecycle
 from numprobe.adapter import Adapter
+from numprobe.lifecycle import MakeAdapter
 from numprobe.models import Anatomy, has_weights
 from numprobe.patch import Patch
 
@@ -27,7 +28,7 @@ class ScriptRecording:
         self.path = path
         self.options = options
         self.from_start = from_start
-        self.has_started = False
+        self._has_started = False
         self._triggers: list[Patch] = []
         self._adapter: Adapter | None = None
         self._anatomy: Anatomy | None = None
@@ -37,29 +38,52 @@ class ScriptRecording:
 
     def start_with(self, trigger: Patch) -> None:
         """Install a patch that calls ``start``. All such patches go when one of them does."""
-        if not self.has_started:
+        if not self._has_started:
             self._triggers.append(trigger)
             trigger.install()
 
-    def start(self, adapter_type: Callable[[Path, str, None], Adapter], anatomy: Anatomy) -> bool:
-        if not self.decline():
-            return False
+    def starter(
+        self, make_adapter: MakeAdapter, anatomy: Anatomy, is_data_worker: Callable[[], bool]
+    ) -> Callable[[], bool]:
+        """A function that starts the recording, and returns whether this call of it did."""
+        return lambda: (
+            self._stop_waiting() and not is_data_worker() and self._start(make_adapter, anatomy)
+        )
+
+    def start_before(
+        self,
+        start: Callable[[], bool],
+        call_again: Callable[..., Any],
+        is_tracing: Callable[[], bool] = lambda: False,
+    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Wraps a ``__call__``. The call that starts the recording is made again, to be seen."""
+
+        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+            def __call__(callee: object, /, *args: Any, **kwargs: Any) -> Any:
+                has_begun = not (is_tracing() or self._has_started) and start()
+                return (call_again if has_begun else original)(callee, *args, **kwargs)
+
+            return __call__
+
+        return wrap
+
+    def _start(self, make_adapter: MakeAdapter, anatomy: Anatomy) -> bool:
         try:
-            self._adapter = adapter_type(self.path, self.options, None)
+            self._adapter = make_adapter(self.path, self.options, None)
         except (FileExistsError, ValueError) as error:
             print(f"numprobe: warning: this process is not recorded: {error}", file=sys.stderr)
             return False
         self._anatomy = anatomy
         self._listen()
-        recording.start(self._adapter)
+        lifecycle.start(self._adapter)
         atexit.register(self._stop)
         # The children of multiprocessing leave without running atexit.
         multiprocessing.util.Finalize(None, self._stop, exitpriority=0)
         return True
 
-    def decline(self) -> bool:
+    def _stop_waiting(self) -> bool:
         """Stop waiting for a first call. Returns whether it was still waiting."""
-        was_waiting, self.has_started = not self.has_started, True
+        was_waiting, self._has_started = not self._has_started, True
         while self._triggers:
             self._triggers.pop().remove()
         return was_waiting
@@ -95,12 +119,12 @@ class ScriptRecording:
         if self._adapter is not None:
             self._adapter.report_to(None, None)
             # Python sets this when an exception ends the script.
-            recording.stop(self._adapter, interrupted=hasattr(sys, "last_value"))
+            lifecycle.stop(self._adapter, interrupted=hasattr(sys, "last_value"))
             self._adapter = None
 
     def _advance(self) -> None:
         if self._adapter is not None:
-            recording.advance(self._adapter)
+            lifecycle.advance(self._adapter)
 
     def _end_optimizer_step(self) -> None:
         self._has_stepped = True

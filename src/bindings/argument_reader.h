@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text_pool.h"
 #include "bindings/tensor_reader.h"
 #include "record/operand.h"
-#include "trace/text_pool.h"
 
 namespace numprobe {
 

@@ -4,14 +4,16 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
-#include "analysis/any_comparison.h"
-#include "analysis/nan/search.h"
 #include "bindings/bindings.h"
+#include "check/reproduction.h"
+#include "compare/any_comparison.h"
+#include "msprobe/dump/cases.h"
+#include "msprobe/dump/reader.h"
+#include "nan/search.h"
 #include "page/page.h"
 #include "record/options.h"
-#include "replay/reproduction.h"
 #include "report/json.h"
-#include "report/sheet_file.h"
+#include "report/sheets.h"
 #include "report/terminal.h"
 #include "settings/differences.h"
 
@@ -34,7 +36,8 @@ void check_signals(double /*done*/) {
 using Page = std::optional<Path>;
 
 template <typename Result>
-JsonAndText report(const Result& result, const Page& page, const PageParts& parts = {}) {
+JsonAndText report(const Result& result, const Page& page,
+                   const PageParts& parts = {msprobe::reader()}) {
   if (page) write_output(*page, to_html(result, parts));
   return {to_json(result), to_text(result)};
 }
@@ -47,19 +50,23 @@ JsonAndText compare(const Path& golden, const std::optional<Path>& target,
                     const Page& page, const std::optional<Path>& csv,
                     const std::optional<Path>& xlsx) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
-  CompareOptions options{chosen.steps, chosen.ranks,         noise,         mapping,
-                         exact,        calls || csv || xlsx, &check_signals};
+  RunCompareOptions options{
+      {chosen.steps, chosen.ranks, noise, mapping, exact, calls || csv || xlsx, &check_signals},
+      msprobe::reader()};
   PageParts parts;
   if (page) parts.follow(options);
-  Comparison result =
-      target ? compare_any(golden, *target, options) : compare_replicas(golden, options);
-  if (reproduce) add_reproduction(result, *reproduce, python);
-  hand_over_calls(result, calls, csv, xlsx);
+  AnyComparison result = compare_any(golden, target, options);
+  if (reproduce) add_reproduction(msprobe::cases(), result.common(), *reproduce, python);
+  if (csv) write_sheet(result, *csv, SheetFile::Format::kCsv);
+  if (xlsx) write_sheet(result, *xlsx, SheetFile::Format::kXlsx);
+  set_listing(result, calls);
   return report(result, page, parts);
 }
 
 JsonAndText search(const Path& run, const std::string& choice, const Page& page) {
-  return report(find_nan(run, RecordOptions::from_json(choice).steps, &check_signals), page);
+  return report(
+      find_nan(msprobe::reader(), run, RecordOptions::from_json(choice).steps, &check_signals),
+      page);
 }
 
 JsonAndText read_alerts(const Path& run, const std::string& choice, const Page& page) {
@@ -72,13 +79,13 @@ JsonAndText read_alerts(const Path& run, const std::string& choice, const Page& 
 }
 
 JsonAndText compare_settings(const Path& golden, const Path& target) {
-  return report(compare_configurations(golden, target), {});
+  return report(AnyComparison{compare_configurations(golden, target)}, {});
 }
 
 JsonAndText check_calls(const Path& run, const std::string& json, const Page& page) {
   CheckOptions options = CheckOptions::from_json(json);
   options.progress = &check_signals;
-  return report(check_run(run, options), page);
+  return report(check_run(msprobe::cases(), run, options), page);
 }
 
 JsonAndText rank_calls(const Path& run, const std::string& choice, int64_t warmup) {
@@ -99,6 +106,10 @@ void bind_analysis(nb::module_& m) {
         nb::call_guard<nb::gil_scoped_release>());
   m.def("alerts", &read_alerts, "run"_a, "choice"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());
+  m.attr("RULE_FACT") = kRuleFact;
+  m.def("check_operator_rule", [](std::string_view name, std::string_view json) {
+    Operators(msprobe::reader().dialects).add_rule(name, json);
+  });
   m.def("compare_configurations", &compare_settings);
   m.def("find_nan", &search, "run"_a, "choice"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());

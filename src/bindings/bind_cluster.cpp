@@ -7,6 +7,7 @@
 
 #include "bindings/bindings.h"
 #include "cluster/cluster.h"
+#include "msprobe/dump/reader.h"
 #include "page/page.h"
 #include "record/options.h"
 #include "report/exit_code.h"
@@ -20,7 +21,7 @@ using namespace nb::literals;
 
 namespace {
 
-Post post_through(nb::handle mail) {
+Transport transport_over(nb::handle mail) {
   return {[mail](int worker, const std::string& message) {
             const nb::gil_scoped_acquire acquired;
             mail.attr("send")(worker, nb::bytes(message.data(), message.size()));
@@ -42,21 +43,22 @@ std::tuple<std::string, std::string, int> analyse_together(
     const std::optional<std::filesystem::path>& page, int worker, int workers, nb::handle mail) {
   const nb::gil_scoped_release released;
   const RecordOptions chosen = RecordOptions::from_json(choice);
-  CompareOptions options{chosen.steps, chosen.ranks, std::nullopt, mapping, exact, false, {}};
+  RunCompareOptions options{{chosen.steps, chosen.ranks, std::nullopt, mapping, exact},
+                            msprobe::reader()};
   if (worker > 0) {
-    serve_cluster(runs, options, post_through(mail));
+    serve_cluster(runs, options, transport_over(mail));
     return {};
   }
-  Cluster cluster(runs, workers, post_through(mail));
+  Cluster cluster(runs, workers, transport_over(mail));
   if (runs.size() == 1) {
-    const NanSearch result = cluster.find_nan(chosen.steps, {});
-    return {to_json(result), to_text(result), exit_code(result.verdict)};
+    const NanSearch result = cluster.find_nan(options.reader, chosen.steps, {});
+    return {to_json(result), to_text(result), exit_code(result)};
   }
   PageParts parts;
   if (page) parts.follow(options);
-  const Comparison result = cluster.compare(options);
+  const AnyComparison result = cluster.compare(options);
   if (page) write_output(*page, to_html(result, parts));
-  return {to_json(result), to_text(result), exit_code(result.verdict)};
+  return {to_json(result), to_text(result), exit_code(result)};
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "export/dump_writer.h"
+#include "msprobe/export/dump_writer.h"
 
 namespace numprobe {
 

@@ -11,8 +11,8 @@
 #include "bindings/capture.h"
 #include "kernels/summarize.h"
 #include "monitor/monitor.h"
-#include "msprobe/grad_probe.h"
-#include "msprobe/trainer_monitor.h"
+#include "msprobe/commands/grad_probe.h"
+#include "msprobe/commands/trainer_monitor.h"
 #include "settings/pack.h"
 
 namespace numprobe {

@@ -10,15 +10,15 @@
 
 #include <sstream>
 
+#include "base/text.h"
 #include "bindings/bindings.h"
 #include "bindings/tensor_reader.h"
-#include "import/open_run.h"
-#include "replay/case_reader.h"
-#include "replay/disturbance.h"
-#include "replay/operands.h"
-#include "replay/trial.h"
-#include "replay/worker_pool.h"
-#include "report/text.h"
+#include "check/case_reader.h"
+#include "check/disturbance.h"
+#include "check/operands.h"
+#include "check/trial.h"
+#include "check/worker_pool.h"
+#include "msprobe/dump/cases.h"
 
 namespace numprobe {
 
@@ -64,7 +64,7 @@ Results results_of(const Described& tensors) {
 class Replayer {
  public:
   Replayer(const std::filesystem::path& run, uint64_t seed, bool with_figures)
-      : run_(open_run(run)), seed_(seed), with_figures_(with_figures) {}
+      : run_(source_.reader.open(run, {})), seed_(seed), with_figures_(with_figures) {}
 
   void open(const std::string& task) {
     int rank = 0;
@@ -72,7 +72,7 @@ class Replayer {
     CallId id = 0;
     std::istringstream(task) >> rank >> number >> id;
     if (!reader_ || reader_->step().rank != rank || reader_->step().number != number)
-      reader_.emplace(run_, rank, number);
+      reader_ = source_.read(run_, rank, number);
     case_ = reader_->read(id).value();
     operands_.clear();
     outcome_ = {};
@@ -153,11 +153,12 @@ class Replayer {
     return host_tensor(bytes, wide, Layout::row_major(tensor.layout.shape));
   }
 
+  CaseSource source_ = msprobe::cases();
   Run run_;
   uint64_t seed_;
   bool with_figures_;
   std::unique_ptr<Workers> workers_ = borrow_framework_threads();
-  std::optional<CaseReader> reader_;
+  std::unique_ptr<CaseReader> reader_;
   std::string task_;
   ReplayCase case_;
   std::map<const CaseArgument*, nb::bytearray> operands_;

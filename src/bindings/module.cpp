@@ -2,8 +2,8 @@
 
 #include <exception>
 
+#include "base/error.h"
 #include "bindings/bindings.h"
-#include "trace/error.h"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "kernels/census.h"
 #include "kernels/device_row.h"
+#include "kernels/distribution.h"
 
 namespace numprobe {
 

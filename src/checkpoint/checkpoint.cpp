@@ -6,9 +6,9 @@
 #include <array>
 #include <set>
 
-#include "record/option.h"
-#include "report/text.h"
-#include "trace/file.h"
+#include "base/file.h"
+#include "base/json_option.h"
+#include "base/text.h"
 
 namespace numprobe {
 namespace {

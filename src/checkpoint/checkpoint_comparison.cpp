@@ -8,11 +8,11 @@
 #include <cstring>
 #include <set>
 
-#include "analysis/measure.h"
-#include "analysis/pairing/module_names.h"
-#include "checkpoint/parameter_names.h"
+#include "base/text.h"
 #include "checkpoint/tensor_pair.h"
-#include "report/text.h"
+#include "match/measure.h"
+#include "match/module_names.h"
+#include "match/parameter_names.h"
 
 namespace numprobe {
 namespace {
@@ -65,7 +65,7 @@ std::string kind_of_layer(const std::string& name) {
 class CheckpointComparer {
  public:
   CheckpointComparer(const Checkpoint& golden, const Checkpoint& target,
-                     const CompareOptions& options, Comparison& result)
+                     const CompareOptions& options, CheckpointComparison& result)
       : options_(options),
         result_(result),
         total_(2 * target.tensors.size() + golden.tensors.size()) {
@@ -245,7 +245,7 @@ class CheckpointComparer {
   }
 
   void measure(const Weight& golden, Weight& target) {
-    ParameterComparison& row = result_.parameters.emplace_back();
+    WeightRow& row = result_.parameters.emplace_back();
     row.golden = golden.name();
     row.target = target.name();
     row.shape = target.tensor->shape;
@@ -303,11 +303,11 @@ class CheckpointComparer {
   void judge_transposes() {
     bool is_layout = false;
     std::set<std::string> turned_kinds;
-    for (const ParameterComparison& row : result_.parameters) {
+    for (const WeightRow& row : result_.parameters) {
       is_layout = is_layout || (row.is_transposed && row.shape != row.golden_shape);
       if (row.is_transposed) turned_kinds.insert(kind_of_layer(row.target));
     }
-    for (const ParameterComparison& row : result_.parameters) {
+    for (const WeightRow& row : result_.parameters) {
       if (row.is_transposed && !is_layout) {
         blame(row.target, Cause::kWeight,
               fmt::format(
@@ -323,7 +323,7 @@ class CheckpointComparer {
 
   void add_lonely(const Weight& weight, const std::vector<Weight>& side) {
     const bool is_target = &side == &target_;
-    ParameterComparison& row = result_.parameters.emplace_back();
+    WeightRow& row = result_.parameters.emplace_back();
     (is_target ? row.target : row.golden) = weight.name();
     (is_target ? row.shape : row.golden_shape) = weight.tensor->shape;
     if (const Weight* twin = twin_of(weight, side)) {
@@ -337,7 +337,7 @@ class CheckpointComparer {
   }
 
   const CompareOptions& options_;
-  Comparison& result_;
+  CheckpointComparison& result_;
   size_t total_;
   size_t done_ = 0;
   std::unique_ptr<Workers> workers_ = make_thread_pool();
@@ -345,7 +345,7 @@ class CheckpointComparer {
   std::vector<Weight> target_;
 };
 
-void note_kinds(Comparison& result) {
+void note_kinds(CheckpointComparison& result) {
   const auto note = [&](std::string_view what, const auto& test) {
     const auto first = std::ranges::find_if(result.parameters, test);
     if (first == result.parameters.end()) return;
@@ -356,7 +356,7 @@ void note_kinds(Comparison& result) {
                                        first->target.empty() ? first->golden : first->target,
                                        has_two_names ? " is the golden " + first->golden : ""));
   };
-  using Row = const ParameterComparison&;
+  using Row = const WeightRow&;
   note("Only in the target, not compared",
        [](Row row) { return row.golden.empty() && row.tied_to.empty(); });
   note("Only in the golden checkpoint, not compared",
@@ -369,12 +369,12 @@ void note_kinds(Comparison& result) {
 
 }  // namespace
 
-Comparison compare_checkpoints(const std::filesystem::path& golden,
-                               const std::filesystem::path& target, const CompareOptions& options) {
-  constexpr size_t kMostCulprits = 100;
+CheckpointComparison compare_checkpoints(const std::filesystem::path& golden,
+                                         const std::filesystem::path& target,
+                                         const CompareOptions& options) {
   const std::array both{open_checkpoint(golden), open_checkpoint(target)};
-  Comparison result;
-  result.subject = Comparison::Subject::kCheckpoints;
+  CheckpointComparison result;
+
   CheckpointComparer(both[0], both[1], options, result).compare();
   note_kinds(result);
   for (const Checkpoint& checkpoint : both) {

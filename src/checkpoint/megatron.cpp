@@ -6,9 +6,9 @@
 #include <fstream>
 #include <set>
 
+#include "base/error.h"
+#include "base/number_set.h"
 #include "checkpoint/checkpoint.h"
-#include "trace/error.h"
-#include "trace/number_set.h"
 
 namespace numprobe {
 namespace {

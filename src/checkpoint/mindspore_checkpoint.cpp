@@ -2,8 +2,8 @@
 // (1), a type's name (2) and elements (3). A large tensor's elements go on in further entries.
 #include <fmt/core.h>
 
+#include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "report/text.h"
 #include "trace/bytes.h"
 
 namespace numprobe {

@@ -1,9 +1,9 @@
 // The length of a JSON header, the header, and the elements.
 #include <fmt/core.h>
 
+#include "base/json_option.h"
 #include "checkpoint/checkpoint.h"
 #include "import/stored_tensor.h"
-#include "record/option.h"
 #include "trace/bytes.h"
 
 namespace numprobe {

@@ -1,8 +1,8 @@
 // Measures of tensors that lie in parts.
 #pragma once
 
+#include "base/workers.h"
 #include "checkpoint/checkpoint.h"
-#include "kernels/workers.h"
 #include "tensor/summary.h"
 
 namespace numprobe {

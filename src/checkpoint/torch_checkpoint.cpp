@@ -5,10 +5,10 @@
 #include <array>
 #include <unordered_set>
 
+#include "base/error.h"
+#include "base/number_set.h"
 #include "checkpoint/checkpoint.h"
 #include "import/torch_file.h"
-#include "trace/error.h"
-#include "trace/number_set.h"
 
 namespace numprobe {
 namespace {

@@ -1,18 +1,18 @@
 #include <fmt/core.h>
 
-#include "analysis/any_comparison.h"
-#include "analysis/nan/search.h"
+#include "base/text.h"
+#include "check/reproduction.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
-#include "export/dump_writer.h"
-#include "import/open_run.h"
+#include "compare/any_comparison.h"
+#include "msprobe/dump/cases.h"
+#include "msprobe/export/dump_writer.h"
+#include "nan/search.h"
 #include "record/selection.h"
-#include "replay/reproduction.h"
 #include "report/json.h"
 #include "report/listing.h"
-#include "report/sheet_file.h"
+#include "report/sheets.h"
 #include "report/terminal.h"
-#include "report/text.h"
 
 namespace numprobe {
 namespace {
@@ -36,29 +36,31 @@ int compare_command(const CompareArguments& arguments) {
   return judge(
       arguments.outputs, to_string(Verdict::kIncomparable),
       [&](Progress progress) {
-        CompareOptions options{NumberSet::parse(arguments.steps, "--steps"),
-                               NumberSet::parse(arguments.ranks, "--ranks"),
-                               arguments.noise,
-                               arguments.mapping,
-                               arguments.exact,
-                               arguments.calls || arguments.csv || arguments.xlsx,
-                               std::move(progress)};
+        RunCompareOptions options{
+            {NumberSet::parse(arguments.steps, "--steps"),
+             NumberSet::parse(arguments.ranks, "--ranks"), arguments.noise, arguments.mapping,
+             arguments.exact, arguments.calls || arguments.csv || arguments.xlsx,
+             std::move(progress)},
+            msprobe::reader()};
         if (arguments.outputs.html) parts.follow(options);
-        Comparison result = arguments.target
-                                ? compare_any(arguments.golden, *arguments.target, options)
-                                : compare_replicas(arguments.golden, options);
-        if (arguments.reproduce) add_reproduction(result, *arguments.reproduce, arguments.python);
-        hand_over_calls(result, arguments.calls, arguments.csv, arguments.xlsx);
+        AnyComparison result = compare_any(arguments.golden, arguments.target, options);
+        if (arguments.reproduce)
+          add_reproduction(msprobe::cases(), result.common(), *arguments.reproduce,
+                           arguments.python);
+        if (arguments.csv) write_sheet(result, *arguments.csv, SheetFile::Format::kCsv);
+        if (arguments.xlsx) write_sheet(result, *arguments.xlsx, SheetFile::Format::kXlsx);
+        set_listing(result, arguments.calls);
         return result;
       },
       parts);
 }
 
 int nan_command(const NanArguments& arguments) {
-  return judge(
-      arguments.outputs, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
-        return find_nan(arguments.run, NumberSet::parse(arguments.steps, "--steps"), progress);
-      });
+  return judge(arguments.outputs, to_string(NanVerdict::kInconclusive),
+               [&](const Progress& progress) {
+                 return find_nan(msprobe::reader(), arguments.run,
+                                 NumberSet::parse(arguments.steps, "--steps"), progress);
+               });
 }
 
 int export_command(const ExportArguments& arguments) {
@@ -76,7 +78,7 @@ int export_command(const ExportArguments& arguments) {
 }
 
 int show_command(const ShowArguments& arguments) {
-  const Run run = open_run(arguments.run);
+  const Run run = msprobe::reader().open(arguments.run, {});
   const bool wants_summary =
       !arguments.calls && arguments.match.empty() && !arguments.call && !arguments.tensor;
   std::optional<Step> step;

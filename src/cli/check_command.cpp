@@ -2,9 +2,10 @@
 
 #include <sys/auxv.h>
 
-#include "analysis/sensitivity.h"
+#include "check/sensitivity.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
+#include "msprobe/dump/cases.h"
 
 namespace numprobe {
 
@@ -82,7 +83,7 @@ int check_command(CheckArguments arguments) {
     arguments.options.steps = NumberSet::parse(arguments.steps, "--steps");
     arguments.options.ranks = NumberSet::parse(arguments.ranks, "--ranks");
     arguments.options.progress = std::move(progress);
-    return check_run(arguments.run, arguments.options);
+    return check_run(msprobe::cases(), arguments.run, arguments.options);
   });
 }
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "check/check.h"
 #include "cli/commands.h"
-#include "replay/check.h"
 
 namespace numprobe {
 

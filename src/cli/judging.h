@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
+#include "msprobe/dump/reader.h"
 #include "page/page.h"
 #include "report/json.h"
 #include "report/terminal.h"
@@ -36,7 +37,7 @@ inline void add_steps_and_ranks(CLI::App& command, auto& arguments) {
 // The files say so if the input is bad, so that nobody reads an older result from them.
 template <typename Analyse>
 ExitCode judge(const Outputs& outputs, std::string_view failure, const Analyse& analyse,
-               const PageParts& parts = {}) {
+               const PageParts& parts = {msprobe::reader()}) {
   const std::optional<std::string>& json = outputs.json;
   decltype(analyse(Progress())) result;
   try {
@@ -50,7 +51,7 @@ ExitCode judge(const Outputs& outputs, std::string_view failure, const Analyse& 
   if (json != "-") print(to_text(result));
   if (json) write_json(*json, to_json(result));
   if (outputs.html) write_output(*outputs.html, to_html(result, parts));
-  return exit_code(result.verdict);
+  return exit_code(result);
 }
 
 }  // namespace numprobe

@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <exception>
 
+#include "base/text.h"
 #include "cli/check_command.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
 #include "cli/monitor_command.h"
 #include "kernels/summary_blocks.h"
-#include "report/text.h"
 
 namespace numprobe {
 namespace {
@@ -229,8 +229,10 @@ int dispatch(int argc, char** argv) {
 }  // namespace numprobe
 
 int main(int argc, char** argv) {
-  // A step of a million calls takes GBs, and faulting those in by 4 kB is half of its time.
+// A step of a million calls takes GBs, and faulting those in by 4 kB is half of its time.
+#ifndef __SANITIZE_ADDRESS__
   mi_option_enable(mi_option_large_os_pages);
+#endif
   try {
     return numprobe::dispatch(argc, argv);
   } catch (const std::exception& error) {

@@ -4,11 +4,11 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "base/error.h"
+#include "base/json_writer.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "import/kernels/dump_folder.h"
-#include "report/json_writer.h"
-#include "trace/error.h"
+#include "dialects/kernel_dump/dump_folder.h"
 
 namespace numprobe {
 namespace {

@@ -52,8 +52,8 @@ Health read_health(const MonitorArguments& arguments, const Progress& progress, 
                     NumberSet::parse(arguments.ranks, "--ranks"));
   std::optional<MonitorSheet> sheet;
   std::optional<EventFiles> events;
-  if (arguments.csv) sheet.emplace(*arguments.csv, check.options().census);
-  if (arguments.tensorboard) events.emplace(*arguments.tensorboard, check.options().census);
+  if (arguments.csv) sheet.emplace(*arguments.csv, check.options().distribution);
+  if (arguments.tensorboard) events.emplace(*arguments.tensorboard, check.options().distribution);
   check.listen([&](const Observations& step) {
     if (sheet) sheet->add(step);
     if (events) events->add(step);
@@ -153,7 +153,7 @@ void add_config(CLI::App& app, int& code) {
   compare->footer("Exits with 0 if they are the same, 1 if they differ, 2 if it cannot tell.");
   compare->callback([arguments, &code] {
     code = judge(arguments->outputs, to_string(Verdict::kIncomparable), [&](const Progress&) {
-      return compare_configurations(arguments->files[0], arguments->files[1]);
+      return AnyComparison{compare_configurations(arguments->files[0], arguments->files[1])};
     });
   });
 }

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <array>
 
+#include "base/json_option.h"
 #include "cli/check_command.h"
 #include "cli/commands.h"
 #include "cli/monitor_command.h"
 #include "cli/msprobe_compare.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
-#include "record/option.h"
 
 namespace numprobe {
 namespace {

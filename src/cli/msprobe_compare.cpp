@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "import/msprobe/json_members.h"
-#include "trace/error.h"
-#include "trace/file.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "msprobe/dump/json_members.h"
 
 namespace numprobe {
 namespace {

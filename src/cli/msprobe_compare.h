@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "msprobe/commands.h"
+#include "msprobe/commands/commands.h"
 
 namespace numprobe {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "report/text.h"
-#include "trace/file.h"
+#include "base/file.h"
+#include "base/text.h"
 
 namespace numprobe {
 

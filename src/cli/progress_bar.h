@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include "analysis/comparison.h"
+#include "judge/run_comparison.h"
 
 namespace numprobe {
 

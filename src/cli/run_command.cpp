@@ -7,11 +7,11 @@
 #include <fstream>
 #include <system_error>
 
+#include "base/json_writer.h"
 #include "cli/child_process.h"
 #include "cli/commands.h"
-#include "import/kernels/dump_folder.h"
+#include "dialects/kernel_dump/dump_folder.h"
 #include "record/options.h"
-#include "report/json_writer.h"
 #include "trace/run.h"
 
 namespace numprobe {

@@ -8,8 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "analysis/nan/search.h"
-#include "analysis/rank_comparer.h"
+#include "compare/any_comparison.h"
+#include "judge/rank_comparer.h"
+#include "nan/search.h"
 
 namespace numprobe {
 
@@ -28,7 +29,7 @@ struct TraceOutline {
 };
 
 // Messages between worker 0 and another, in order. `receive` gives nothing if that worker is lost.
-struct Post {
+struct Transport {
   std::function<void(int, const std::string&)> send;
   std::function<std::optional<std::string>(int)> receive;
 };
@@ -37,14 +38,14 @@ struct Post {
 class Cluster final : public RankDelegates {
  public:
   // `paths` are the run, or the golden run and the target.
-  Cluster(std::vector<std::filesystem::path> paths, int workers, Post post);
+  Cluster(std::vector<std::filesystem::path> paths, int workers, Transport transport);
 
-  Comparison compare(CompareOptions options);
-  NanSearch find_nan(const NumberSet& steps, const Progress& progress);
+  AnyComparison compare(RunCompareOptions options);
+  NanSearch find_nan(const Reader& reader, const NumberSet& steps, const Progress& progress);
 
   void take_on(std::vector<RankPair>& pairs, int64_t first_step) override;
   void feed(int64_t step, FedErrors& fed, const std::function<void()>& own) override;
-  void judge(int64_t step, const FedErrors& fed, Tallies& tallies,
+  void judge(int64_t step, const FedErrors& fed, TotalsByStep& by_step,
              const std::function<void()>& own) override;
 
   std::string fetch(int worker, size_t run, int rank, int64_t step);
@@ -59,15 +60,15 @@ class Cluster final : public RankDelegates {
 
   std::vector<std::filesystem::path> paths_;
   int workers_;
-  Post post_;
+  Transport transport_;
   std::mutex fetching_;
   // Of the workers that have been asked. An answer is here if a fetch had to get past it.
   std::map<int, std::optional<std::string>> early_answers_;
-  std::vector<std::map<int, std::vector<int>>> seers_;  // By run and rank.
+  std::vector<std::map<int, std::vector<int>>> holders_;  // By run and rank.
 };
 
 // Any other worker: answers until worker 0 is done or lost.
-void serve_cluster(const std::vector<std::filesystem::path>& paths, const CompareOptions& options,
-                   const Post& post);
+void serve_cluster(const std::vector<std::filesystem::path>& paths,
+                   const RunCompareOptions& options, const Transport& transport);
 
 }  // namespace numprobe

@@ -6,7 +6,7 @@ namespace {
 
 class Server {
  public:
-  Server(const std::vector<std::filesystem::path>& paths, const CompareOptions& options)
+  Server(const std::vector<std::filesystem::path>& paths, const RunCompareOptions& options)
       : paths_(paths), options_(options) {}
 
   std::string answer(Question question, std::string_view bytes) {
@@ -34,13 +34,16 @@ class Server {
       }
       case Question::kJudge: {
         const auto [step, fed] = from_wire<std::pair<int64_t, FedErrors>>(bytes);
-        Tallies all;
-        if (comparer_) comparer_->judge({&step, 1}, fed, [&](Tallies&& some) { all.merge(some); });
+        TotalsByStep all;
+        if (comparer_)
+          comparer_->judge({&step, 1}, fed, [&](TotalsByStep&& some) { all.merge(some); });
         return to_wire(all);
       }
       default: {
         const auto [steps, ranks] = from_wire<std::pair<Numbers, Numbers>>(bytes);
-        return to_wire(ranks.empty() ? NanScans{} : scan_for_nan(runs_[0].value(), steps, ranks));
+        return to_wire(ranks.empty()
+                           ? NanScans{}
+                           : scan_for_nan(options_.reader, runs_[0].value(), steps, ranks));
       }
     }
   }
@@ -66,17 +69,17 @@ class Server {
   }
 
   const std::vector<std::filesystem::path>& paths_;
-  const CompareOptions& options_;
+  const RunCompareOptions& options_;
   std::map<size_t, std::optional<Run>> runs_;
   std::optional<RankComparer> comparer_;
 };
 
 }  // namespace
 
-void serve_cluster(const std::vector<std::filesystem::path>& paths, const CompareOptions& options,
-                   const Post& post) {
+void serve_cluster(const std::vector<std::filesystem::path>& paths,
+                   const RunCompareOptions& options, const Transport& transport) {
   Server server(paths, options);
-  while (const std::optional<std::string> message = post.receive(0)) {
+  while (const std::optional<std::string> message = transport.receive(0)) {
     std::string answer;
     try {
       answer = '+' + server.answer(from_wire<Question>(*message),
@@ -84,7 +87,7 @@ void serve_cluster(const std::vector<std::filesystem::path>& paths, const Compar
     } catch (const Error& error) {
       answer = '-' + std::string(error.what());
     }
-    post.send(0, answer);
+    transport.send(0, answer);
   }
 }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/number_set.h"
 #include "import/stored_tensor.h"
 #include "trace/bytes.h"
-#include "trace/number_set.h"
 
 namespace numprobe {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "trace/error.h"
+#include "base/error.h"
 
 namespace numprobe {
 namespace {

@@ -7,9 +7,9 @@
 namespace numprobe {
 
 bool is_framework_file(std::string_view file) {
-  constexpr std::array<std::string_view, 6> kFolders{
-      "-packages/mindspore/", "/python/mindspore/", "-packages/torch/",
-      "-packages/torch_npu/", "/msprobe/",          "-packages/numprobe/"};
+  constexpr std::array<std::string_view, 5> kFolders{"-packages/mindspore/", "/python/mindspore/",
+                                                     "-packages/torch/", "-packages/torch_npu/",
+                                                     "-packages/numprobe/"};
   return std::ranges::any_of(kFolders, [&](std::string_view folder) {
     return file.find(folder) != std::string_view::npos;
   });
@@ -35,6 +35,7 @@ CallId StepBuilder::add_call(Call call) {
 void StepBuilder::name_entry(CallId id, std::string_view entry) {
   step_.entries.resize(step_.calls.size());
   step_.entries[id] = keep(entry);
+  step_.has_inferred_edges = true;
 }
 
 ValueId StepBuilder::find(const ImportedTensor& tensor, Origin origin, CallId producer) {

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/text_pool.h"
 #include "trace/step.h"
-#include "trace/text_pool.h"
 
 namespace numprobe {
 
@@ -19,7 +19,7 @@ struct ImportedTensor {
   std::optional<Summary> summary;
 };
 
-// Whether a frame in another tool's stack lies in a framework, or in that tool.
+// Whether a frame in another tool's stack lies in a framework.
 bool is_framework_file(std::string_view file);
 
 // Builds a step from files that have no edges: a value is known again by its content.

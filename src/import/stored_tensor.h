@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <memory>
 
+#include "base/file.h"
 #include "tensor/layout.h"
-#include "trace/file.h"
 
 namespace numprobe {
 

@@ -6,8 +6,8 @@
 #include <memory>
 #include <optional>
 
+#include "base/zip_archive.h"
 #include "import/pickle.h"
-#include "import/zip_archive.h"
 #include "tensor/layout.h"
 
 namespace numprobe {

@@ -6,7 +6,7 @@
 
 namespace numprobe {
 
-// The checksums that msprobe's files hold, over a tensor's bytes in row-major order.
+// The checksums that other tools' files hold, over a tensor's bytes in row-major order.
 enum class Checksum : uint8_t {
   kNone,
   kCrc32,

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/workers.h"
+#include "base/workers.h"
 #include "tensor/layout.h"
 
 namespace numprobe {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/workers.h"
+#include "base/workers.h"
 #include "tensor/layout.h"
 #include "tensor/summary.h"
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/finding.h"
 #include "monitor/observation.h"
+#include "result/finding.h"
 
 namespace numprobe {
 

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "trace/file.h"
+#include "base/file.h"
 
 namespace numprobe {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analysis/pairing/fingerprint.h"
-#include "trace/number_set.h"
+#include "base/number_set.h"
+#include "graph/fingerprint.h"
 
 namespace numprobe {
 

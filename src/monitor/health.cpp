@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analysis/shell_word.h"
+#include "base/shell_word.h"
 
 namespace numprobe {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "analysis/comparison.h"
 #include "monitor/drift.h"
 #include "monitor/monitor_options.h"
+#include "result/comparison.h"
 
 namespace numprobe {
 

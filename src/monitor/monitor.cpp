@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "base/json_text.h"
 #include "kernels/checksum.h"
 #include "kernels/row_major_reader.h"
 #include "kernels/summarize.h"
-#include "record/json_text.h"
 
 namespace numprobe {
 namespace {
@@ -89,11 +89,12 @@ std::optional<Observation> Monitor::measure(Quantity quantity, std::string name,
 }
 
 void Monitor::read_elements(Observation& one, const TensorView& elements) const {
-  CensusRequest request = options_.census;
+  DistributionRequest request = options_.distribution;
   request.directions =
       request.directions && (one.quantity == Quantity::kGradient ||
                              (one.quantity == Quantity::kMoment && options_.first_directions));
-  if (!request.is_empty()) one.census = take_census(elements, request, recorder_.workers());
+  if (!request.is_empty())
+    one.distribution = distribution_of(elements, request, recorder_.workers());
   if (options_.checksum) one.summary.checksum = crc32_as_floats(elements);
   if (is_sampled(one)) one.sample = sample_of(elements);
 }

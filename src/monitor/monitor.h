@@ -40,7 +40,7 @@ class Monitor {
  private:
   void choose_step();
   [[nodiscard]] bool needs_elements() const {
-    return !options_.census.is_empty() || options_.checksum;
+    return !options_.distribution.is_empty() || options_.checksum;
   }
   void read_elements(Observation& one, const TensorView& elements) const;
   void collect(bool waits);

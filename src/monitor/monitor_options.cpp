@@ -1,6 +1,6 @@
 #include "monitor/monitor_options.h"
 
-#include "record/option.h"
+#include "base/json_option.h"
 
 namespace numprobe {
 namespace {
@@ -39,10 +39,10 @@ void set(MonitorOptions& options, std::string_view name, const Option& option) {
   else if (name == "include")          options.include = option.texts();
   else if (name == "exclude")          options.exclude = option.texts();
   else if (name == "every")            options.every = option.count();
-  else if (name == "bounds")           options.census.bounds = option.bounds();
-  else if (name == "ranges")           options.census.ranges = option.flag();
-  else if (name == "directions")       options.census.directions = option.flag();
-  else if (name == "tiny")             options.census.tiny = option.positive();
+  else if (name == "bounds")           options.distribution.bounds = option.bounds();
+  else if (name == "ranges")           options.distribution.ranges = option.flag();
+  else if (name == "directions")       options.distribution.directions = option.flag();
+  else if (name == "tiny")             options.distribution.tiny = option.positive();
   else if (name == "spike")            options.alerts.spike = option.positive();
   else if (name == "ignore")           for (const Option& item : option.items()) options.alerts.ignored.insert(static_cast<AlertKind>(item.choice(kAlertNames)));
   else if (name == "record_on_alert")  options.record_on_alert = option.count();

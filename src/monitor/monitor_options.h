@@ -14,11 +14,11 @@ struct MonitorOptions {
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   int64_t every = 1;
-  CensusRequest census;
+  DistributionRequest distribution;
   AlertOptions alerts;
   int64_t record_on_alert = 0;
 
-  // For numprobe.msprobe alone.
+  // Not options of `monitor`: for packages that write its observations in another format.
   int64_t every_from = 0;
   bool quiet = false;             // No warning for an alert.
   bool checksum = false;          // The CRC-32 of the elements as float32.

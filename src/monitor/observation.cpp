@@ -8,8 +8,10 @@ namespace {
 
 constexpr std::string_view kSkippedCall = "skipped";
 
-constexpr std::array<std::pair<std::string_view, Dims Census::*>, 3> kCounts{
-    {{"histogram", &Census::histogram}, {"ranges", &Census::ranges}, {"tiny", &Census::tiny}}};
+constexpr std::array<std::pair<std::string_view, Dims Distribution::*>, 3> kCounts{
+    {{"histogram", &Distribution::histogram},
+     {"ranges", &Distribution::ranges},
+     {"tiny", &Distribution::tiny}}};
 
 constexpr std::array<std::pair<std::string_view, std::optional<double> Observation::*>, 3> kNumbers{
     {{"lr", &Observation::rate}, {"update", &Observation::update}, {"lost", &Observation::lost}}};
@@ -66,12 +68,12 @@ void record_observations(const Observations& observations, Recorder& recorder) {
     Operand& tensor = add_tensor("out", {nullptr, one.dtype, Layout::row_major(one.shape)});
     tensor.shard = one.shard;
     tensor.summary = std::make_shared<Summary>(one.summary);
-    if (const std::vector<uint8_t>& bits = one.census.directions; !bits.empty())
+    if (const std::vector<uint8_t>& bits = one.distribution.directions; !bits.empty())
       add_tensor("directions", {bits.data(), DType::kUInt8, Layout::row_major({std::ssize(bits)})});
     if (one.micro_step > 0) add("micro_step", one.micro_step);
     if (one.traits != 0) add("traits", one.traits);
     for (const auto& [name, counts] : kCounts) {
-      if (!(one.census.*counts).empty()) add(name, one.census.*counts);
+      if (!(one.distribution.*counts).empty()) add(name, one.distribution.*counts);
     }
     for (const auto& [name, number] : kNumbers) {
       if (one.*number) add(name, *(one.*number));
@@ -105,13 +107,13 @@ Observations observations_in(const Step& step) {
     one.micro_step = scalar_in<int64_t>(call, "micro_step").value_or(0);
     one.traits = scalar_in<int64_t>(call, "traits").value_or(0);
     for (const auto& [name, counts] : kCounts)
-      one.census.*counts = scalar_in<Dims>(call, name).value_or(Dims{});
+      one.distribution.*counts = scalar_in<Dims>(call, name).value_or(Dims{});
     for (const auto& [name, number] : kNumbers) one.*number = scalar_in<double>(call, name);
     if (const Slot* slot = find_slot(call.outputs, "directions")) {
       const Value& bits = step.values[slot->value];
       const auto* first = reinterpret_cast<const uint8_t*>(bits.content);
       if (first != nullptr && element_count(bits.shape()) == (one.summary.count + 7) / 8)
-        one.census.directions.assign(first, first + element_count(bits.shape()));
+        one.distribution.directions.assign(first, first + element_count(bits.shape()));
     }
   }
   return observations;
@@ -122,7 +124,7 @@ bool is_first_moment(const Observation& one) {
   return std::ranges::any_of(kStates, [&](const char* state) { return one.name.ends_with(state); });
 }
 
-double sign_agreement(const Census& a, const Census& b, int64_t count) {
+double sign_agreement(const Distribution& a, const Distribution& b, int64_t count) {
   int64_t unequal = 0;
   for (size_t i = 0; i < std::min(a.directions.size(), b.directions.size()); ++i)
     unequal += std::popcount(static_cast<uint8_t>(a.directions[i] ^ b.directions[i]));

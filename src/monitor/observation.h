@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/census.h"
+#include "kernels/distribution.h"
 #include "record/recorder.h"
 #include "trace/run.h"
 
@@ -40,7 +40,7 @@ constexpr std::string_view to_string(Quantity quantity) {
 }
 
 // The numbers are stored in traces.
-enum Trait : uint8_t {
+enum ParameterTrait : uint8_t {
   kFrozen = 1 << 0,       // It requires no gradient.
   kUnoptimized = 1 << 1,  // No optimizer holds this very tensor.
   kSplit = 1 << 2,        // Other ranks hold other parts of it.
@@ -56,7 +56,7 @@ struct Observation {
   Dims shape;
   std::optional<Shard> shard;
   Summary summary;
-  Census census;
+  Distribution distribution;
 
   // Of a weight.
   int64_t traits = 0;
@@ -69,7 +69,7 @@ struct Observation {
   std::vector<double> sample;
   bool is_carried = false;  // An initial weight that the step before has stored.
 
-  [[nodiscard]] bool has(Trait trait) const { return (traits & trait) != 0; }
+  [[nodiscard]] bool has(ParameterTrait trait) const { return (traits & trait) != 0; }
   [[nodiscard]] double share(int64_t elements) const;
   [[nodiscard]] std::optional<double> update_ratio() const;
   [[nodiscard]] bool is_input() const { return name.find(":input") != std::string::npos; }
@@ -95,6 +95,6 @@ bool is_first_moment(const Observation& one);
 inline bool is_monitored(const Run& run) { return !run.first().fact("monitor").empty(); }
 
 // The share of the first `count` bits that are equal.
-double sign_agreement(const Census& a, const Census& b, int64_t count);
+double sign_agreement(const Distribution& a, const Distribution& b, int64_t count);
 
 }  // namespace numprobe

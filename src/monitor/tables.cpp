@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "report/text.h"
+#include "base/text.h"
 #include "trace/bytes.h"
 
 namespace numprobe {
@@ -12,7 +12,7 @@ namespace {
 
 using Figures = std::vector<std::pair<std::string, std::optional<double>>>;
 
-Figures figures_of(const Observation& one, const CensusRequest& census) {
+Figures figures_of(const Observation& one, const DistributionRequest& distribution) {
   const Summary& summary = one.summary;
   Figures figures{{"norm", summary.norm},
                   {"min", summary.min},
@@ -24,8 +24,8 @@ Figures figures_of(const Observation& one, const CensusRequest& census) {
                   {"update_ratio", one.update_ratio()},
                   {"lost_share", one.lost},
                   {"lr", one.rate}};
-  const Dims& counts = one.census.ranges;
-  for (size_t i = 0; census.ranges && i < 2 * kNarrowFormats.size(); ++i) {
+  const Dims& counts = one.distribution.ranges;
+  for (size_t i = 0; distribution.ranges && i < 2 * kNarrowFormats.size(); ++i) {
     figures.emplace_back(
         fmt::format("{}_{}", kNarrowFormats[i / 2].name, i % 2 == 0 ? "overflow" : "underflow"),
         i < counts.size() ? std::optional(one.share(counts[i])) : std::nullopt);
@@ -100,7 +100,7 @@ std::string histogram_of(const Observation& one, const std::vector<double>& boun
   histogram.real(4, summary.mean * count).real(5, summary.norm * summary.norm);
   for (const double bound : bounds) histogram.real(6, bound);
   histogram.real(6, std::max(summary.max, std::nextafter(bounds.back(), HUGE_VAL)));
-  for (const int64_t elements : one.census.histogram)
+  for (const int64_t elements : one.distribution.histogram)
     histogram.real(7, static_cast<double>(elements));
   return histogram.str();
 }
@@ -118,12 +118,13 @@ std::vector<std::string> bin_names(const std::vector<double>& bounds) {
   return names;
 }
 
-MonitorSheet::MonitorSheet(const std::filesystem::path& path, CensusRequest census)
-    : census_(std::move(census)), file_(SheetFile::create(path, SheetFile::Format::kCsv)) {
+MonitorSheet::MonitorSheet(const std::filesystem::path& path, DistributionRequest distribution)
+    : distribution_(std::move(distribution)),
+      file_(SheetFile::create(path, SheetFile::Format::kCsv)) {
   std::vector<std::string> header{"step", "rank",  "micro_step", "quantity",
                                   "name", "dtype", "shape",      "checksum"};
-  for (const auto& [name, figure] : figures_of({}, census_)) header.push_back(name);
-  for (std::string& name : bin_names(census_.bounds)) header.push_back(std::move(name));
+  for (const auto& [name, figure] : figures_of({}, distribution_)) header.push_back(name);
+  for (std::string& name : bin_names(distribution_.bounds)) header.push_back(std::move(name));
   file_->begin_sheet("", header);
   file_->finish();
 }
@@ -141,9 +142,9 @@ void MonitorSheet::add(const Observations& step) {
                           {std::string(info(one.dtype).name)},
                           {to_string(Scalar(one.shape))},
                           {fmt::format("0x{:016x}", one.summary.digest)}};
-    for (const auto& [name, figure] : figures_of(one, census_))
+    for (const auto& [name, figure] : figures_of(one, distribution_))
       row.push_back(figure ? Cell::of(*figure) : Cell{});
-    for (const int64_t elements : one.census.histogram)
+    for (const int64_t elements : one.distribution.histogram)
       row.push_back(Cell::of(one.share(elements)));
     file_->add_row(row);
   }
@@ -156,12 +157,15 @@ void EventFiles::add(const Observations& step) {
     const std::string tag =
         fmt::format("{}/{}{}", to_string(one.quantity), one.name,
                     one.micro_step > 0 ? fmt::format("/micro_step{}", one.micro_step) : "");
-    for (const auto& [name, figure] : figures_of(one, census_)) {
+    for (const auto& [name, figure] : figures_of(one, distribution_)) {
       if (figure) add_scalar(values, fmt::format("{}/{}", tag, name), *figure);
     }
-    if (!census_.bounds.empty() && one.census.histogram.size() == census_.bounds.size() + 1) {
-      values.text(
-          1, Message().text(1, valid_utf8(tag)).text(5, histogram_of(one, census_.bounds)).str());
+    if (!distribution_.bounds.empty() &&
+        one.distribution.histogram.size() == distribution_.bounds.size() + 1) {
+      values.text(1, Message()
+                         .text(1, valid_utf8(tag))
+                         .text(5, histogram_of(one, distribution_.bounds))
+                         .str());
     }
   }
   append(step.rank, step.step, values.str());

@@ -6,28 +6,28 @@
 #include <map>
 #include <memory>
 
+#include "base/sheet_file.h"
 #include "monitor/observation.h"
-#include "report/sheet_file.h"
 
 namespace numprobe {
 
 // One row for each observation.
 class MonitorSheet {
  public:
-  MonitorSheet(const std::filesystem::path& path, CensusRequest census);
+  MonitorSheet(const std::filesystem::path& path, DistributionRequest distribution);
 
   void add(const Observations& step);
 
  private:
-  CensusRequest census_;
+  DistributionRequest distribution_;
   std::unique_ptr<SheetFile> file_;
 };
 
 // TensorBoard's event files, in a folder for each rank.
 class EventFiles {
  public:
-  EventFiles(std::filesystem::path folder, CensusRequest census)
-      : folder_(std::move(folder)), census_(std::move(census)) {}
+  EventFiles(std::filesystem::path folder, DistributionRequest distribution)
+      : folder_(std::move(folder)), distribution_(std::move(distribution)) {}
 
   void add(const Observations& step);
   void add_scalars(int rank, int64_t step, const std::vector<std::pair<std::string, double>>& tags);
@@ -36,7 +36,7 @@ class EventFiles {
   void append(int rank, int64_t step, const std::string& values);
 
   std::filesystem::path folder_;
-  CensusRequest census_;
+  DistributionRequest distribution_;
   std::map<int, std::filesystem::path> files_;
 };
 

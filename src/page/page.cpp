@@ -5,11 +5,11 @@
 #include <fstream>
 #include <set>
 
-#include "import/open_run.h"
 #include "page/page_json.h"
 #include "page/web_files.h"
 #include "report/json.h"
 #include "report/listing.h"
+#include "report/sheets.h"
 #include "report/terminal.h"
 
 namespace numprobe {
@@ -73,9 +73,9 @@ std::string surroundings_of(const Finding* culprit) {
 
 std::string render(std::string_view command, const std::string& result, const std::string& text,
                    const PageParts& parts, const Finding* culprit) {
-  std::vector<std::string_view> scenes;
-  scenes.reserve(parts.scenes.size());
-  for (const auto& [priority, scene] : parts.scenes) scenes.push_back(scene.json);
+  std::vector<std::string_view> views;
+  views.reserve(parts.views.size());
+  for (const auto& [priority, view] : parts.views) views.push_back(view.json);
   std::vector<std::string> grid;
   grid.reserve(parts.grid.size());
   for (const auto& [rank, buckets] : parts.grid)
@@ -86,8 +86,8 @@ std::string render(std::string_view command, const std::string& result, const st
     curves.push_back(fmt::format("[{},{},{}]", json_string(to_string(key.first)),
                                  json_string(key.second), buckets_json(buckets)));
   const std::string data = fmt::format(
-      R"({{"command":"{}","result":{},"text":{},"lines":{},"scenes":{},"gridTitle":{},"grid":{},"curves":{},"lacksCurves":{}}})",
-      command, result, json_string(text), surroundings_of(culprit), json_list(scenes),
+      R"({{"command":"{}","result":{},"text":{},"lines":{},"stepViews":{},"gridTitle":{},"grid":{},"curves":{},"lacksCurves":{}}})",
+      command, result, json_string(text), surroundings_of(culprit), json_list(views),
       json_string(parts.grid_title), json_list(grid), json_list(curves), parts.lacks_curves);
   return fmt::format(fmt::runtime(kPageHtml),
                      fmt::arg("title", escaped(text.substr(0, text.find('\n')))),
@@ -101,19 +101,19 @@ bool has_non_finite(const Step& step, const Slot& slot) {
 }
 
 // Victims are the calls whose results hold NaN or Inf.
-std::vector<Standing> standings_by_nan(const Step& step) {
-  std::vector<Standing> standings(step.calls.size());
+std::vector<CallStatus> statuses_by_nan(const Step& step) {
+  std::vector<CallStatus> statuses(step.calls.size());
   for (CallId id = 1; id < step.call_end(); ++id) {
     for (const Slot& slot : step.calls[id].outputs) {
       if (step.statistics_of(slot.value) != nullptr)
-        standings[id] = std::max(standings[id],
-                                 has_non_finite(step, slot) ? Standing::kVictim : Standing::kClean);
+        statuses[id] = std::max(
+            statuses[id], has_non_finite(step, slot) ? CallStatus::kVictim : CallStatus::kClean);
     }
   }
-  return standings;
+  return statuses;
 }
 
-// The steps of `places` get scenes, or else the run's first.
+// The steps of `places` get views, or else the run's first.
 template <typename Judge>
 PageParts parts_of(const Run& run, std::vector<Place> places, const Judge& judge) {
   constexpr int64_t kMostCells = 2048;
@@ -128,8 +128,8 @@ PageParts parts_of(const Run& run, std::vector<Place> places, const Judge& judge
     if (seen.size() == 6 || !seen.emplace(place.step, place.rank).second) continue;
     const Step step = run.load(place.rank, place.step);
     calls += step.calls.size();
-    if (calls > kMostPageCalls && !parts.scenes.empty()) break;
-    parts.scenes[{false, std::ssize(seen), 0, 0, 0}] = scene_of(step, judge(step));
+    if (calls > kMostPageCalls && !parts.views.empty()) break;
+    parts.views[{false, std::ssize(seen), 0, 0, 0}] = view_of_step(step, judge(step));
   }
   // The steps just before the first place are those that matter.
   const std::vector<int64_t> steps = run.steps();
@@ -152,59 +152,60 @@ PageParts parts_of(const Run& run, std::vector<Place> places, const Judge& judge
   return parts;
 }
 
-void mark(const Step& step, const Place& place, Standing standing,
-          std::vector<Standing>& standings) {
+void mark(const Step& step, const Place& place, CallStatus status,
+          std::vector<CallStatus>& statuses) {
   if (place.step == step.number && place.rank == step.rank && place.call != 0 &&
       place.call < step.call_end())
-    standings[place.call] = standing;
+    statuses[place.call] = status;
 }
 
 }  // namespace
 
-std::string to_html(const Comparison& result, const PageParts& parts) {
-  Comparison brief = result;
-  brief.calls.clear();
-  brief.lists_all = false;
-  if (brief.subject == Comparison::Subject::kTrainings) brief.parameters.clear();
+std::string to_html(const AnyComparison& result, const PageParts& parts) {
+  AnyComparison brief = result;
+  set_listing(brief, false);
+  const std::vector<Finding>& culprits = result.common().culprits;
   return render("compare", to_json(brief), to_text(brief), parts,
-                result.culprits.empty() ? nullptr : result.culprits.data());
+                culprits.empty() ? nullptr : culprits.data());
 }
 
 std::string to_html(const Health& result, const PageParts& parts) {
   return render("monitor", to_json(result), to_text(result), parts, nullptr);
 }
 
-std::string to_html(const NanSearch& result, const PageParts& /*parts*/) {
+std::string to_html(const NanSearch& result, const PageParts& given) {
   std::vector<Place> places;
   places.reserve(result.chain.size());
   for (const ChainLink& link : result.chain) places.push_back(link.place);
-  const PageParts parts = parts_of(open_run(result.run), places, [&](const Step& step) {
-    std::vector<Standing> standings = standings_by_nan(step);
-    if (result.culprit) mark(step, result.culprit->place, Standing::kGuilty, standings);
-    return standings;
-  });
+  const PageParts parts =
+      parts_of(given.reader.open(result.run, {}), places, [&](const Step& step) {
+        std::vector<CallStatus> statuses = statuses_by_nan(step);
+        if (result.culprit) mark(step, result.culprit->place, CallStatus::kGuilty, statuses);
+        return statuses;
+      });
   return render("nan", to_json(result), to_text(result), parts,
                 result.culprit ? &*result.culprit : nullptr);
 }
 
-std::string to_html(const CheckReport& result, const PageParts& /*parts*/) {
+std::string to_html(const CheckReport& result, const PageParts& given) {
   std::vector<Place> places;
   places.reserve(result.culprits.size());
   for (const Finding& culprit : result.culprits) places.push_back(culprit.place);
   if (places.empty() && !result.groups.empty()) places.push_back(result.groups[0].places[0]);
-  const PageParts parts = parts_of(open_run(result.run), places, [&](const Step& step) {
-    using enum Standing;
-    std::vector<Standing> standings(step.calls.size());
-    for (const auto& [equals, outcome] : result.groups) {
-      for (const Place& place : equals)
-        mark(step, place,
-             !outcome.skipped.empty() ? kNotCompared
-             : outcome.flaw           ? kGuilty
-                                      : kClean,
-             standings);
-    }
-    return standings;
-  });
+  const PageParts parts =
+      parts_of(given.reader.open(result.run, {}), places, [&](const Step& step) {
+        using enum CallStatus;
+        std::vector<CallStatus> statuses(step.calls.size());
+        for (const auto& [equals, outcome] : result.groups) {
+          for (const Place& place : equals)
+            mark(step, place,
+                 !outcome.skipped.empty() ? kNotCompared
+                 : outcome.flaw           ? kGuilty
+                                          : kClean,
+                 statuses);
+        }
+        return statuses;
+      });
   return render("check", to_json(result), to_text(result), parts,
                 result.culprits.empty() ? nullptr : result.culprits.data());
 }
@@ -213,10 +214,10 @@ std::string to_html(const Sensitivity& result, const PageParts& /*parts*/) {
   const PageParts parts = parts_of(
       Run(result.run), result.culprit ? std::vector{result.culprit->place} : std::vector<Place>{},
       [&](const Step& step) {
-        std::vector<Standing> standings(step.calls.size());
+        std::vector<CallStatus> statuses(step.calls.size());
         for (const SensitiveCall& one : result.ranking)
-          mark(step, one.place, one.above > 0 ? Standing::kGuilty : Standing::kClean, standings);
-        return standings;
+          mark(step, one.place, one.above > 0 ? CallStatus::kGuilty : CallStatus::kClean, statuses);
+        return statuses;
       });
   return render("sensitivity", to_json(result), to_text(result), parts,
                 result.culprit ? &*result.culprit : nullptr);
@@ -227,7 +228,7 @@ std::string run_to_html(const Run& run, const Step* step) {
   for (Place& place : places)
     std::tie(place.step, place.rank) = std::pair(step->number, step->rank);
   return render("show", run_to_json(run, nullptr, {}), describe_run(run, step),
-                parts_of(run, places, standings_by_nan), nullptr);
+                parts_of(run, places, statuses_by_nan), nullptr);
 }
 
 std::string failure_html(std::string_view verdict, std::string_view message) {

@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "analysis/blame/ruling.h"
-#include "analysis/nan/search.h"
-#include "analysis/sensitivity.h"
+#include "check/check.h"
+#include "check/sensitivity.h"
+#include "compare/any_comparison.h"
+#include "judge/blame.h"
 #include "monitor/health.h"
-#include "page/scene.h"
+#include "nan/search.h"
 #include "page/step_buckets.h"
-#include "replay/check.h"
+#include "page/step_view.h"
 
 namespace numprobe {
 
@@ -20,21 +21,22 @@ struct PageParts {
   // The earliest culprit first; then steps without one.
   using Priority = std::tuple<bool, int64_t, int64_t, ValueId, int>;
 
-  void add_comparison(const Evidence& evidence, const Charges& charges, const Ruling& ruling);
+  void add_comparison(const StepDiff& diff, const Assessment& assessment, const Blame& blame);
   // Has a comparison with these options add to it.
-  void follow(CompareOptions& options) {
+  void follow(RunCompareOptions& options) {
     options.observe = std::bind_front(&PageParts::add_comparison, this);
   }
   void add_monitored(const Observations& step);
 
-  std::map<Priority, Scene> scenes;
-  std::string grid_title;
-  std::map<int, StepBuckets> grid;  // By rank.
-  std::map<std::pair<Quantity, std::string>, StepBuckets> curves;
+  Reader reader{};  // For the results that need their run again.
+  std::map<Priority, StepView> views{};
+  std::string grid_title{};
+  std::map<int, StepBuckets> grid{};  // By rank.
+  std::map<std::pair<Quantity, std::string>, StepBuckets> curves{};
   bool lacks_curves = false;
 };
 
-std::string to_html(const Comparison& result, const PageParts& parts);
+std::string to_html(const AnyComparison& result, const PageParts& parts);
 std::string to_html(const Health& result, const PageParts& parts);
 // These read the run again, and throw Error if they cannot.
 std::string to_html(const NanSearch& result, const PageParts& parts);

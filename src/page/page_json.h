@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "report/json_writer.h"
+#include "base/json_writer.h"
 
 namespace numprobe {
 

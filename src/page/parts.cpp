@@ -2,13 +2,13 @@
 
 namespace numprobe {
 
-void PageParts::add_comparison(const Evidence& evidence, const Charges& charges,
-                               const Ruling& ruling) {
-  constexpr size_t kMostScenes = 6;
-  const Step& step = evidence.sides.target;
+void PageParts::add_comparison(const StepDiff& diff, const Assessment& assessment,
+                               const Blame& blame) {
+  constexpr size_t kMostViews = 6;
+  const Step& step = diff.sides.target;
   // Single results may be all rounding, as a gradient that should be zero is.
   std::vector<double> errors{0};
-  for (const Link& link : evidence.links()) {
+  for (const Link& link : diff.links()) {
     if (link.measure.is_known() && is_inexact(step.values[link.target].dtype))
       errors.push_back(link.measure.specials_differ ? 1 : link.measure.relative());
   }
@@ -17,20 +17,20 @@ void PageParts::add_comparison(const Evidence& evidence, const Charges& charges,
   grid_title = "The relative error that nine in ten tensors stay below";
   grid[step.rank].add(step.number, *high, false);
 
-  const Ruling::Culprit first = ruling.culprits.empty() ? Ruling::Culprit{} : ruling.culprits[0];
-  const Priority priority(ruling.culprits.empty(), step.number, first.collectives_before,
+  const Blame::Culprit first = blame.culprits.empty() ? Blame::Culprit{} : blame.culprits[0];
+  const Priority priority(blame.culprits.empty(), step.number, first.collectives_before,
                           first.moment, step.rank);
   size_t calls = 0;
   size_t place = 0;
-  for (auto known = scenes.begin(); known != scenes.lower_bound(priority); ++known, ++place)
+  for (auto known = views.begin(); known != views.lower_bound(priority); ++known, ++place)
     calls += known->second.calls;
-  if (place > 0 && (place >= kMostScenes || calls + step.calls.size() > kMostPageCalls)) return;
-  scenes[priority] = scene_of(evidence, charges, ruling);
+  if (place > 0 && (place >= kMostViews || calls + step.calls.size() > kMostPageCalls)) return;
+  views[priority] = view_of_step(diff, assessment, blame);
   calls = place = 0;
-  std::erase_if(scenes, [&](const auto& item) {
+  std::erase_if(views, [&](const auto& item) {
     calls += item.second.calls;
     ++place;
-    return place > kMostScenes || (place > 1 && calls > kMostPageCalls);
+    return place > kMostViews || (place > 1 && calls > kMostPageCalls);
   });
 }
 

@@ -27,7 +27,7 @@ Backlog::Need need_of(const Ticket& ticket) {
 
 }  // namespace
 
-CallRecorder::CallRecorder(const RecordOptions& options, Process process, OffenderWatch watch,
+CallRecorder::CallRecorder(const RecordOptions& options, Process process, KeepTriggers watch,
                            TraceWriter& writer, Workers& workers)
     : options_(options),
       process_(process),

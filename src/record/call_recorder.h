@@ -38,7 +38,7 @@ struct CallStart {
 // hands it to the writer.
 class CallRecorder {
  public:
-  CallRecorder(const RecordOptions& options, Process process, OffenderWatch watch,
+  CallRecorder(const RecordOptions& options, Process process, KeepTriggers watch,
                TraceWriter& writer, Workers& workers);
 
   void begin_step(int64_t number);

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "record/offender_watch.h"
+#include "record/keep_triggers.h"
 #include "record/options.h"
 #include "record/ticket.h"
 #include "record/value_table.h"
@@ -17,7 +17,7 @@ namespace numprobe {
 // Names the tensors of calls that have their place in the tree, and writes their records.
 class CallWriter {
  public:
-  CallWriter(const RecordOptions& options, OffenderWatch watch, TraceWriter& writer,
+  CallWriter(const RecordOptions& options, KeepTriggers watch, TraceWriter& writer,
              SummarySource& source)
       : options_(options), writer_(writer), watch_(std::move(watch)), values_(writer, source) {}
 
@@ -53,7 +53,7 @@ class CallWriter {
 
   const RecordOptions& options_;
   TraceWriter& writer_;
-  OffenderWatch watch_;
+  KeepTriggers watch_;
   ValueTable values_;
   std::vector<Written> written_;  // By the ticket's id.
   std::map<std::pair<std::string_view, std::string_view>, ValueId> last_gradients_;

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/error.h"
+#include "base/file.h"
 #include "record/options.h"
-#include "trace/error.h"
-#include "trace/file.h"
 
 namespace numprobe {
 namespace {

@@ -10,8 +10,8 @@
 #include <set>
 #include <sstream>
 
-#include "record/option.h"
-#include "report/text.h"
+#include "base/json_option.h"
+#include "base/text.h"
 
 namespace numprobe {
 namespace {

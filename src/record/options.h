@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/number_set.h"
 #include "kernels/checksum.h"
 #include "record/kernel_dump_options.h"
 #include "trace/call.h"
-#include "trace/number_set.h"
 #include "trace/step_ring.h"
 
 namespace numprobe {
@@ -49,7 +49,7 @@ struct RecordOptions {
   Perturbation perturb = Perturbation::kNone;
   bool fix = false;
   KernelDumpOptions kernel;
-  // For numprobe.msprobe alone.
+  // Not options of `record`: for packages that write the trace in another format.
   Checksum checksum = Checksum::kNone;
   bool quiet = false;       // No warning of patterns that matched nothing.
   std::optional<int> rank;  // In place of the one that the framework tells.

@@ -69,7 +69,7 @@ void Recorder::open(Process process) {
         fmt::format("another job is recording rank {} into {}. This one goes on unrecorded.",
                     process.rank, run_.string()));
   }
-  OffenderWatch watch(options_, process.rank);
+  KeepTriggers watch(options_, process.rank);
   if (options_.overwrite) make_room(run_, options_, process);
   writer_ =
       std::make_unique<TraceWriter>(std::filesystem::absolute(run_), process, options_.retention);

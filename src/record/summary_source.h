@@ -5,8 +5,8 @@
 #include <memory>
 #include <unordered_map>
 
+#include "base/workers.h"
 #include "kernels/checksum.h"
-#include "kernels/workers.h"
 #include "record/operand.h"
 
 namespace numprobe {

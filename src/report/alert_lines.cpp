@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "report/terminal.h"
-#include "report/text.h"
 
 namespace numprobe {
 

@@ -1,6 +1,6 @@
 #include "report/json.h"
 
-#include "report/json_writer.h"
+#include "base/json_writer.h"
 
 namespace numprobe {
 namespace {
@@ -51,7 +51,7 @@ void write_finding(JsonWriter& json, const Finding* finding) {
   });
 }
 
-void write_call(JsonWriter& json, const MeasuredCall& call) {
+void write_item(JsonWriter& json, const MeasuredCall& call) {
   json.object([&] {
     write_place(json, call.place);
     json.key("slot").value(call.slot);
@@ -78,8 +78,8 @@ void write_coverage(JsonWriter& json, const Coverage& coverage) {
   });
 }
 
-void write_parameter(JsonWriter& json, const ParameterComparison& row,
-                     Comparison::Subject subject) {
+template <std::derived_from<TensorRow> Row>
+void write_item(JsonWriter& json, const Row& row) {
   json.object([&] {
     json.key("golden").text_or_null(row.golden);
     json.key("target").text_or_null(row.target);
@@ -87,18 +87,18 @@ void write_parameter(JsonWriter& json, const ParameterComparison& row,
     json.key("distance").value(row.distance);
     json.key("relative").value(row.relative);
     json.key("cosine").value(row.cosine);
-    if (subject == Comparison::Subject::kCheckpoints) {
+    if constexpr (std::same_as<Row, WeightRow>) {
       json.key("transposed").value(row.is_transposed);
       json.key("tied_to").text_or_null(row.tied_to);
-      return;
+    } else {
+      json.key("step").value(row.step);
+      json.key("rank").value(row.rank);
+      json.key("sign_agreement").value(row.sign_agreement);
     }
-    json.key("step").value(row.step);
-    json.key("rank").value(row.rank);
-    json.key("sign_agreement").value(row.sign_agreement);
   });
 }
 
-void write_setting(JsonWriter& json, const SettingPair& pair) {
+void write_item(JsonWriter& json, const SettingPair& pair) {
   json.object([&] {
     json.key("section").value(pair.section);
     json.key("key").value(pair.key());
@@ -106,6 +106,13 @@ void write_setting(JsonWriter& json, const SettingPair& pair) {
     pair.golden ? json.key("golden").value(*pair.golden) : json.key("golden").null();
     pair.target ? json.key("target").value(*pair.target) : json.key("target").null();
     json.key("may_explain").value(pair.may_explain);
+  });
+}
+
+void write_item(JsonWriter& json, std::pair<int64_t, double> point) {
+  json.object([&] {
+    json.key("step").value(point.first);
+    json.key("error").value(point.second);
   });
 }
 
@@ -162,29 +169,35 @@ std::string to_json(const Health& result) {
   return json.text();
 }
 
-std::string to_json(const Comparison& result) {
+// Every kind has all the keys, with empty lists for what it lacks.
+std::string to_json(const AnyComparison& any) {
   JsonWriter json;
+  const auto list = [&](std::string_view key, const auto& items_of) {
+    json.key(key);
+    std::visit(
+        [&](const auto& own) {
+          if constexpr (requires { items_of(own); }) {
+            json.array(items_of(own), [&](const auto& item) { write_item(json, item); });
+          } else {
+            json.array(std::span<const int>());
+          }
+        },
+        any.own);
+  };
   json.object([&] {
+    const Comparison& result = any.common();
     write_opening(json, result, result.culprits);
     json.key("more_culprits").value(result.more_culprits);
     json.key("golden").value(result.golden);
     json.key("target").value(result.target);
     write_coverage(json, result.coverage);
     write_remarks(json, result);
-    json.key("calls").array(result.calls,
-                            [&](const MeasuredCall& call) { write_call(json, call); });
-    json.key("parameters").array(result.parameters, [&](const auto& row) {
-      write_parameter(json, row, result.subject);
-    });
-    json.key("configuration").array(result.configuration, [&](const auto& pair) {
-      write_setting(json, pair);
-    });
-    json.key("course").array(result.course, [&](Comparison::StepError point) {
-      json.object([&] {
-        json.key("step").value(point.step);
-        json.key("error").value(point.error);
-      });
-    });
+    list("calls", [](const auto& own) -> decltype((own.calls)) { return own.calls; });
+    list("parameters",
+         [](const auto& own) -> decltype((own.parameters)) { return own.parameters; });
+    list("configuration",
+         [](const auto& own) -> decltype((own.configuration)) { return own.configuration; });
+    list("course", [](const auto& own) -> decltype((own.course)) { return own.course; });
   });
   return json.text();
 }

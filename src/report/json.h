@@ -4,15 +4,15 @@
 #include <string>
 #include <string_view>
 
-#include "analysis/comparison.h"
-#include "analysis/nan/search.h"
-#include "analysis/sensitivity.h"
+#include "check/check.h"
+#include "check/sensitivity.h"
+#include "compare/any_comparison.h"
 #include "monitor/health.h"
-#include "replay/check.h"
+#include "nan/search.h"
 
 namespace numprobe {
 
-std::string to_json(const Comparison& result);
+std::string to_json(const AnyComparison& result);
 std::string to_json(const Health& result);
 std::string to_json(const NanSearch& result);
 std::string to_json(const CheckReport& result);

@@ -7,12 +7,12 @@
 #include <array>
 #include <map>
 
-#include "analysis/data_flow.h"
-#include "analysis/finding.h"
-#include "analysis/measure.h"
+#include "base/number_set.h"
+#include "base/text.h"
+#include "graph/data_flow.h"
 #include "kernels/row_major_reader.h"
-#include "report/text.h"
-#include "trace/number_set.h"
+#include "match/measure.h"
+#include "result/finding.h"
 
 namespace numprobe {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <array>
 
-#include "analysis/data_flow.h"
-#include "analysis/finding.h"
-#include "report/json_writer.h"
+#include "base/json_writer.h"
+#include "graph/data_flow.h"
 #include "report/listing.h"
+#include "result/finding.h"
 
 namespace numprobe {
 namespace {

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "report/text.h"
+#include "base/text.h"
 
 namespace numprobe {
 namespace {
@@ -55,26 +55,18 @@ void write_place(Sheet& sheet, const Place& place) {
   sheet.row("When", when(place));
 }
 
-void write_culprit(Sheet& sheet, const Finding& culprit,
-                   Comparison::Subject subject = Comparison::Subject::kRecordings) {
-  if (subject == Comparison::Subject::kRecordings) {
-    write_place(sheet, culprit.place);
-  } else {
-    sheet.row("Parameter", culprit.place.parameter);
-    if (subject == Comparison::Subject::kTrainings) sheet.row("When", when(culprit.place));
-  }
+void write_reason(Sheet& sheet, const Finding& culprit) {
   sheet.row("Why", culprit.reason);
-  if (culprit.error_out && culprit.error_in) {
-    sheet.row("Error", fmt::format("{} in, {} out (relative){}", error_text(*culprit.error_in),
-                                   error_text(*culprit.error_out),
-                                   culprit.error_limit ? "; rounding explains up to " +
-                                                             error_text(*culprit.error_limit)
-                                                       : ""));
-  } else if (culprit.error_out) {
-    sheet.row("Error", error_text(*culprit.error_out) + " (relative)" +
-                           (culprit.error_limit
-                                ? "; rounding explains up to " + error_text(*culprit.error_limit)
-                                : ""));
+  if (culprit.error_out) {
+    const std::string out = error_text(*culprit.error_out);
+    sheet.row("Error",
+              fmt::format("{} (relative){}",
+                          culprit.error_in
+                              ? fmt::format("{} in, {} out", error_text(*culprit.error_in), out)
+                              : out,
+                          culprit.error_limit
+                              ? "; rounding explains up to " + error_text(*culprit.error_limit)
+                              : ""));
   }
   if (culprit.exact) sheet.row("Exactly", exact_text(*culprit.exact));
   std::string reach = culprit.victims > 0 ? fmt::format("The error passes on to {}. ",
@@ -85,9 +77,21 @@ void write_culprit(Sheet& sheet, const Finding& culprit,
                          culprit.cause == Cause::kSensitive ? "" : "fault ",
                          counted(culprit.repeats, "call"));
   sheet.row("Reach", reach.substr(0, reach.find_last_not_of(' ') + 1));
+  sheet.line();
 }
 
-void write_others(Sheet& sheet, const std::vector<Finding>& culprits, int64_t more) {
+void write_culprit(Sheet& sheet, const Finding& culprit) {
+  write_place(sheet, culprit.place);
+  write_reason(sheet, culprit);
+}
+
+void write_headline(Sheet& sheet, const auto& result) {
+  sheet.line(headline(to_string(result.verdict), result.summary));
+  sheet.line();
+}
+
+void write_culprits(Sheet& sheet, const std::vector<Finding>& culprits, int64_t more) {
+  if (!culprits.empty()) write_culprit(sheet, culprits.front());
   const size_t shown = std::min(culprits.size(), kMostOthers + 1);
   for (size_t i = 1; i < shown; ++i) {
     const Finding& other = culprits[i];
@@ -147,10 +151,10 @@ void write_calls(Sheet& sheet, const std::vector<MeasuredCall>& calls) {
   sheet.line();
 }
 
-void write_configuration(Sheet& sheet, const Comparison& result) {
-  const bool lists_all = result.subject == Comparison::Subject::kConfigurations;
+void write_configuration(Sheet& sheet, const std::vector<SettingPair>& configuration,
+                         bool lists_all = false) {
   size_t shown = 0;
-  for (const SettingPair& pair : result.configuration) {
+  for (const SettingPair& pair : configuration) {
     if (!lists_all && (!pair.may_explain || ++shown > kMostNotes)) continue;
     const bool has_two_names = pair.golden && pair.target && pair.golden_key != pair.target_key;
     sheet.unbroken_row(
@@ -163,35 +167,26 @@ void write_configuration(Sheet& sheet, const Comparison& result) {
     sheet.row("", fmt::format("and {} more; --json lists them", shown - kMostNotes));
 }
 
-void write_parameters(Sheet& sheet, const std::vector<ParameterComparison>& rows, bool has_steps) {
-  const auto figure = [](std::optional<double> number) {
-    return number ? fmt::format("{:.6g}", *number) : "-";
-  };
-  sheet.line(fmt::format("{}    distance    relative      cosine  parameter",
-                         has_steps ? "step rank       signs" : ""));
-  for (const ParameterComparison& row : rows) {
-    sheet.line(fmt::format(
-        "{}{:>12}{:>12}{:>12}  {}{}",
-        has_steps ? fmt::format("{:>4} {:>4}{:>12}", row.step, row.rank, figure(row.sign_agreement))
-                  : "",
-        figure(row.distance), figure(row.relative), figure(row.cosine),
-        row.target.empty() ? "(none)" : row.target,
-        row.golden == row.target ? "" : " = " + (row.golden.empty() ? "(none)" : row.golden)));
-  }
-  sheet.line();
+std::string figure(std::optional<double> number) {
+  return number ? fmt::format("{:.6g}", *number) : "-";
 }
 
-// For all that is not compared call by call.
-std::string parameters_text(const Comparison& result) {
-  using enum Comparison::Subject;
-  Sheet sheet;
-  if (result.lists_all) write_parameters(sheet, result.parameters, result.subject == kTrainings);
-  sheet.line(headline(to_string(result.verdict), result.summary));
-  sheet.line();
-  if (!result.culprits.empty()) {
-    write_culprit(sheet, result.culprits.front(), result.subject);
-    sheet.line();
-  }
+constexpr std::string_view kRowHeading = "    distance    relative      cosine  parameter";
+
+std::string row_text(const TensorRow& row) {
+  return fmt::format(
+      "{:>12}{:>12}{:>12}  {}{}", figure(row.distance), figure(row.relative), figure(row.cosine),
+      row.target.empty() ? "(none)" : row.target,
+      row.golden == row.target ? "" : " = " + (row.golden.empty() ? "(none)" : row.golden));
+}
+
+// The headline, and the parameters that are to blame.
+void write_parameters(Sheet& sheet, const Comparison& result, bool has_steps) {
+  write_headline(sheet, result);
+  if (result.culprits.empty()) return;
+  sheet.row("Parameter", result.culprits[0].place.parameter);
+  if (has_steps) sheet.row("When", when(result.culprits[0].place));
+  write_reason(sheet, result.culprits[0]);
   const size_t shown = std::min(result.culprits.size(), kMostOthers + 1);
   for (size_t i = 1; i < shown; ++i) {
     const Finding& other = result.culprits[i];
@@ -200,23 +195,56 @@ std::string parameters_text(const Comparison& result) {
                                    other.error_out ? error_text(*other.error_out)
                                                    : std::string(to_string(other.cause))));
   }
-  if (const int64_t rest =
-          static_cast<int64_t>(result.culprits.size() - shown) + result.more_culprits;
-      rest > 0)
-    sheet.row("", fmt::format("and {} more; --calls lists all", grouped(rest)));
-  write_configuration(sheet, result);
-  const Coverage& coverage = result.coverage;
-  sheet.row("Compared",
-            counted(coverage.compared, result.subject == kConfigurations ? "setting" : "tensor") +
-                (result.subject == kTrainings
-                     ? fmt::format(" in {}, from summaries", counted(coverage.steps, "step"))
-                     : "") +
-                (coverage.not_compared + coverage.golden_not_compared > 0
-                     ? fmt::format("; {} not.",
-                                   grouped(coverage.not_compared + coverage.golden_not_compared))
-                     : "."));
-  write_closing(sheet, result.notes, result.advice);
-  return sheet.text();
+  const int64_t rest = static_cast<int64_t>(result.culprits.size() - shown) + result.more_culprits;
+  if (rest > 0) sheet.row("", fmt::format("and {} more; --calls lists all", grouped(rest)));
+}
+
+void write_count(Sheet& sheet, const Coverage& coverage, std::string_view noun,
+                 std::string_view how = "") {
+  const int64_t missed = coverage.not_compared + coverage.golden_not_compared;
+  sheet.row("Compared", fmt::format("{}{}{}", counted(coverage.compared, noun), how,
+                                    missed > 0 ? fmt::format("; {} not.", grouped(missed)) : "."));
+}
+
+void write_body(Sheet& sheet, const TrainingComparison& result) {
+  if (!result.parameters.empty()) sheet.line(fmt::format("step rank       signs{}", kRowHeading));
+  for (const GradientRow& row : result.parameters)
+    sheet.line(fmt::format("{:>4} {:>4}{:>12}{}", row.step, row.rank, figure(row.sign_agreement),
+                           row_text(row)));
+  if (!result.parameters.empty()) sheet.line();
+  write_parameters(sheet, result, true);
+  write_configuration(sheet, result.configuration);
+  write_count(sheet, result.coverage, "tensor",
+              fmt::format(" in {}, from summaries", counted(result.coverage.steps, "step")));
+}
+
+void write_body(Sheet& sheet, const CheckpointComparison& result) {
+  if (result.lists_all) {
+    sheet.line(kRowHeading);
+    for (const WeightRow& row : result.parameters) sheet.line(row_text(row));
+    sheet.line();
+  }
+  write_parameters(sheet, result, false);
+  write_count(sheet, result.coverage, "tensor");
+}
+
+void write_body(Sheet& sheet, const ConfigurationComparison& result) {
+  write_headline(sheet, result);
+  write_configuration(sheet, result.configuration, true);
+  write_count(sheet, result.coverage, "setting");
+}
+
+void write_body(Sheet& sheet, const RunComparison& result) {
+  if (!result.calls.empty()) write_calls(sheet, result.calls);
+  write_headline(sheet, result);
+  write_culprits(sheet, result.culprits, result.more_culprits);
+  if (result.culprits.empty() && result.largest) {
+    sheet.row("Largest", fmt::format("error of a module's output: {} (relative), {}, step {}",
+                                     error_text(result.largest->measure.relative()),
+                                     describe(result.largest->place), result.largest->place.step));
+  }
+  write_configuration(sheet, result.configuration);
+  sheet.row("Compared", coverage_text(result.coverage));
 }
 
 }  // namespace
@@ -232,36 +260,17 @@ std::string to_text(const Health& result) {
                      sheet.text());
 }
 
-std::string to_text(const Comparison& result) {
-  if (result.subject != Comparison::Subject::kRecordings) return parameters_text(result);
+std::string to_text(const AnyComparison& result) {
   Sheet sheet;
-  if (!result.calls.empty()) write_calls(sheet, result.calls);
-  sheet.line(headline(to_string(result.verdict), result.summary));
-  sheet.line();
-  if (!result.culprits.empty()) {
-    write_culprit(sheet, result.culprits.front());
-    sheet.line();
-    write_others(sheet, result.culprits, result.more_culprits);
-  } else if (result.largest) {
-    sheet.row("Largest", fmt::format("error of a module's output: {} (relative), {}, step {}",
-                                     error_text(result.largest->measure.relative()),
-                                     describe(result.largest->place), result.largest->place.step));
-  }
-  write_configuration(sheet, result);
-  sheet.row("Compared", coverage_text(result.coverage));
-  write_closing(sheet, result.notes, result.advice);
+  std::visit([&](const auto& own) { write_body(sheet, own); }, result.own);
+  write_closing(sheet, result.common().notes, result.common().advice);
   return sheet.text();
 }
 
 std::string to_text(const CheckReport& result) {
   Sheet sheet;
-  sheet.line(headline(to_string(result.verdict), result.summary));
-  sheet.line();
-  if (!result.culprits.empty()) {
-    write_culprit(sheet, result.culprits.front());
-    sheet.line();
-    write_others(sheet, result.culprits, 0);
-  }
+  write_headline(sheet, result);
+  write_culprits(sheet, result.culprits, 0);
   sheet.row("Checked",
             fmt::format("{} of {}, by {}.{}", grouped(result.checked),
                         counted(result.calls, "call"), counted(result.replayed, "replay"),
@@ -284,12 +293,8 @@ std::string to_text(const CheckReport& result) {
 std::string to_text(const Sensitivity& result) {
   constexpr size_t kMostRanked = 10;
   Sheet sheet;
-  sheet.line(headline(to_string(result.verdict), result.summary));
-  sheet.line();
-  if (result.culprit) {
-    write_culprit(sheet, *result.culprit);
-    sheet.line();
-  }
+  write_headline(sheet, result);
+  if (result.culprit) write_culprit(sheet, *result.culprit);
   if (!result.ranking.empty()) sheet.line("      score threshold  past it  call");
   for (const SensitiveCall& one :
        std::span(result.ranking).first(std::min(result.ranking.size(), kMostRanked))) {
@@ -308,8 +313,7 @@ std::string to_text(const Sensitivity& result) {
 
 std::string to_text(const NanSearch& result) {
   Sheet sheet;
-  sheet.line(headline(to_string(result.verdict), result.summary));
-  sheet.line();
+  write_headline(sheet, result);
   for (const ChainLink& link : result.chain) {
     if (&link == result.chain.data()) {
       write_place(sheet, link.place);

@@ -3,15 +3,15 @@
 
 #include <string>
 
-#include "analysis/comparison.h"
-#include "analysis/nan/search.h"
-#include "analysis/sensitivity.h"
+#include "check/check.h"
+#include "check/sensitivity.h"
+#include "compare/any_comparison.h"
 #include "monitor/health.h"
-#include "replay/check.h"
+#include "nan/search.h"
 
 namespace numprobe {
 
-std::string to_text(const Comparison& result);
+std::string to_text(const AnyComparison& result);
 std::string to_text(const Health& result);
 std::string alert_lines(const std::vector<Alert>& alerts, size_t most_lines = SIZE_MAX);
 std::string to_text(const NanSearch& result);

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <array>
 
-#include "msprobe/yaml_file.h"
-#include "report/text.h"
+#include "base/text.h"
+#include "base/yaml_file.h"
 
 namespace numprobe {
 namespace {
@@ -33,7 +33,7 @@ bool is_option(std::string_view word) {
 void flatten(const YAML::Node& node, const std::string& key, int depth, size_t& nodes,
              Settings& settings) {
   if (depth > kMaxYamlDepth || ++nodes > kMaxYamlNodes)
-    msprobe::refuse(node, "it is nested over 32 deep, or has over 1,000,000 values");
+    refuse(node, "it is nested over 32 deep, or has over 1,000,000 values");
   const auto below = [&](const std::string& part) { return key.empty() ? part : key + '.' + part; };
   if (node.IsMap()) {
     if (const YAML::Node merged = node["<<"]) flatten(merged, key, depth + 1, nodes, settings);
@@ -156,8 +156,8 @@ Configuration read_settings_file(const std::filesystem::path& path) {
   } catch (const Error& cause) {
     throw Error(fmt::format("{}: {}.", path.string(), cause.what()));
   }
-  return msprobe::read_yaml(path, [](const YAML::Node& root) {
-    if (!root.IsMap()) msprobe::refuse(root, "it is no mapping of names to values");
+  return read_yaml(path, [](const YAML::Node& root) {
+    if (!root.IsMap()) refuse(root, "it is no mapping of names to values");
     Settings settings;
     size_t nodes = 0;
     flatten(root, "", 0, nodes, settings);

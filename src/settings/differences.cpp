@@ -9,7 +9,7 @@
 #include <set>
 #include <sstream>
 
-#include "report/text.h"
+#include "base/text.h"
 #include "settings/pack.h"
 
 namespace numprobe {
@@ -141,7 +141,7 @@ bool only_says_where(const SettingPair& pair) {
          });
 }
 
-bool may_explain(const SettingPair& pair, const Comparison& result) {
+bool may_explain(const SettingPair& pair, const Comparison& result, bool sees_forward) {
   if (result.verdict == Verdict::kIdentical || only_says_where(pair)) return false;
   const bool is_of_kernels =
       pair.section != "seed" && pair.section != "optimizer" && pair.section != "argument";
@@ -151,8 +151,7 @@ bool may_explain(const SettingPair& pair, const Comparison& result) {
   const Finding& culprit = result.culprits.front();
   const bool is_drawn = culprit.cause == Cause::kInput || culprit.cause == Cause::kWeight ||
                         culprit.cause == Cause::kRandom;
-  if (result.subject == Comparison::Subject::kTrainings && culprit.place.phase == Phase::kBackward)
-    return true;
+  if (!sees_forward && culprit.place.phase == Phase::kBackward) return true;
   if (is_drawn) return pair.section == "seed" || pair.section == "device";
   if (culprit.place.phase == Phase::kOptimizer) return pair.section == "optimizer";
   return is_of_kernels && culprit.cause != Cause::kArgument;
@@ -181,17 +180,18 @@ std::vector<SettingPair> pair_settings(const Configuration& golden, const Config
   return pairs;
 }
 
-void add_configuration(Comparison& result, const Trace& golden, const Trace& target) {
-  for (SettingPair& pair : pair_settings(configuration_of(golden), configuration_of(target))) {
-    pair.may_explain = may_explain(pair, result);
-    if (!pair.is_same) result.configuration.push_back(std::move(pair));
-  }
+std::vector<SettingPair> settings_that_differ(const Trace& golden, const Trace& target,
+                                              const Comparison& result, bool sees_forward) {
+  std::vector<SettingPair> pairs =
+      pair_settings(configuration_of(golden), configuration_of(target));
+  std::erase_if(pairs, [](const SettingPair& pair) { return pair.is_same; });
+  for (SettingPair& pair : pairs) pair.may_explain = may_explain(pair, result, sees_forward);
+  return pairs;
 }
 
-Comparison compare_configurations(const std::filesystem::path& golden,
-                                  const std::filesystem::path& target) {
-  Comparison result;
-  result.subject = Comparison::Subject::kConfigurations;
+ConfigurationComparison compare_configurations(const std::filesystem::path& golden,
+                                               const std::filesystem::path& target) {
+  ConfigurationComparison result;
   result.golden = golden.string();
   result.target = target.string();
   const Configuration ours = read_configuration(golden);

@@ -8,9 +8,9 @@
 
 #include <sstream>
 
-#include "import/zip_archive.h"
-#include "record/option.h"
-#include "report/json_writer.h"
+#include "base/json_option.h"
+#include "base/json_writer.h"
+#include "base/zip_archive.h"
 #include "trace/run.h"
 
 namespace numprobe {

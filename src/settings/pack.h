@@ -1,4 +1,4 @@
-// A job's configuration as a zip archive, laid out as msprobe's config_check has it.
+// A job's configuration as a zip archive. docs/configuration.md has its layout.
 #pragma once
 
 #include <filesystem>

@@ -9,8 +9,8 @@
 #include <cmath>
 #include <sstream>
 
+#include "base/number_set.h"
 #include "settings/configuration.h"
-#include "trace/number_set.h"
 
 namespace numprobe {
 namespace {

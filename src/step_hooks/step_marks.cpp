@@ -8,8 +8,8 @@
 #include <optional>
 #include <string>
 
-#include "import/kernels/kernel_map.h"
-#include "trace/number_set.h"
+#include "base/number_set.h"
+#include "dialects/kernel_dump/kernel_map.h"
 #include "trace/trace_writer.h"
 
 namespace numprobe {

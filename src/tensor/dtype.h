@@ -46,6 +46,8 @@ const DTypeInfo& info(DType dtype);
 std::optional<DType> dtype_named(std::string_view name);
 
 inline bool is_inexact(DType dtype) { return info(dtype).roundoff > 0; }
+// The type with the larger roundoff.
+inline DType coarser(DType a, DType b) { return info(a).roundoff >= info(b).roundoff ? a : b; }
 inline bool is_complex(DType dtype) { return info(dtype).component != dtype; }
 
 // Finite values at or below this limit are attention masks, not data. It is -Inf for types whose

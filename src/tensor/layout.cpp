@@ -4,6 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "base/number_set.h"
+
 namespace numprobe {
 namespace {
 
@@ -115,6 +117,20 @@ bool fits(const Shard& shard, const Dims& shape) {
     }
   }
   return true;
+}
+
+std::optional<Dims> shape_in(std::string_view text) {
+  constexpr std::string_view kDigits = "-0123456789";
+  Dims shape;
+  while (text.find_first_of(kDigits) != std::string_view::npos && shape.size() <= kMaxDims) {
+    text.remove_prefix(text.find_first_of(kDigits));
+    const std::string_view digits = text.substr(0, text.find_first_not_of(kDigits));
+    const auto size = number_after("", digits);
+    if (!size) return std::nullopt;
+    shape.push_back(*size);
+    text.remove_prefix(digits.size());
+  }
+  return within_limits(shape) ? std::optional(shape) : std::nullopt;
 }
 
 }  // namespace numprobe

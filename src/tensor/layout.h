@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
+#include "base/small_vector.h"
 #include "tensor/dtype.h"
-#include "tensor/small_vector.h"
 
 namespace numprobe {
 
@@ -17,6 +19,9 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 bool within_limits(const Dims& shape);
 int64_t element_count(const Dims& shape);
 Dims row_major_strides(const Dims& shape);
+
+// The numbers in such text as "(2, 3)". Nothing if they are no valid shape.
+std::optional<Dims> shape_in(std::string_view text);
 
 struct Layout {
   Dims shape;

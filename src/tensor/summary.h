@@ -29,7 +29,7 @@ struct Summary {
   uint64_t digest = 0;   // Of all bits and their positions.
   uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
   Sketch sketch{};
-  std::optional<uint64_t> checksum{};  // msprobe's, if it was asked for.
+  std::optional<uint64_t> checksum{};  // Of its bytes, if that was asked for.
 
   // Set if it is made of another tool's statistics. It then has no sketch and no pattern, its
   // counts only say "at least one", and its digest is that of the statistics. Never stored.

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
 #include "tensor/layout.h"
-#include "trace/error.h"
 
 namespace numprobe {
 

@@ -63,4 +63,10 @@ std::string qualified_name(const Call& call) {
   return fmt::format("{}.{}", call.module, call.name);
 }
 
+std::optional<double> as_number(const Scalar& scalar) {
+  if (const auto* number = std::get_if<double>(&scalar)) return *number;
+  if (const auto* number = std::get_if<int64_t>(&scalar)) return static_cast<double>(*number);
+  return std::nullopt;
+}
+
 }  // namespace numprobe

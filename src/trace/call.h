@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -77,7 +78,7 @@ struct Slot {
   uint32_t index = 0;  // 1 + the position in a list of that name; 0 if it is not in a list.
   ValueId value = 0;
   Scalar scalar;
-  bool requires_grad = false;  // Recorded only under numprobe.msprobe.
+  bool requires_grad = false;  // Recorded only for calls of kind kApi and their modules.
 };
 
 // Its text belongs to the trace or recorder that it came from.
@@ -117,6 +118,7 @@ struct Frame {
 std::string_view to_string(Phase phase);
 std::string_view to_string(CallKind kind);
 std::string to_string(const Scalar& scalar);
+std::optional<double> as_number(const Scalar& scalar);
 
 // "weight", or "tensors[2]" for the third of a list.
 std::string slot_label(const Slot& slot);

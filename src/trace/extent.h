@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trace/number_set.h"
+#include "base/number_set.h"
 
 namespace numprobe {
 

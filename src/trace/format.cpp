@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "trace/number_set.h"
+#include "base/number_set.h"
 
 namespace numprobe {
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "trace/error.h"
+#include "base/error.h"
 #include "trace/format.h"
 
 namespace numprobe {

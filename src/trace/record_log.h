@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "trace/file.h"
+#include "base/file.h"
 
 namespace numprobe {
 

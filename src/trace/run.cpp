@@ -6,8 +6,8 @@
 #include <set>
 #include <thread>
 
-#include "kernels/in_parallel.h"
-#include "trace/number_set.h"
+#include "base/in_parallel.h"
+#include "base/number_set.h"
 
 namespace numprobe {
 
@@ -158,6 +158,13 @@ Step Run::load(std::optional<int> rank, std::optional<int64_t> step) const {
                             trace.path().string(), *step, format_ranges(numbers)));
   }
   return trace.load(step.value_or(numbers.front()));
+}
+
+std::vector<int64_t> common_steps(const Run& golden, const Run& target, const NumberSet& choice) {
+  std::vector<int64_t> steps;
+  std::ranges::set_intersection(golden.steps(), target.steps(), std::back_inserter(steps));
+  std::erase_if(steps, [&](int64_t number) { return !choice.contains(number); });
+  return steps;
 }
 
 }  // namespace numprobe

@@ -47,6 +47,8 @@ class Run {
   bool is_folder_;
 };
 
+std::vector<int64_t> common_steps(const Run& golden, const Run& target, const NumberSet& choice);
+
 // The traces in a folder, by rank. Empty if there is no such folder.
 std::map<int, std::filesystem::path> traces_in(const std::filesystem::path& folder);
 

@@ -20,8 +20,12 @@ struct Step {
   std::vector<Call> calls{1};
   std::vector<Value> values{1};
   std::span<const Frame> frames;
-  std::vector<std::string_view> entries;  // The calls' names in a dump of msprobe's; else empty.
-  std::shared_ptr<const void> owner;      // Of its frames, and an imported step's text.
+  std::shared_ptr<const void> owner;  // Of its frames, and an imported step's text.
+  // Each call's name in the files that it was imported from, if they name their calls.
+  std::vector<std::string_view> entries;
+  // The source shows only some calls and no data flow, so its edges were found by content. Many are
+  // missing.
+  bool has_inferred_edges = false;
 
   [[nodiscard]] CallId call_end() const { return static_cast<CallId>(calls.size()); }
 

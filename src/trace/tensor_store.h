@@ -7,9 +7,9 @@
 #include <optional>
 #include <tuple>
 
+#include "base/file.h"
 #include "tensor/layout.h"
 #include "tensor/summary.h"
-#include "trace/file.h"
 
 namespace numprobe {
 

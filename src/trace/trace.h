@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
 #include "trace/bytes.h"
 #include "trace/definitions.h"
 #include "trace/extent.h"
-#include "trace/file.h"
 #include "trace/format.h"
 #include "trace/step.h"
 #include "trace/step_index.h"

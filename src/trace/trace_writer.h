@@ -5,13 +5,13 @@
 #include <span>
 #include <string_view>
 
+#include "base/text_pool.h"
 #include "trace/bytes.h"
 #include "trace/call.h"
 #include "trace/format.h"
 #include "trace/record_log.h"
 #include "trace/step_ring.h"
 #include "trace/tensor_store.h"
-#include "trace/text_pool.h"
 #include "trace/value.h"
 
 namespace numprobe {

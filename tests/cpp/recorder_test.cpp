@@ -3,11 +3,12 @@
 
 #include <cmath>
 
-#include "analysis/comparison.h"
-#include "analysis/nan/search.h"
+#include "base/text.h"
+#include "dialects/standard_reader.h"
+#include "judge/run_comparison.h"
 #include "kernels/summarize.h"
+#include "nan/search.h"
 #include "report/json.h"
-#include "report/text.h"
 #include "tiny_framework.h"
 #include "trace/run.h"
 
@@ -119,7 +120,7 @@ TEST(Comparison, BlamesTheFaultWhereverItAndAnExtraOperatorAre) {
     const Variant variant{static_cast<int>(random() % 8), static_cast<int>(random() % 8)};
     const auto target = folder / std::to_string(trial);
     record_layers(target, variant);
-    const Comparison result = compare_runs(folder / "golden", target, {});
+    const RunComparison result = compare_runs(folder / "golden", target, {{}, standard_reader()});
     ASSERT_EQ(result.culprits.size(), 1);
     EXPECT_EQ(describe(result.culprits[0].place),
               "aten.tanh in layers." + std::to_string(variant.faulty_layer));
@@ -131,11 +132,13 @@ TEST(Comparison, TellsEqualBitsFromRounding) {
   record_layers(folder / "golden", {});
   record_layers(folder / "padded", {.padded_layer = 2});
   record_layers(folder / "rounded", {.faulty_layer = 2, .gain = 1 + 0x1p-23F});
-  EXPECT_EQ(compare_runs(folder / "golden", folder / "padded", {}).verdict, Verdict::kIdentical);
-  EXPECT_EQ(compare_runs(folder / "golden", folder / "rounded", {}).verdict, Verdict::kEquivalent);
-  CompareOptions options;
+  EXPECT_EQ(compare_runs(folder / "golden", folder / "padded", {{}, standard_reader()}).verdict,
+            Verdict::kIdentical);
+  EXPECT_EQ(compare_runs(folder / "golden", folder / "rounded", {{}, standard_reader()}).verdict,
+            Verdict::kEquivalent);
+  RunCompareOptions options{{}, standard_reader()};
   options.exact = true;
-  const Comparison exact = compare_runs(folder / "golden", folder / "rounded", options);
+  const RunComparison exact = compare_runs(folder / "golden", folder / "rounded", options);
   ASSERT_EQ(exact.culprits.size(), 1);
   EXPECT_EQ(exact.culprits[0].place.module, "layers.2");
 }
@@ -143,7 +146,7 @@ TEST(Comparison, TellsEqualBitsFromRounding) {
 TEST(NanSearch, NamesTheBirthAndNotTheCallsThatPassItOn) {
   const ScratchFolder folder;
   record_layers(folder / "run", {.faulty_layer = 3, .gain = NAN});
-  const NanSearch result = find_nan(folder / "run", {}, {});
+  const NanSearch result = find_nan(standard_reader(), folder / "run", {}, {});
   EXPECT_EQ(result.verdict, NanVerdict::kFound);
   EXPECT_EQ(describe(result.chain.front().place), "aten.tanh in layers.3");
 }

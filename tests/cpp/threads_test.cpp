@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "kernels/in_parallel.h"
+#include "base/in_parallel.h"
 #include "kernels/summarize.h"
 #include "samples.h"
 #include "trace/run.h"

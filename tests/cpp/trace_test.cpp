@@ -4,8 +4,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "analysis/comparison.h"
-#include "analysis/nan/search.h"
+#include "dialects/standard_reader.h"
+#include "judge/run_comparison.h"
+#include "nan/search.h"
 #include "report/json.h"
 #include "report/listing.h"
 #include "report/terminal.h"
@@ -167,10 +168,13 @@ TEST(Reader, RefusesOrSurvivesAnyChangedRecord) {
     std::memcpy(&bytes[start - sizeof sum], &sum, sizeof sum);
     std::ofstream(folder / "run/rank0.trace", std::ios::binary) << bytes;
     try {
-      const Comparison result = trial % 3 == 0 ? compare_runs(folder / "run", sample, {})
-                                               : compare_runs(sample, folder / "run", {});
-      EXPECT_THAT(to_json(result) + to_text(result), HasSubstr("verdict"));
-      EXPECT_THAT(to_json(find_nan(folder / "run", {}, {})), HasSubstr("verdict"));
+      const RunComparison result =
+          trial % 3 == 0 ? compare_runs(folder / "run", sample, {{}, standard_reader()})
+                         : compare_runs(sample, folder / "run", {{}, standard_reader()});
+      EXPECT_THAT(to_json(AnyComparison{result}) + to_text(AnyComparison{result}),
+                  HasSubstr("verdict"));
+      EXPECT_THAT(to_json(find_nan(standard_reader(), folder / "run", {}, {})),
+                  HasSubstr("verdict"));
       const numprobe::Run run(folder / "run");
       const Step step = run.load({}, {});
       for (CallId id = 1; id < step.call_end(); id += 7) describe_call(step, id);

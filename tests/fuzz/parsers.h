@@ -5,14 +5,18 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <string>
 #include <string_view>
 
 #include "checkpoint/checkpoint.h"
-#include "import/kernels/ir.h"
+#include "dialects/kernel_dump/ir.h"
 #include "import/stored_tensor.h"
+#include "judge/run_comparison.h"
 #include "kernels/summarize.h"
+#include "msprobe/commands/xlsx_reader.h"
+#include "msprobe/dump/reader.h"
 #include "settings/configuration.h"
 #include "trace/trace.h"
 
@@ -65,6 +69,20 @@ void read_checkpoint(std::string_view input) {
   }
 }
 
+// dump.json, stack.json and construct.json, separated by zero bytes. It is compared with itself.
+inline void read_dump(std::string_view input) {
+  const auto folder =
+      std::filesystem::temp_directory_path() / ("numprobe-fuzz-" + std::to_string(getpid()));
+  const std::shared_ptr<void> removal(nullptr, [&](void*) { std::filesystem::remove_all(folder); });
+  std::filesystem::create_directories(folder);
+  for (const char* name : {"dump.json", "stack.json", "construct.json"}) {
+    const std::string_view part = input.substr(0, input.find('\0'));
+    if (!part.empty()) std::ofstream(folder / name) << part;
+    input.remove_prefix(std::min(part.size() + 1, input.size()));
+  }
+  compare_runs(folder, folder, {{}, msprobe::reader()});
+}
+
 using Parser = void (*)(std::string_view);
 
 // By the names of the folders in tests/data/fuzz.
@@ -74,6 +92,8 @@ inline std::map<std::string, Parser> parsers() {
           {"ckpt", &read_checkpoint<add_mindspore_tensors>},
           {"safetensors", &read_checkpoint<add_safetensors>},
           {"npy", [](std::string_view input) { touch(read_npy(MemoryFile(input).path()).view); }},
+          {"dump", &read_dump},
+          {"xlsx", [](std::string_view input) { msprobe::read_xlsx(MemoryFile(input).path()); }},
           {"ir", [](std::string_view input) { parse_ir(input); }},
           {"shell", [](std::string_view input) { read_shell_script(input); }}};
 }

@@ -1,12 +1,13 @@
 """The native program, run as a user runs it."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-PROGRAM = Path(sys.executable).with_name("numprobe")
+PROGRAM = Path(os.environ.get("NUMPROBE_PROGRAM") or Path(sys.executable).with_name("numprobe"))
 
 
 def numprobe_command(*arguments, **options):

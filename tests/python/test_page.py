@@ -162,7 +162,9 @@ def test_the_pages_of_the_other_commands(visit, report, tmp_path):
         numprobe_command(*command, "--html", tmp_path / "page.html", cwd=report.parent)
         return visit(tmp_path / "page.html")
 
-    expect(page_of("show", "golden", "--step", 1).locator("#scene")).to_have_text("step 1, rank 0")
+    expect(page_of("show", "golden", "--step", 1).locator("#stepView")).to_have_text(
+        "step 1, rank 0"
+    )
     page = page_of("check", "golden", "--include", "aten.gelu", "--steps", 0)
     expect(page.get_by_role("button", name="clean")).to_contain_text("6")
     expect(page_of("compare", "golden", "absent").locator("h1")).to_contain_text("does not exist")

@@ -68,7 +68,7 @@ class MindSporeAdapter:
         self._backward = BackwardPasses(capture, models, nodes, silence)
         self._graphs = GraphCalls(capture, models, self._cells, nodes, silence)
         nodes.after_graph = self._graphs.record_gradients
-        self._cells.sees_operators = self._backward.sees_operators = capture.wants_operators
+        self._backward.sees_operators = capture.wants_operators
         self._while_active: list[Switch] = [private.InOrder(), *self._backward.patches]
         if capture.wants_operators:
             self._while_active.append(OperatorMode(capture, nodes, silence, self.perturber))
@@ -89,7 +89,7 @@ class MindSporeAdapter:
         self._cells.on_step = on_step
 
     def observe_modules(self, observer: ModuleObserver) -> None:
-        self._cells.observer = observer
+        self._cells.recorder.observer = observer
 
     def finish_step(self) -> None:
         self._taps.clear()

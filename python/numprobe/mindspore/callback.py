@@ -7,8 +7,9 @@ from typing import Any
 
 from mindspore.train import Callback
 
-from numprobe.options import StrPath
-from numprobe.recording import record
+from numprobe.lifecycle import BaseRecording
+from numprobe.mindspore.adapter import make_adapter
+from numprobe.options import StrPath, encode
 
 
 class RecordCallback(Callback):  # type: ignore[misc]
@@ -19,7 +20,7 @@ class RecordCallback(Callback):  # type: ignore[misc]
 
     def __init__(self, path: StrPath, model: object = None, **options: Any) -> None:
         super().__init__()
-        self._recording = record(path, model, framework="mindspore", **options)
+        self._recording = BaseRecording(path, model, encode(options), make_adapter)
         self._open = contextlib.ExitStack()
 
     def __enter__(self) -> RecordCallback:

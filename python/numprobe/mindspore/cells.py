@@ -10,14 +10,15 @@ from typing import Any
 import mindspore
 from mindspore import nn
 
-from numprobe._native import Capture, Kind, Ticket
+from numprobe._native import Capture
 from numprobe.adapter import Guard
 from numprobe.gradients import GradientTaps
 from numprobe.mindspore import imitations, private
 from numprobe.mindspore.anatomy import GRADIENT_WORK, OPTIMIZERS, MindSporeAnatomy
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.optimizers import OptimizerStep, updates_of
-from numprobe.models import Models, ModuleObserver
+from numprobe.models import Models
+from numprobe.module_calls import ModuleRecorder
 from numprobe.patch import Patch
 from numprobe.silence import Silence
 
@@ -41,15 +42,13 @@ class CellCalls:
         self._guard = Guard(capture)
         self._models = models
         self._nodes = nodes
-        self._taps = taps
         self._silence = silence
         self._thread = _Thread()
-        self.sees_operators = False
+        self.recorder = ModuleRecorder(capture, models, taps)
         #: Called before each call of a cell from outside any other, selected or not.
         self.on_outermost: Callable[[object], None] | None = None
         #: Called after each optimizer step, once the cells around it have returned.
         self.on_step: Callable[[], None] | None = None
-        self.observer: ModuleObserver | None = None
         self.patches = [
             Patch(kind, "__call__", self._wrap) for kind in (nn.Cell, *anatomy.other_modules)
         ]
@@ -125,43 +124,24 @@ class CellCalls:
     def _record(
         self, original: Callable[..., Any], cell: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        ticket: Ticket | None = None
-        observed = None
-        name, inputs, edges, path = type(cell).__name__, {"args": args, **kwargs}, None, None
+        call, is_outermost = None, self._thread.depth == 1
         with self._guard:
-            if self._thread.depth == 1 and not self._nodes.in_pass:
+            if is_outermost and not self._nodes.in_pass:
                 self._models.meet(cell)
                 self._models.record_state()  # It may only wrap the model.
-            place = self._models.place_of(cell)
-            path = place and place.path
-            if place is None or path is not None:
-                is_compiled = self._thread.depth == 1 and _is_graph_mode()
-                ticket = self._capture.begin(
-                    Kind.MODULE, name, path, inputs, None, self._nodes.in_pass, opaque=is_compiled
-                )
-                if not self.sees_operators:
-                    edges = self._taps.edges_of(inputs)
-                if self.observer is not None:
-                    observed = self.observer.before(args, kwargs)
-        if ticket is None:
+            is_compiled = is_outermost and _is_graph_mode()
+            call = self.recorder.begin(cell, args, kwargs, self._nodes.in_pass, is_compiled)
+        if call is None:
             return original(cell, *args, **kwargs)
-        result = None
         try:
             result = original(cell, *args, **kwargs)
         except BaseException:
-            self._capture.end(ticket, {}, failed=True)
+            self.recorder.end(call, None, failed=True, has_gradients=False)
             raise
-        finally:
-            if observed is not None and self.observer is not None:
-                with self._guard:
-                    self.observer.after(observed, ticket, result)
-        self._capture.end(ticket, {"out": result}, None if self.sees_operators else inputs)
-        if private.builds_graph():
+        self.recorder.end(call, result, failed=False, has_gradients=private.builds_graph())
+        if call.edges is None and private.builds_graph():
             with self._guard:
-                if edges is None:
-                    self._nodes.watch(result, ticket)
-                else:
-                    self._taps.tap_module(ticket, name, path, edges, result)
+                self._nodes.watch(result, call.ticket)
         return result
 
 

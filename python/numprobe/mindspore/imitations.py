@@ -8,7 +8,7 @@ from typing import Any
 
 from mindspore import nn
 
-from numprobe.frameworks import IMITATIONS
+from numprobe.imports import IMITATIONS
 
 
 def module_classes() -> tuple[type, ...]:

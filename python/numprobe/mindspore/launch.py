@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
 
 from mindspore import nn
 
-from numprobe.frameworks import IMITATIONS
-from numprobe.launch import after_import
+from numprobe.imports import IMITATIONS, after_import
 from numprobe.mindspore import imitations, private
 from numprobe.mindspore.adapter import make_adapter
 from numprobe.mindspore.anatomy import OPTIMIZERS, MindSporeAnatomy
@@ -21,19 +18,10 @@ def watch(script: ScriptRecording) -> None:
     if os.environ.get("MS_ROLE") == "MS_SCHED":  # It runs the script too, and calls itself rank 0.
         return
     parent = os.getpid()
-
-    def start() -> bool:
-        if os.getpid() != parent:  # A worker of a dataset.
-            script.decline()
-        return script.start(make_adapter, MindSporeAnatomy())
-
-    def start_before(original: Callable[..., Any]) -> Callable[..., Any]:
-        def __call__(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if script.has_started or not start():
-                return original(callee, *args, **kwargs)
-            return callee(*args, **kwargs)
-
-        return __call__
+    start = script.starter(make_adapter, MindSporeAnatomy(), lambda: os.getpid() != parent)
+    start_before = script.start_before(
+        start, lambda callee, /, *args, **kwargs: callee(*args, **kwargs)
+    )
 
     def watch_imitation() -> None:
         for kind in imitations.optimizer_bases():

@@ -18,14 +18,15 @@ from numprobe.gradients import leaves
 from numprobe.mindspore import operators, private
 from numprobe.mindspore.formulas import FORMULAS
 from numprobe.mindspore.host import array_of, describe_on_host, dtype_name
-from numprobe.replay.kernels import Call, CannotReplay, HostTensor, Kernels, positional
+from numprobe.replay.kernels import (
+    Call,
+    CannotReplay,
+    FindFunction,
+    HostTensor,
+    Kernels,
+    positional,
+)
 
-_OWNERS = {
-    "Functional": "mindspore.ops",
-    "Tensor": "mindspore.Tensor",
-    "Mint": "mindspore.mint",
-    "MintFunctional": "mindspore.mint.nn.functional",
-}
 _SCRIPT_HEAD = """\
 from pathlib import Path
 
@@ -63,12 +64,13 @@ def distance(result, expected):
 """
 
 
-def make_kernels(device: str, workers: int) -> Kernels:
-    return MindSporeKernels(device)
+def make_kernels(device: str, workers: int, find_function: FindFunction) -> Kernels:
+    return MindSporeKernels(device, find_function)
 
 
 class MindSporeKernels:
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, find_function: FindFunction) -> None:
+        self._find_function = find_function
         kind, _, number = (":" + device if device.isdecimal() else device).partition(":")
         names = {"cpu": "CPU", "gpu": "GPU", "cuda": "GPU", "ascend": "Ascend", "npu": "Ascend"}
         self.device = names.get(kind.lower(), kind) or mindspore.get_context("device_target")
@@ -109,17 +111,11 @@ class MindSporeKernels:
     def bind(
         self, name: str, values: dict[str, Any], recorded: Mapping[str, HostTensor], wide: bool
     ) -> Call:
-        prefix, _, own = name.partition(".")
+        own = name.partition(".")[2]
         values = {key: _tupled(value) for key, value in values.items()}
-        if prefix in _OWNERS:
-            from numprobe.msprobe.mindspore_frontend import MindSporeFrontend
-
-            apis = {(api.prefix, api.name): api for api in MindSporeFrontend().apis()}
-            if (prefix, own) not in apis:
-                raise CannotReplay("it is no function of MindSpore's that msprobe dumps")
+        if function := self._find_function(name):
             written = {"out.0": 0} if re.fullmatch(r"[^_].*_|__i\w+__", own) else {}
-            function = getattr(apis[prefix, own].owner, own)
-            return Call(function, f"{_OWNERS[prefix]}.{own}", *positional(values), written)
+            return Call(*function, *positional(values), written)
         kind = private.operator_class(own)
         if kind is None:
             raise CannotReplay("it is no operator class of MindSpore's")

@@ -18,7 +18,7 @@ from numprobe.adapter import (
     folder_of,
     frame_role,
 )
-from numprobe.frameworks import IMITATIONS
+from numprobe.imports import IMITATIONS
 from numprobe.mindspore import private
 from numprobe.mindspore.device.queue import MindSporeQueue
 from numprobe.mindspore.host import describe_array, dtype_name

@@ -33,7 +33,7 @@ class Watch:
         self.roots = roots
         #: Takes whether the optimizer's step was skipped.
         self.end_step = end_step
-        #: Before the step, as msprobe does.
+        #: Before the step.
         self.reads_moments_first = False
         self._anatomy = anatomy
         self._tensor_type = bridge.tensor_type

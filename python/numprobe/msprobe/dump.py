@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from numprobe import recording
+from numprobe import lifecycle
 from numprobe._native import DumpConfig, Kind, LiveDump, Phase, Ticket
 from numprobe.adapter import Guard
 from numprobe.gradients import Handle
@@ -52,7 +52,7 @@ class Dump:
         capture.pause(True)
         capture.add_fact("msprobe framework", frontend.name)
         capture.add_fact("msprobe roots", "one")
-        recording.start(self._adapter)
+        lifecycle.start(self._adapter)
         self._adapter.observe_modules(self._shares)
         self._adapter.perturber.admits = self._admits
 
@@ -129,7 +129,7 @@ class Dump:
         self.pause()
         self.write()
         self._adapter.report_to(None, None)
-        recording.stop(self._adapter, interrupted=interrupted)
+        lifecycle.stop(self._adapter, interrupted=interrupted)
 
     def end_step(self) -> None:
         self.pause()

@@ -14,8 +14,8 @@ import mindspore
 from mindspore import mint, ops
 
 from numprobe.adapter import Adapter
-from numprobe.frameworks import IMITATIONS
 from numprobe.gradients import Handle, Listener
+from numprobe.imports import IMITATIONS
 from numprobe.mindspore import private
 from numprobe.mindspore.adapter import MindSporeAdapter
 from numprobe.mindspore.anatomy import MindSporeAnatomy

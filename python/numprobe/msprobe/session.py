@@ -14,15 +14,15 @@ from typing import Any
 
 from numprobe import _native
 from numprobe.adapter import Adapter
-from numprobe.launch import after_import
+from numprobe.imports import after_import
 from numprobe.models import checked_roots, named_modules
-from numprobe.monitoring.monitor import Monitor
 from numprobe.msprobe.api_calls import ApiCalls
 from numprobe.msprobe.configuration import Configuration, kernel_options, trace_options, warn
 from numprobe.msprobe.dump import Dump
 from numprobe.msprobe.frontend import Frontend
 from numprobe.options import encode
 from numprobe.patch import Patch, turn
+from numprobe.training_monitor import Monitor
 
 _MEGATRON = "megatron.core.pipeline_parallel.schedules"
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from numprobe import _native
 from numprobe.frameworks import framework_of, monitoring_of
-from numprobe.monitoring.monitor import Monitor
 from numprobe.msprobe.configuration import warn
 from numprobe.options import StrPath
+from numprobe.training_monitor import Monitor
 
 _SHANGHAI = datetime.timezone(datetime.timedelta(hours=8))
 

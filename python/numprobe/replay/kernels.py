@@ -34,6 +34,18 @@ class Call(NamedTuple):
     context: tuple[str, Callable[[], contextlib.AbstractContextManager[Any]]] | None = None
 
 
+class Function(NamedTuple):
+    """One above the kernels, such as ``torch.nn.functional.linear``."""
+
+    call: Callable[..., Any]
+    #: An expression for it.
+    source: str
+
+
+#: Gives the function for a recorded name, and None for an operator. Raises ``CannotReplay``.
+FindFunction = Callable[[str], Function | None]
+
+
 class CannotReplay(Exception):
     """Its message is the reason why a call is skipped."""
 

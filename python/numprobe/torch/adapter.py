@@ -54,7 +54,7 @@ class TorchAdapter:
         self._optimizers.on_step = on_step
 
     def observe_modules(self, observer: ModuleObserver) -> None:
-        self._modules.observer = observer
+        self._modules.recorder.observer = observer
 
     def finish_step(self) -> None:
         self._taps.clear()

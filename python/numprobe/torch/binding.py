@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from numprobe.gradients import leaves
-from numprobe.replay.kernels import Call, CannotReplay, HostTensor, positional
+from numprobe.replay.kernels import Call, CannotReplay, Function, HostTensor, positional
 from numprobe.torch import private
 from numprobe.torch.operators import is_written
 from numprobe.torch.private import Parameter, Signature
@@ -22,14 +22,6 @@ from numprobe.torch.tensors import widened_dtype
 _NOT_UNIQUE = re.compile(
     r"_?linalg_(svd|eigh?|qr|lu(_factor)?(_ex)?|ldl_factor_ex|lstsq)|geqrf|svd|qr|(new_)?empty.*"
 )
-_OWNERS = {
-    "Functional": ["torch.nn.functional"],
-    "Tensor": ["torch.Tensor"],
-    "Torch": ["torch", "torch.linalg"],
-    "VF": ["torch._VF"],
-    "Aten": ["torch.ops.aten"],
-    "NPU": ["torch.ops.npu"],
-}
 _Recorded = Mapping[str, HostTensor]
 
 
@@ -67,29 +59,26 @@ def bind_operator(
     return call
 
 
-def bind_api(
-    name: str, values: dict[str, Any], recorded: _Recorded, device: str, wide: bool
+def bind_function(
+    name: str,
+    function: Function,
+    values: dict[str, Any],
+    recorded: _Recorded,
+    device: str,
+    wide: bool,
 ) -> Call:
-    prefix, own = _parts_of(name)
-    owners = {
-        path: functools.reduce(getattr, path.split(".")[1:], torch)
-        for path in _OWNERS.get(prefix, ())
-    }
-    path = next((path for path, owner in owners.items() if hasattr(owner, own)), None)
-    if path is None or not own.isidentifier() or not _is_wrapped(prefix, own):
-        raise CannotReplay("it is no function of PyTorch's that msprobe dumps")
+    _, own = _parts_of(name)
     args, kwargs = positional(values)
     results = [*recorded.values()]
     if own == "to":  # A dump lacks a dtype that was given by position.
         args, kwargs = [args[0], _dtype_of(results[0], wide)], {}
-    function = getattr(owners[path], own)
     written: dict[str, int | str] = {}
     if re.fullmatch(r"[^_].*_|__i(?!n)\w+__|__setitem__", own) or kwargs.get("inplace"):
         written["out.0"] = 0
     if own in ("batch_norm", "instance_norm"):
-        first = 1 if inspect.isfunction(function) else 3
+        first = 1 if inspect.isfunction(function.call) else 3
         written = {f"running{place}": place for place in (first, first + 1)}
-    call = Call(function, f"{path}.{own}", args, kwargs, written)
+    call = Call(*function, args, kwargs, written)
     given = {value.dtype for _, value in leaves(values) if isinstance(value, torch.Tensor)}
     narrow = results and _dtype_of(results[0], False)
     if wide or torch.float32 not in given or narrow not in (torch.float16, torch.bfloat16):
@@ -104,16 +93,6 @@ def _parts_of(name: str) -> tuple[str, str]:
     if _NOT_UNIQUE.fullmatch(own):
         raise CannotReplay("its result is not unique")
     return namespace, own
-
-
-@functools.cache
-def _is_wrapped(prefix: str, name: str) -> bool:
-    """A dump is data, and must not be able to name `torch.save` or the like."""
-    from numprobe.msprobe.pytorch_frontend import listed_apis
-
-    return prefix in ("Aten", "NPU") or any(
-        (api.prefix, api.name) == (prefix, name) for api in listed_apis()
-    )
 
 
 def _misfit(signature: Signature, values: Mapping[str, Any], outputs: set[str]) -> int | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numprobe._native import Capture, Kind
-from numprobe.launch import after_import
+from numprobe.imports import after_import
 from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses

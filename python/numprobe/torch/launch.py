@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,22 +16,20 @@ from numprobe.torch.anatomy import TorchAnatomy
 
 
 def watch(script: ScriptRecording) -> None:
-    @private.uncompiled
-    def start() -> bool:
-        if torch.utils.data.get_worker_info() is not None:
-            script.decline()
-        return script.start(TorchAdapter, TorchAnatomy())
-
-    def start_before(original: Callable[..., Any]) -> Callable[..., Any]:
-        def __call__(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or script.has_started or not start():
-                return original(module, *args, **kwargs)
-            return nn.Module.__call__(module, *args, **kwargs)
-
-        return private.uncompiled(__call__, callees=False)
-
+    start = private.uncompiled(script.starter(TorchAdapter, TorchAnatomy(), _is_data_worker))
+    wrap = script.start_before(start, _call_module, torch.compiler.is_compiling)
     Patch(Optimizer, "add_param_group", script.note_optimizer_before).install()
     Patch(torch.amp.GradScaler, "update", script.end_skipped_step_after).install()
     if script.from_start:
         start()
-    script.start_with(Patch(nn.Module, "__call__", start_before))
+    script.start_with(
+        Patch(nn.Module, "__call__", lambda call: private.uncompiled(wrap(call), callees=False))
+    )
+
+
+def _is_data_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def _call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return nn.Module.__call__(module, *args, **kwargs)

@@ -13,10 +13,10 @@ import torch
 
 from numprobe.adapter import TensorDescription
 from numprobe.gradients import leaves
-from numprobe.replay.kernels import Call, HostTensor, Kernels
+from numprobe.replay.kernels import Call, FindFunction, HostTensor, Kernels
 from numprobe.torch import private
 from numprobe.torch.attention import as_replayed
-from numprobe.torch.binding import bind_api, bind_operator
+from numprobe.torch.binding import bind_function, bind_operator
 from numprobe.torch.memory import describe_on_host
 from numprobe.torch.pristine import PristineKernels
 from numprobe.torch.tensors import map_tensors, widened_dtype
@@ -54,14 +54,15 @@ def distance(result, expected):
 """
 
 
-def make_kernels(device: str, workers: int) -> Kernels:
-    return TorchKernels(device, workers)
+def make_kernels(device: str, workers: int, find_function: FindFunction) -> Kernels:
+    return TorchKernels(device, workers, find_function)
 
 
 class TorchKernels:
-    def __init__(self, device: str, workers: int) -> None:
+    def __init__(self, device: str, workers: int, find_function: FindFunction) -> None:
+        self._find_function = find_function
         accelerator = torch.accelerator.current_accelerator(check_available=True)
-        if device.isdecimal():  # As msprobe's commands give it.
+        if device.isdecimal():  # A card of the default accelerator.
             device = f"{accelerator}:{device}" if accelerator else "cpu"
         self.device = device or str(accelerator or "cpu")
         torch.zeros(1, device=self.device)
@@ -102,8 +103,10 @@ class TorchKernels:
         self, name: str, values: dict[str, Any], recorded: Mapping[str, HostTensor], wide: bool
     ) -> Call:
         device = "cpu" if wide else self.device
-        if name[0].isupper():
-            return as_replayed(name, bind_api(name, values, recorded, device, wide), wide)
+        if function := self._find_function(name):
+            return as_replayed(
+                name, bind_function(name, function, values, recorded, device, wide), wide
+            )
         return as_replayed(name, bind_operator(name, values, recorded, device, wide), wide)
 
     def run(self, call: Call, wide: bool) -> dict[str, torch.Tensor]:

@@ -26,10 +26,10 @@ function slotTable(title, side, { call, partner }, hasGolden) {
   return rows.length > 0 && [element("h3", {}, title), table(hasGolden ? ["", "Target", "Golden"] : ["", ""], rows)];
 }
 
-function neighbours(title, calls, scene) {
+function neighbours(title, calls, stepView) {
   const link = (call) =>
-    element("div.mono", {}, element(`span.${STANDINGS[call.row.standing].style}`, {}, `${STANDINGS[call.row.standing].sign} `),
-      element("a", { href: scene.anchorOf(call) }, describe(call)));
+    element("div.mono", {}, element(`span.${STATUSES[call.row.callStatus].style}`, {}, `${STATUSES[call.row.callStatus].sign} `),
+      element("a", { href: stepView.anchorOf(call) }, describe(call)));
   const shown = [...new Set(calls)].filter(Boolean).slice(0, 20);
   return shown.length > 0 && [element("h3", {}, title), shown.map(link)];
 }
@@ -43,7 +43,7 @@ function stackOf(call) {
   return frames.length > 0 && [element("h3", {}, "Stack, from the inside out"), frames];
 }
 
-function details(row, scene) {
+function details(row, stepView) {
   const call = row.call ?? row.partner;
   if (!call) return [element("h2", {}, row.title), element("p.faint", {}, counted(row.children.length, "tensor"))];
   const tensors = (side) => (row.call?.[side] ?? []).map((slot) => slot.tensor).filter(Boolean).map(sourceOf);
@@ -51,19 +51,19 @@ function details(row, scene) {
   const users = tensors("outputs").flatMap((tensor) => tensor.users ?? []).filter((user) => user.id > call.id);
   const limit = row.limit > 0 ? `; its inputs and rounding explain up to ${figure(row.limit, 2)}` : "";
   const error = row.error === null ? "NaN or Inf in other places" : figure(row.error, 2);
-  const picture = row.call && scene.pictures[call.id];
+  const picture = row.call && stepView.pictures[call.id];
   return [
-    element("div.bar", {}, element("h2.mono", {}, describe(call)), badge(row.standing),
-      row.call && element("a", { href: scene.anchorOf(call), title: "A link to this call" }, `#${call.id}`)),
+    element("div.bar", {}, element("h2.mono", {}, describe(call)), badge(row.callStatus),
+      row.call && element("a", { href: stepView.anchorOf(call), title: "A link to this call" }, `#${call.id}`)),
     element("p.faint", {}, `${call.kind}, ${call.phase}${row.call ? "" : ", only in the golden run"}`),
     row.reason && element("p", {}, element("b", {}, row.reason)),
     row.error !== undefined && element("p", {}, `Relative error in: ${figure(row.errorIn, 2)}, out: ${error}${limit}.`),
-    picture && pictures(picture, Boolean(scene.golden)),
-    slotTable("Arguments", "inputs", row, Boolean(scene.golden)),
-    slotTable("Results", "outputs", row, Boolean(scene.golden)),
-    row.call && neighbours("It is the backward of", [call.forward ?? call.parent?.forward], scene),
-    neighbours("Fed by", makers, scene),
-    neighbours("Feeds", users, scene),
+    picture && pictures(picture, Boolean(stepView.golden)),
+    slotTable("Arguments", "inputs", row, Boolean(stepView.golden)),
+    slotTable("Results", "outputs", row, Boolean(stepView.golden)),
+    row.call && neighbours("It is the backward of", [call.forward ?? call.parent?.forward], stepView),
+    neighbours("Fed by", makers, stepView),
+    neighbours("Feeds", users, stepView),
     stackOf(call),
   ];
 }

@@ -31,9 +31,9 @@ const smallest = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity)
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
 const anchorOf = (place) => `#step${place.step}-rank${place.rank}-call${place.call}`;
 
-// In the order of Standing in scene.h. Each has a shape of its own, for those who see no colour.
+// In the order of CallStatus in step_view.h. Each has a shape of its own, for those who see no colour.
 const [NONE, CLEAN, NOT_COMPARED, VICTIM, GUILTY] = [0, 1, 2, 3, 4];
-const STANDINGS = [
+const STATUSES = [
   { word: "", sign: " ", style: "unknown", colour: "faint" },
   { word: "clean", sign: "✓", style: "clean", colour: "clean" },
   { word: "not compared", sign: "?", style: "unknown", colour: "faint" },
@@ -41,7 +41,7 @@ const STANDINGS = [
   { word: "guilty", sign: "✖", style: "guilty", colour: "guilty" },
 ];
 
-function badge(standing) {
-  const { style, sign, word } = STANDINGS[standing];
+function badge(callStatus) {
+  const { style, sign, word } = STATUSES[callStatus];
   return element(`span.${style}`, {}, `${sign} ${word}`);
 }

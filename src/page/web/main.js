@@ -15,50 +15,50 @@ async function unpack(text) {
 class Page {
   constructor(data) {
     const { culprit, culprits = culprit ? [culprit] : [] } = data.result;
-    this.scenes = data.scenes.map((raw) => new Scene(raw, [culprit, ...culprits].filter(Boolean)));
+    this.stepViews = data.stepViews.map((raw) => new StepView(raw, [culprit, ...culprits].filter(Boolean)));
     this.plotPlace = element("div");
     this.explorer = element("div.explorer", { id: "explorer" });
     this.details = element("section", { id: "details" });
     this.reveal = () => this.explorer.scrollIntoView({ block: "nearest" });
-    const ofScenes = this.scenes.length > 0 && [this.plotPlace, chain(data, this), this.explorer];
-    const sections = [header(data), answer(data, this), ofScenes, curves(data), course(data), parameters(data), grid(data, this)];
+    const ofSteps = this.stepViews.length > 0 && [this.plotPlace, chain(data, this), this.explorer];
+    const sections = [header(data), answer(data, this), ofSteps, curves(data), course(data), parameters(data), grid(data, this)];
     document.querySelector("main").replaceWith(element("main", {}, sections, tip));
-    if (this.scenes.length === 0) return;
-    this.show((culprit && this.sceneAt(culprit)) ?? this.scenes[0]);
+    if (this.stepViews.length === 0) return;
+    this.show((culprit && this.stepViewAt(culprit)) ?? this.stepViews[0]);
     addEventListener("hashchange", () => this.follow());
     addEventListener("keydown", (event) => this.press(event));
     if (this.follow()) this.reveal();
   }
 
-  sceneAt({ step, rank }) {
-    return this.scenes.find((scene) => scene.step === step && scene.rank === rank);
+  stepViewAt({ step, rank }) {
+    return this.stepViews.find((stepView) => stepView.step === step && stepView.rank === rank);
   }
 
   has(place) {
-    return place.call !== null && Boolean(this.sceneAt(place));
+    return place.call !== null && Boolean(this.stepViewAt(place));
   }
 
-  show(scene) {
-    this.scene = scene;
-    this.tree = new Tree(scene, (row) => this.describe(row, true));
-    const picker = element("select", { id: "scene", ariaLabel: "Step and rank" },
-      this.scenes.map((one) => element("option", { selected: one === scene }, `step ${one.step}, rank ${one.rank}`)));
-    picker.onchange = () => this.show(this.scenes[picker.selectedIndex]);
-    const plotted = plot(scene, this) || card("plot", "No call has a figure to plot", []);
+  show(stepView) {
+    this.stepView = stepView;
+    this.tree = new Tree(stepView, (row) => this.describe(row, true));
+    const picker = element("select", { id: "stepView", ariaLabel: "Step and rank" },
+      this.stepViews.map((one) => element("option", { selected: one === stepView }, `step ${one.step}, rank ${one.rank}`)));
+    picker.onchange = () => this.show(this.stepViews[picker.selectedIndex]);
+    const plotted = plot(stepView, this) || card("plot", "No call has a figure to plot", []);
     plotted.firstChild.append(picker);
     this.plotPlace.replaceChildren(plotted);
     this.explorer.replaceChildren(this.tree.node, this.details);
-    const row = scene.culprit ?? scene.rows.find((one) => one.call?.kind === "module") ?? scene.rows[0];
+    const row = stepView.culprit ?? stepView.rows.find((one) => one.call?.kind === "module") ?? stepView.rows[0];
     if (!row) return;
-    row.isOpen = row !== scene.culprit;
+    row.isOpen = row !== stepView.culprit;
     this.tree.select(row);
     this.describe(row, false);
   }
 
   describe(row, changesAddress) {
-    this.details.replaceChildren(element("div", {}, ...details(row, this.scene)));
+    this.details.replaceChildren(element("div", {}, ...details(row, this.stepView)));
     this.details.scrollTop = 0;
-    if (changesAddress && row.call) history.replaceState(null, "", this.scene.anchorOf(row.call));
+    if (changesAddress && row.call) history.replaceState(null, "", this.stepView.anchorOf(row.call));
   }
 
   go(anchor) {
@@ -71,14 +71,14 @@ class Page {
   // Returns whether the address names a step that the page holds.
   follow() {
     const [, step, rank, id] = (location.hash.match(/^#step(\d+)-rank(\d+)-call(\d+)$/) ?? []).map(Number);
-    const scene = this.sceneAt({ step, rank });
-    if (scene && scene !== this.scene) this.show(scene);
-    const row = scene?.target.byId[id]?.row;
+    const stepView = this.stepViewAt({ step, rank });
+    if (stepView && stepView !== this.stepView) this.show(stepView);
+    const row = stepView?.target.byId[id]?.row;
     if (row) {
       this.tree.select(row);
       this.describe(row, false);
     }
-    return Boolean(scene);
+    return Boolean(stepView);
   }
 
   press(event) {

@@ -2,17 +2,17 @@
 
 function peakOf(call) {
   const tensors = call.outputs.map((slot) => slot.tensor).filter((tensor) => tensor?.figures);
-  const peak = ({ nans, infs, figures }) => (nans + infs > 0 && call.row.standing >= VICTIM ? Infinity : Math.max(-figures[0], figures[1]));
+  const peak = ({ nans, infs, figures }) => (nans + infs > 0 && call.row.callStatus >= VICTIM ? Infinity : Math.max(-figures[0], figures[1]));
   return tensors.length ? largest(tensors.map(peak)) : undefined;
 }
 
-function pointsOf(scene) {
+function pointsOf(stepView) {
   const points = [];
-  for (const call of scene.target.list) {
+  for (const call of stepView.target.list) {
     const { row } = call;
-    const value = scene.golden ? (row.error === null ? Infinity : row.error) : peakOf(call);
-    const computes = row.standing === GUILTY || (!(call.kind in GROUPS) && (call.isLeaf || call.kind === "region"));
-    if (computes && (value !== undefined || row.standing === GUILTY)) points.push({ row, value: value ?? 0 });
+    const value = stepView.golden ? (row.error === null ? Infinity : row.error) : peakOf(call);
+    const computes = row.callStatus === GUILTY || (!(call.kind in GROUPS) && (call.isLeaf || call.kind === "region"));
+    if (computes && (value !== undefined || row.callStatus === GUILTY)) points.push({ row, value: value ?? 0 });
   }
   return points;
 }
@@ -22,13 +22,13 @@ function drawBand(context, points, xOf, yOf, bottom, colour) {
   const reach = Math.ceil(points.length / 60);
   let [height, isPastCulprit] = [bottom, false];
   for (let first = 0; first < points.length; first += reach) {
-    const part = points.slice(first, first + reach).filter(({ row }) => row.standing !== VICTIM && row.limit > 0);
+    const part = points.slice(first, first + reach).filter(({ row }) => row.callStatus !== VICTIM && row.limit > 0);
     const limits = part.map(({ row }) => row.limit).sort((a, b) => a - b);
-    const culprit = part.find(({ row }) => row.standing === GUILTY);
-    const needed = largest(part.filter(({ row }) => row.standing === CLEAN).map(({ value }) => value));
+    const culprit = part.find(({ row }) => row.callStatus === GUILTY);
+    const needed = largest(part.filter(({ row }) => row.callStatus === CLEAN).map(({ value }) => value));
     const own = part.length ? yOf(culprit?.row.limit ?? Math.max(limits[limits.length >> 1], needed)) : height;
     height = isPastCulprit ? Math.min(height, own) : own;
-    isPastCulprit ||= points.slice(first, first + reach).some(({ row }) => row.standing >= VICTIM);
+    isPastCulprit ||= points.slice(first, first + reach).some(({ row }) => row.callStatus >= VICTIM);
     const [left, right] = [xOf(first - 0.5), xOf(Math.min(first + reach, points.length) - 0.5)];
     fill(context, colour, Math.floor(left), height, Math.ceil(right) - Math.floor(left), bottom - height);
   }
@@ -54,36 +54,36 @@ function drawCulprit(context, x, y, width, text, { guilty, card }) {
   if (text) write(context, `✖ ${text}`, x + (x > width / 2 ? -5 : 5), 9, guilty, x > width / 2 ? "right" : "left");
 }
 
-function plot(scene, page) {
-  const points = pointsOf(scene);
-  const title = scene.golden ? "Relative error of each call" : "Largest magnitude of each call's result";
+function plot(stepView, page) {
+  const points = pointsOf(stepView);
+  const title = stepView.golden ? "Relative error of each call" : "Largest magnitude of each call's result";
   const canvas = chart(230, `${title}, in the order of execution`, (context, width, height, palette) => {
     const bottom = height - 26;
-    const limits = points.filter(({ row }) => row.standing === GUILTY && row.limit > 0).map(({ row }) => row.limit);
+    const limits = points.filter(({ row }) => row.callStatus === GUILTY && row.limit > 0).map(({ row }) => row.limit);
     const yOf = logAxis([...points.map(({ value }) => value), ...limits], 26, bottom);
     const xOf = (i) => LEFT + ((i + 0.5) * (width - LEFT - 8)) / points.length;
-    if (scene.golden) drawBand(context, points, xOf, yOf, bottom, palette.band);
+    if (stepView.golden) drawBand(context, points, xOf, yOf, bottom, palette.band);
     yOf.draw(context, width, palette);
     drawPhases(context, points, xOf, bottom, palette);
     const size = points.length > 5000 ? 1.5 : points.length > 300 ? 3 : 5;
     points.forEach(({ row, value }, i) => {
-      const [x, y, colour] = [xOf(i), yOf(value), palette[STANDINGS[row.standing].colour]];
-      if (row.standing === VICTIM && size > 2) write(context, "▴", x, y, colour, "center");
+      const [x, y, colour] = [xOf(i), yOf(value), palette[STATUSES[row.callStatus].colour]];
+      if (row.callStatus === VICTIM && size > 2) write(context, "▴", x, y, colour, "center");
       else fill(context, colour, x - size / 2, y - size / 2, size, size);
     });
     points.forEach(({ row, value }, i) => {
-      const text = row === scene.culprit && describe(row.call);
-      if (row.standing === GUILTY) drawCulprit(context, xOf(i), yOf(value), width, text, palette);
+      const text = row === stepView.culprit && describe(row.call);
+      if (row.callStatus === GUILTY) drawCulprit(context, xOf(i), yOf(value), width, text, palette);
     });
     return (x, y) => {
-      const away = ({ row, value }, i) => Math.hypot(xOf(i) - x, yOf(value) - y) - (row.standing === GUILTY ? 8 : 0);
+      const away = ({ row, value }, i) => Math.hypot(xOf(i) - x, yOf(value) - y) - (row.callStatus === GUILTY ? 8 : 0);
       const distances = points.map(away);
       const { row, value } = points[distances.indexOf(smallest(distances))];
-      const text = `${describe(row.call)}\n${value === Infinity ? "NaN or Inf" : figure(value, 2)} ${STANDINGS[row.standing].word}`;
-      return { text, go: () => page.go(scene.anchorOf(row.call)) };
+      const text = `${describe(row.call)}\n${value === Infinity ? "NaN or Inf" : figure(value, 2)} ${STATUSES[row.callStatus].word}`;
+      return { text, go: () => page.go(stepView.anchorOf(row.call)) };
     };
   });
-  const band = scene.golden && element("span.faint", {}, element("span", { style: "color: var(--band)" }, "██"), " rounding explains");
-  const legend = [CLEAN, VICTIM, GUILTY].filter((standing) => points.some(({ row }) => row.standing === standing));
+  const band = stepView.golden && element("span.faint", {}, element("span", { style: "color: var(--band)" }, "██"), " rounding explains");
+  const legend = [CLEAN, VICTIM, GUILTY].filter((callStatus) => points.some(({ row }) => row.callStatus === callStatus));
   return points.length > 0 && card("plot", title, [band, legend.map(badge)], canvas);
 }

@@ -3,8 +3,8 @@
 const ROW_HEIGHT = 24;
 
 class Tree {
-  constructor(scene, onSelect) {
-    Object.assign(this, { scene, onSelect, wanted: new Set(), shown: [] });
+  constructor(stepView, onSelect) {
+    Object.assign(this, { stepView, onSelect, wanted: new Set(), shown: [] });
     this.content = element("div");
     this.view = element("div", { id: "tree", role: "tree", tabIndex: 0, ariaLabel: "Calls" }, this.content);
     this.view.onscroll = () => this.draw();
@@ -20,20 +20,20 @@ class Tree {
     this.phase = element("select", { id: "phase", ariaLabel: "Phase", onchange: () => this.refresh(0) },
       ["", "forward", "backward", "optimizer"].map((value) => element("option", { value }, value || "all phases")));
     this.status = element("div.faint", { id: "status" });
-    const filters = [GUILTY, VICTIM, CLEAN, NOT_COMPARED].map((standing) => this.filter(standing));
-    const titles = scene.golden ? ["Target", "Golden", "Error"] : ["Call", "Result"];
+    const filters = [GUILTY, VICTIM, CLEAN, NOT_COMPARED].map((callStatus) => this.filter(callStatus));
+    const titles = stepView.golden ? ["Target", "Golden", "Error"] : ["Call", "Result"];
     const heading = element("div.row.heading", {}, titles.map((title) => element("span", {}, title)));
     this.node = element("section", {}, element("div.bar", {}, this.search, this.phase, filters), heading, this.view, this.status);
-    this.node.style.setProperty("--columns", scene.golden ? "minmax(0, 3fr) minmax(0, 2fr) 70px" : "minmax(0, 3fr) minmax(0, 2fr)");
+    this.node.style.setProperty("--columns", stepView.golden ? "minmax(0, 3fr) minmax(0, 2fr) 70px" : "minmax(0, 3fr) minmax(0, 2fr)");
     this.refresh();
   }
 
-  filter(standing) {
-    const count = this.scene.rows.filter((row) => row.standing === standing).length;
-    const button = element("button", { ariaPressed: "false" }, badge(standing), ` ${count.toLocaleString("en")}`);
+  filter(callStatus) {
+    const count = this.stepView.rows.filter((row) => row.callStatus === callStatus).length;
+    const button = element("button", { ariaPressed: "false" }, badge(callStatus), ` ${count.toLocaleString("en")}`);
     button.onclick = () => {
-      if (!this.wanted.delete(standing)) this.wanted.add(standing);
-      button.ariaPressed = String(this.wanted.has(standing));
+      if (!this.wanted.delete(callStatus)) this.wanted.add(callStatus);
+      button.ariaPressed = String(this.wanted.has(callStatus));
       this.refresh(0);
     };
     return count > 0 && button;
@@ -45,7 +45,7 @@ class Tree {
 
   matches(row, words) {
     const call = row.call ?? row.partner;
-    if (!call || (this.wanted.size && !this.wanted.has(row.standing))) return false;
+    if (!call || (this.wanted.size && !this.wanted.has(row.callStatus))) return false;
     if (this.phase.value && call.phase !== this.phase.value) return false;
     const source = call.stack ? `${call.stack.file.split("/").at(-1)}:${call.stack.line}` : "";
     row.text ??= `${call.module}.${call.name} ${source}`.toLowerCase();
@@ -54,13 +54,13 @@ class Tree {
 
   refresh(top) {
     const words = this.search.value.toLowerCase().split(/\s+/);
-    this.shown = this.isFiltered ? this.scene.rows.filter((row) => this.matches(row, words)) : [];
-    for (const pending = this.isFiltered ? [] : [this.scene.root]; pending.length; ) {
+    this.shown = this.isFiltered ? this.stepView.rows.filter((row) => this.matches(row, words)) : [];
+    for (const pending = this.isFiltered ? [] : [this.stepView.root]; pending.length; ) {
       const row = pending.pop();
       if (row.parent) this.shown.push(row);
       for (let i = row.isOpen ? row.children.length : 0; i-- > 0; ) pending.push(row.children[i]);
     }
-    const { leftOut } = this.scene;
+    const { leftOut } = this.stepView;
     this.status.textContent = [
       this.isFiltered ? `${counted(this.shown.length, "call")} found.` : "Arrow keys move and fold; n goes to the next culprit.",
       leftOut > 0 ? `${counted(leftOut, "call")} far from the suspects are left out of this page.` : "",
@@ -82,13 +82,13 @@ class Tree {
     const indent = isFlat ? "" : "  ".repeat(Math.min(row.depth, 16));
     const folds = !isFlat && row.children.length > 0;
     const fold = element("span.fold", {}, folds ? (row.isOpen ? "▾" : "▸") : "");
-    const { style, sign, word } = STANDINGS[row.worst];
+    const { style, sign, word } = STATUSES[row.worst];
     const mark = element(`span.${style}`, { title: word }, `${sign} `);
-    const cells = this.scene.golden
+    const cells = this.stepView.golden
       ? [indent + name(row.partner), row.error === undefined ? "" : row.error === null ? "NaN, Inf" : figure(row.error, 2)]
       : [row.call?.outputs.find((slot) => slot.tensor)?.tensor.type ?? ""];
     const node = element(
-      row.standing === GUILTY ? "div.row.blamed" : "div.row",
+      row.callStatus === GUILTY ? "div.row.blamed" : "div.row",
       { role: "treeitem", ariaLevel: row.depth + 1, ariaSelected: String(row === this.selected) },
       element("span", {}, indent, fold, mark, name(row.call)),
       cells.map((text) => element("span.faint", {}, text)),
@@ -131,7 +131,7 @@ class Tree {
   }
 
   nextCulprit() {
-    const guilty = this.scene.rows.filter((row) => row.standing === GUILTY);
+    const guilty = this.stepView.rows.filter((row) => row.callStatus === GUILTY);
     this.choose(guilty[(guilty.indexOf(this.selected) + 1) % guilty.length]);
   }
 }

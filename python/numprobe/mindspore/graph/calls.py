@@ -112,7 +112,7 @@ class GraphCalls:
             self._models.record_state()  # Before an optimizer in the graph changes it.
             for optimizer in optimizers:
                 run.updates[id(optimizer)] = updates_of(optimizer, self._read_now)
-            if self._cells.sees_operators:
+            if self._cells.recorder.sees_operators:
                 self._nodes.watch(inputs)
         run.ticket = self._capture.begin(
             Kind.REGION, f"jit.{name}", None, inputs, in_node=self._nodes.in_pass
@@ -138,7 +138,7 @@ class GraphCalls:
         if private.builds_graph():
             self._awaits_gradients = True
             with self._guard:
-                if self._cells.sees_operators:
+                if self._cells.recorder.sees_operators:
                     self._nodes.watch(result, ticket, f"jit.Grad_{name}")
                 else:
                     self._nodes.watch_graph_alone(result)

@@ -1,0 +1,101 @@
+# The engine's layers, from the bottom up. docs/architecture.md says what each is for.
+
+# A layer sees the headers of its own folder and of the layers that it USES, directly or through
+# others. No other is on its include path, so a wrong include fails the build.
+function(expose_folder target folder)
+  set(root ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${root}/${folder} SYMBOLIC)
+  target_include_directories(${target} PUBLIC ${root})
+  target_compile_options(${target} PRIVATE ${numprobe_warnings})
+  # Parsing the standard headers is most of what a file costs.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${NUMPROBE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+function(sources_in variable folder)
+  list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/${folder}/\\0.cpp")
+  set(${variable} ${ARGN} PARENT_SCOPE)
+endfunction()
+
+function(add_layer name)
+  cmake_parse_arguments(LAYER "" "" "USES;LIBRARIES;SOURCES" ${ARGN})
+  sources_in(sources ${name} ${LAYER_SOURCES})
+  add_library(${name}_layer STATIC ${sources})
+  expose_folder(${name}_layer ${name})
+  list(TRANSFORM LAYER_USES APPEND _layer)
+  target_link_libraries(${name}_layer PUBLIC ${LAYER_USES} PRIVATE ${LAYER_LIBRARIES})
+endfunction()
+
+add_layer(base LIBRARIES ${CSV_LIBRARY} ${XLSX_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS}
+  SOURCES csv file json_text number_set sheet_file text workers zip_archive)
+add_layer(tensor USES base
+  SOURCES dtype layout summary)
+add_layer(kernels USES tensor LIBRARIES hwy::hwy ${DEFLATE_LIBRARY}
+  SOURCES checksum difference distribution row_major_reader summarize summary_blocks)
+add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}
+  SOURCES call definitions encoding format record_log run step step_decoder step_ring tensor_store
+    trace trace_writer)
+add_layer(record USES trace
+  SOURCES backlog call_recorder call_tree call_writer keep_triggers kernel_dump_options options
+    recorder selection summary_source value_table)
+add_layer(import USES trace
+  SOURCES npy pickle statistics step_builder torch_file)
+add_layer(graph USES trace
+  SOURCES data_flow dialect graph loss_scale magnitude operator_table recomputation synonyms
+    whole_tensors)
+add_layer(dialects USES graph import record
+  SOURCES aten kernel_dump/dump_folder kernel_dump/ir kernel_dump/kernel_dump kernel_dump/kernel_map
+    mindspore mindspore_arguments standard_reader)
+add_layer(result USES trace
+  SOURCES finding)
+add_layer(match USES graph
+  SOURCES arguments measure module_names module_pairing operator_pairing pairing)
+add_layer(judge USES match result
+  SOURCES advice arrival_judge blame carried_errors error_model error_track explanation norm_test
+    operator_judge propagation rank_comparer region replicas run_comparison state_judge step_diff
+    totals update_judge)
+add_layer(nan USES graph result
+  SOURCES origin propagation search)
+add_layer(check USES graph import record result
+  SOURCES accuracy case case_reader check disturbance encoding figures kernel_judge operands outcome
+    reproduction sensitivity synthesis trial worker_pool)
+add_layer(monitor USES match record result
+  SOURCES alerts control drift health monitor monitor_options observation tables
+    training_comparison)
+add_layer(settings USES result
+  SOURCES configuration differences pack shell_script)
+add_layer(checkpoint USES import match result
+  SOURCES checkpoint checkpoint_comparison megatron mindspore_checkpoint safetensors tensor_pair
+    torch_checkpoint)
+add_layer(compare USES judge monitor settings checkpoint
+  SOURCES any_comparison)
+add_layer(cluster USES compare nan
+  SOURCES cluster serving)
+add_layer(report USES compare nan check
+  SOURCES alert_lines json listing listing_json sheets terminal)
+add_layer(page USES report LIBRARIES ${DEFLATE_LIBRARY}
+  SOURCES page parts step_view tensor_picture)
+add_layer(msprobe USES page dialects LIBRARIES ${EXPAT_LIBRARY}
+  SOURCES commands/acc_check commands/code_mapping commands/compare commands/config_check
+    commands/earliest commands/entry_matching commands/file_pairs commands/first_difference
+    commands/gap commands/grad_probe commands/graph_visualize commands/judgement
+    commands/layer_scopes commands/mappings commands/merge_result commands/overflow_check
+    commands/precision_compare commands/result_table commands/rows commands/spelling
+    commands/statistic_metrics commands/tensor_metrics commands/trainer_monitor commands/xlsx_reader
+    dump/api_signature dump/cases dump/dialect dump/dump_context dump/dump_file dump/dump_step
+    dump/dump_tree dump/entry_name dump/json_members dump/leaf_values dump/reader
+    export/difference_check export/dump_config export/dump_writer export/entries export/entry_choice
+    export/entry_writer export/free_benchmark export/tensor_files)
+
+target_include_directories(base_layer SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
+target_compile_definitions(base_layer PUBLIC NUMPROBE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(base_layer PUBLIC fmt::fmt ${YAML_TARGET} Threads::Threads)
+
+# The kernels read one tensor's memory as numbers and as bits. With its default grouping and order
+# of their instructions GCC runs out of registers. Only they gain from -O3.
+set_target_properties(kernels_layer PROPERTIES UNITY_BUILD OFF)
+target_compile_options(kernels_layer PRIVATE $<IF:$<CONFIG:Release>,-O3,-O1> -fno-strict-aliasing
+  "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")
+
+include(cmake/WebFiles.cmake)
+target_sources(page_layer PRIVATE ${PROJECT_BINARY_DIR}/web_files.cpp)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <yaml-cpp/yaml.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file.h"
+
+namespace numprobe {
+
+[[noreturn]] inline void refuse(const YAML::Node& node, const std::string& advice) {
+  throw YAML::Exception(node.Mark(), advice);
+}
+
+// Returns what `read` makes of the file. Throws Error, which names the file and the line.
+template <typename Read>
+auto read_yaml(const std::filesystem::path& path, const Read& read) {
+  const Mapping file = map_input(path);
+  try {
+    return read(YAML::Load(std::string(text_of(file))));
+  } catch (const YAML::Exception& error) {
+    throw Error(fmt::format("{}: line {}: {}.", path.string(), std::max(error.mark.line, 0) + 1,
+                            error.msg));
+  }
+}
+
+// Empty if `parent` lacks the key.
+inline std::vector<std::string> texts_under(const YAML::Node& parent, const std::string& key) {
+  const YAML::Node list = parent[key];
+  std::vector<std::string> texts;
+  if (!list || list.IsNull()) return texts;
+  if (!list.IsSequence()) refuse(list, key + " must be a list, such as [a, b]");
+  for (const YAML::Node& item : list) {
+    if (!item.IsScalar()) refuse(item, key + " must list names or numbers");
+    texts.push_back(item.Scalar());
+  }
+  return texts;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,34 @@
+#include "check/reproduction.h"
+
+#include "base/error.h"
+#include "base/shell_word.h"
+#include "check/check.h"
+
+namespace numprobe {
+
+void add_reproduction(const CaseSource& source, Comparison& comparison,
+                      const std::filesystem::path& folder, const std::string& python) {
+  if (comparison.culprits.empty()) return;
+  Finding& culprit = comparison.culprits.front();
+  CheckOptions options;
+  options.only = culprit.place;
+  options.output = folder;
+  options.python = python;
+  std::string obstacle = "the culprit is no operator of the target";
+  try {
+    for (const CheckedCalls& group : check_run(source, comparison.target, options).groups) {
+      culprit.script = group.outcome.script;
+      obstacle = group.outcome.flaw ? group.outcome.flaw->reason : group.outcome.skipped;
+    }
+  } catch (const Error& error) {
+    obstacle = error.what();
+  }
+  if (culprit.script.empty()) {
+    comparison.notes.push_back("No script was written: " + obstacle);
+  } else {
+    comparison.advice.push_back("Run it alone, without numprobe: python " +
+                                shell_word(culprit.script));
+  }
+}
+
+}  // namespace numprobe

@@ -1,0 +1,22 @@
+// What a worker does with the results of one case.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "check/outcome.h"
+
+namespace numprobe {
+
+struct TrialRuns {
+  Results first;  // Empty if the device cannot run the case.
+  Results second;
+  Results reference;
+  std::vector<Results> nudged;
+};
+
+// Judges the device's results, and those that the run recorded if it kept them with their inputs.
+Outcome judge_trial(const ReplayCase& replayed, const TrialRuns& runs, bool with_figures,
+                    Workers& workers);
+
+}  // namespace numprobe

@@ -1,0 +1,117 @@
+#include "graph/data_flow.h"
+
+#include <algorithm>
+
+namespace numprobe {
+
+std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots) {
+  std::vector<const Slot*> tensors;
+  for (const Slot& slot : slots) {
+    const bool is_scratch = slot.name == "workspace" || slot.name.starts_with("reserve");
+    if (slot.value != 0 && !is_scratch) tensors.push_back(&slot);
+  }
+  return tensors;
+}
+
+std::vector<const Slot*> inputs_for(const Graph& step, const Call& call, const Slot& output) {
+  std::vector<const Slot*> inputs = tensors_in(call.inputs);
+  if (output.index != 0 && step.op(call).has(kListwise)) {
+    std::erase_if(inputs,
+                  [&](auto* input) { return input->index != 0 && input->index != output.index; });
+  }
+  return inputs;
+}
+
+const Slot& result_slot(const Step& step, ValueId value) {
+  return *std::ranges::find(step.calls[step.values[value].producer].outputs, value, &Slot::value);
+}
+
+CallId forward_of(const Step& step, CallId call) {
+  if (step.calls[call].phase != Phase::kBackward) return call;
+  while (call != 0 && step.calls[call].forward == 0 && step.calls[call].kind != CallKind::kNode) {
+    call = step.calls[call].parent;
+  }
+  return step.calls[call].forward;
+}
+
+std::unordered_map<CallId, CollectiveKey> collective_keys(const Graph& step) {
+  std::unordered_map<CallId, CollectiveKey> keys;
+  std::map<Dims, int64_t> counts;
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    if (call.kind != CallKind::kCollective) continue;
+    const Slot* slot = find_slot(call.inputs, "group");
+    const Dims* ranks = slot != nullptr ? std::get_if<Dims>(&slot->scalar) : nullptr;
+    const Dims group = ranks != nullptr ? *ranks : Dims{};
+    keys.emplace(id, CollectiveKey{group, step.op(call).has(kPointToPoint) ? -1 : counts[group]++});
+  }
+  return keys;
+}
+
+DataFlow::DataFlow(const Graph& step)
+    : step_(step),
+      sources_(step.values.size()),
+      products_(step.values.size()),
+      first_use_(step.values.size()),
+      state_(step.values.size()) {
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    for (const Slot& output : call.outputs) {
+      if (output.value == 0) continue;
+      if (call.is_state() && state_[output.value] == 0) state_[output.value] = id;
+      if (step.values[output.value].producer != id || !sources_[output.value].empty()) continue;
+      for (const Slot* input : inputs_for(step, call, output))
+        sources_[output.value].push_back(input->value);
+    }
+    if (call.has(kView) || call.kind == CallKind::kBackward || call.kind == CallKind::kApi)
+      continue;
+    for (const Slot& input : call.inputs) {
+      for (const ValueId value : {input.value, step.values[input.value].base}) {
+        // An operator says more than the module around it.
+        CallId& use = first_use_[value];
+        if (use == 0 || (step.calls[use].kind == CallKind::kModule && call.parent == use)) use = id;
+      }
+    }
+  }
+  link_backend_buffers();
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    const Value& value = step.values[id];
+    if (value.producer == 0 && sources_[id].empty()) {
+      sources_[id] = value.base != 0 ? std::vector{value.base} : value.parents;
+    }
+    for (const ValueId source : sources_[id]) products_[source].push_back(id);
+  }
+}
+
+void DataFlow::link_backend_buffers() {
+  for (CallId id = 1; id + 1 < step_.call_end(); ++id) {
+    const Call& collective = step_.calls[id];
+    const Call& next = step_.calls[id + 1];
+    if (collective.kind != CallKind::kCollective || collective.outputs.empty() ||
+        !next.has(kView) || next.inputs.empty())
+      continue;
+    const ValueId buffer = next.inputs[0].value;
+    if (buffer <= collective.outputs.back().value ||
+        step_.values[buffer].origin != Origin::kExternal)
+      continue;
+    backend_buffers_.emplace(buffer, id);
+    for (const Slot* input : tensors_in(collective.inputs)) {
+      if (input->value < buffer) sources_[buffer].push_back(input->value);
+    }
+  }
+}
+
+CallId DataFlow::collective_of(ValueId value) const {
+  const CallId producer = step_.values[value].producer;
+  if (step_.calls[producer].kind == CallKind::kCollective) return producer;
+  const auto found = backend_buffers_.find(value);
+  return found == backend_buffers_.end() ? 0 : found->second;
+}
+
+CallId DataFlow::first_use(ValueId value) const { return value == 0 ? 0 : first_use_[value]; }
+
+CallId DataFlow::state_of(ValueId value) const {
+  return state_[value] != 0 ? state_[value] : state_[step_.values[value].base];
+}
+
+}  // namespace numprobe

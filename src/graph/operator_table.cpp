@@ -1,0 +1,111 @@
+// The table of operator rules. To teach numprobe an operator, add its name to a row, or add a row.
+#include <fnmatch.h>
+
+#include <ranges>
+
+#include "graph/operator_rule.h"
+
+namespace numprobe {
+namespace {
+
+using enum OperatorKind;
+
+constexpr uint32_t kAllButFirst = ~1U;
+
+struct Row {
+  std::string_view names;  // Separated by spaces. The first name or pattern that fits wins.
+  OperatorRule rule;
+};
+
+// clang-format off
+constexpr Row kRows[] = {
+    {"_to_copy to clone contiguous", {kCopy, kTransfer}},
+    {"abs", {kCopy, kKink}},
+    {"neg cat stack constant_pad_nd flip roll tril triu slice_scatter select_scatter _chunk_cat chunk_cat "
+     "split_with_sizes_copy all_gather_copy_in pixel_shuffle pixel_unshuffle channel_shuffle", {kCopy}},
+    {"slice_backward select_backward diagonal_backward unfold_backward max_pool[23]d_with_indices_backward",
+     {kCopy, kSumsOverlaps}},
+    {"copy", {kSum, kTransfer}},
+    {"add", {kSum, kCommutative}},
+    {"maximum minimum", {kSum, kCommutative | kKink}},
+    {"clamp", {kSum, kKink}},
+    {"sub rsub where masked_fill masked_scatter lerp repeat fill clamp_min clamp_max reflection_pad[12]d "
+     "replication_pad2d upsample_nearest[12]d upsample_bilinear2d upsample_bicubic2d im2col", {kSum}},
+    {"max min amax amin topk sort max_pool2d_with_indices", {kSelect, kKink}},
+    {"embedding index_select gather", {kSelect, kRepeatsIndices}},
+    {"nll_loss_forward nll_loss2d_forward", {kSelect, kLoss}},
+    {"index _unsafe_index take masked_select median kthvalue cummax cummin max_pool3d_with_indices "
+     "adaptive_max_pool2d repeat_interleave", {kSelect}},
+    {"embedding_dense_backward index_add scatter_add", {kScatter, kRepeatsIndices}},
+    {"index_put _index_put_impl index_copy scatter scatter_reduce col2im upsample_nearest2d_backward "
+     "upsample_bilinear2d_backward", {kScatter}},
+    {"mul", {kProduct, kCommutative}},
+    {"addcmul", {kProduct, kAddsFirstInput}},
+    {"native_dropout_backward _amp_foreach_non_finite_check_and_unscale", {kProduct}},
+    {"div", {kQuotient}},
+    {"addcdiv", {kQuotient, kAddsFirstInput}},
+    {"pow sqrt", {kPower}},
+    {"rsqrt", {.kind = kPower, .exponent = -0.5}},
+    {"reciprocal", {.kind = kPower, .exponent = -1}},
+    {"log log2 log10 log1p", {kLogarithm}},
+    {"exp exp2 expm1 sinh cosh", {kExponential}},
+    {"relu leaky_relu hardtanh hardswish hardsigmoid", {kSmooth, kKink}},
+    {"gelu silu sigmoid tanh erf softplus elu celu selu mish log_sigmoid_forward atan threshold", {kSmooth}},
+    {"sin cos polar", {kPeriodic}},
+    {"sum nansum linalg_vector_norm norm trace", {kTotal}},
+    {"cumsum", {kTotal, kRunningTotal}},
+    {"mean avg_pool[23]d _adaptive_avg_pool2d", {kAverage}},
+    {"mm bmm mv dot matmul linear _grouped_mm _scaled_mm", {kContraction}},
+    {"addmm baddbmm addbmm addmv _addmm_activation", {kContraction, kAddsFirstInput}},
+    {"convolution _convolution conv[123]d", {kContraction, kConvolution}},
+    {"convolution_backward", {kConvolutionBackward, kConvolution}},
+    {"_softmax _safe_softmax softmax _masked_softmax", {kSoftmax}},
+    {"_log_softmax log_softmax logsumexp", {kLogSoftmax}},
+    {"_softmax_backward_data", {kSoftmaxBackward}},
+    {"_log_softmax_backward_data", {kLogSoftmaxBackward}},
+    {"native_layer_norm layer_norm native_batch_norm batch_norm _native_batch_norm_legit "
+     "_native_batch_norm_legit_no_training cudnn_batch_norm miopen_batch_norm native_group_norm group_norm "
+     "_fused_rms_norm rms_norm", {kNormalization}},
+    {"native_layer_norm_backward native_batch_norm_backward cudnn_batch_norm_backward "
+     "miopen_batch_norm_backward native_group_norm_backward _fused_rms_norm_backward", {kNormalizationBackward}},
+    {"gelu_backward silu_backward sigmoid_backward tanh_backward elu_backward softplus_backward "
+     "mish_backward log_sigmoid_backward", {kSmoothBackward}},
+    {"threshold_backward hardtanh_backward leaky_relu_backward hardswish_backward hardsigmoid_backward",
+     {kKinkedBackward}},
+    {"_scaled_dot_product_*attention*_backward", {kAttentionBackward, kDrawsForDropout}},
+    {"scaled_dot_product_attention _scaled_dot_product_*attention*", {kAttention, kDrawsForDropout}},
+    {"round floor ceil trunc sign sgn frac floor_divide remainder fmod heaviside histc", {kDiscrete}},
+    {"tan acos asin atanh acosh atan2 logit erfinv linalg_inv_ex _linalg_solve_ex linalg_solve_triangular "
+     "linalg_cholesky_ex cholesky_solve _linalg_svd _linalg_eigh linalg_eig linalg_qr linalg_lstsq "
+     "linalg_pinv _linalg_det _linalg_slogdet linalg_lu_factor_ex linalg_matrix_exp", {kIllConditioned}},
+    {"_local_scalar_dense", {kGeneric, kReadsToHost}},
+    {"*ctc_loss", {kGeneric, kLoss, kAllButFirst}},
+    {"*ctc_loss_backward", {kGeneric, kLoss | kDependentInputs}},
+    {"*rnn_layer", {kGeneric, 0, kAllButFirst}},
+    {"*rnn_layer_backward *segment_reduce*", {kGeneric, kDependentInputs}},
+    // Families of which only a trait is known.
+    {"*[Ll]oss* *entropy*", {kGeneric, kLoss}},
+    {"*[Cc]onv*", {kGeneric, kConvolution}},
+    {"*attention*", {kGeneric, kDrawsForDropout}},
+    {"*[Ee]mbedding*", {kGeneric, kRepeatsIndices}},
+    {"*send* *recv*", {kGeneric, kPointToPoint}},
+};
+// clang-format on
+
+}  // namespace
+
+std::optional<OperatorRule> find_rule(std::string_view name) {
+  const std::string text(name);
+  for (const Row& row : kRows) {
+    for (const auto word : row.names | std::views::split(' ')) {
+      const std::string_view pattern(word.begin(), word.end());
+      if (pattern.find_first_of("*[") == std::string_view::npos
+              ? pattern == name
+              : fnmatch(std::string(pattern).c_str(), text.c_str(), 0) == 0)
+        return row.rule;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace numprobe

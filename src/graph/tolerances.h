@@ -1,0 +1,156 @@
+// Every number by which a comparison of runs pairs calls and tells rounding from a fault.
+#pragma once
+
+namespace numprobe {
+
+// Errors here are relative unless a line says otherwise. `./run bench accuracy` shows what a change
+// to one does.
+struct Tolerances {
+  struct Measuring {
+    // A sketch's distance is within this factor of the true one all but once in a thousand times.
+    double sketch_error = 1.4;
+    // Code that cannot use -Inf writes masks as -1e4 or lower.
+    double mask_like = 9900;
+    // Two extremes are a small sample: the typical error may be this many times theirs.
+    double extremes_sample = 3;
+    // Bases nearer than this hold the same data, so their views differ in arrangement only.
+    double same_base = 0.25;
+    // A second golden run is one sample of the noise; another is seldom this much larger.
+    double noise_margin = 4;
+  } measuring;
+
+  struct Matching {
+    // Results pair in rounds: within float32 rounding, within 16-bit rounding, and still related.
+    // Unrelated tensors are about 1.4 apart.
+    double same_result = 1e-4;
+    double near_result = 0.03;
+    double related_result = 0.3;
+    // Weights that agree to 16-bit rounding identify a renamed module.
+    double same_weights = 0.03;
+    // A candidate further from the expected place must have at most this share of the distance,
+    // which a sketch's own error cannot give it.
+    double clearly_nearer = 0.7;
+    // Fewer numbers than this are near each other by chance.
+    int few_elements = 8;
+  } matching;
+
+  struct Rounding {
+    // Correct kernels for float32 and float64 differ by a few units in the last place. Those for
+    // narrower types compute in float32 and round once.
+    double kernel_ulps = 4;
+    // Roundings of its result that any operator is allowed: both runs round, some kernels twice.
+    double result_margin = 4;
+    // The same for a weight or buffer that was only cast, and for one that an optimizer wrote.
+    double stored_margin = 3;
+    double update_margin = 8;
+    // Kernels sum in blocks, so n terms lose this share of sqrt(n) roundings.
+    double blocked_sum = 0.125;
+    // Schedulers on other platforms give hyperparameters that differ by a float32 rounding.
+    double hyperparameter = 1e-7;
+    // The most that a subnormal scalar, as 1e-5 is in float16, may be off through rounding.
+    double subnormal_scalar = 0.05;
+    // A scalar may be off by this many times the error of a tensor that was read as a number.
+    double host_scalar = 8;
+  } rounding;
+
+  // How many times its typical error an operator may show, where the error lies as badly as it can.
+  struct Amplification {
+    double activation = 1.2;  // The steepest slope of GELU and SiLU is 1.13.
+    double product = 4;       // Errors and weights can share their leading directions.
+    double attention = 8;     // Two products and a softmax.
+    double scatter = 16;      // Equal errors add up in full where many elements land in one place.
+    double unknown = 30;      // An operator without a rule: wide enough for a norm or a softmax.
+    double unknown_backward = 100;  // A backward subtracts nearly equal terms as well.
+    double ill_conditioned = 1e6;   // Inverses and factorisations have no useful bound.
+    double unseen = 3;              // Typical for a module whose operators were not recorded.
+  } amplification;
+
+  struct Propagation {
+    // Past this error, first-order estimates mean nothing.
+    double linear_range = 0.15;
+    // The worst case is seldom near. A limit is this many times the geometric mean of the typical
+    // and the worst error,
+    double mean_margin = 3;
+    // and at most this many times the worst, as a sketch may be off by a third either way.
+    double worst_margin = 2;
+    // A choice flips where candidates are within the error of each other. For normal data that
+    // share is below this many times the error.
+    double flips_per_error = 10;
+    // Fewer expected flips than this count as none, for any would excuse all that follows.
+    double unlikely_flips = 1e-3;
+    // With fewer choices than this, one flip is any error.
+    double few_choices = 16;
+    // Unseen work gets the error of the latest activations. That fades by this with each value.
+    double fading = 0.9;
+    // A collective may be off by this many times the sum of what the ranks fed into it.
+    double collective_margin = 3;
+  } propagation;
+
+  // For work that only one run does, which is judged where the runs meet again.
+  struct Unpaired {
+    // How many times its prediction an error may be, as that passed unchecked through several
+    // calls,
+    double margin = 5;
+    // and if the work only adds, copies and scales, which amplifies nothing.
+    double linear_margin = 2;
+    // A prediction carried through unseen calls counts up to this many times one through seen ones.
+    double loose_prediction = 30;
+    // A gradient this much smaller than its module's others is zero in exact arithmetic,
+    double vanishing_gradient = 10;
+    // and so may be off by this many roundings of those.
+    double vanishing_margin = 16;
+  } unpaired;
+
+  struct NormTest {
+    double fewest_elements = 16;  // With fewer, rounding does not average out of a norm.
+    double deviations = 3;        // Of the part of the error that lies along the tensor.
+    double most_explained = 0.5;  // Past this the test's first-order terms mean nothing.
+    double highest_degree = 3;    // A cube triples a change of its input's norm.
+    // The share of the error that may lie along the tensor by structure. A matrix product amplifies
+    // signal and error along the same directions.
+    double aligned = 0.3;
+    double aligned_in_products = 1.5;
+  } norm_test;
+
+  struct Updates {
+    double slope_margin = 4;  // Momentum and bias correction scale a step by less than this.
+    double decay = 0.1;       // Weight decay passes on at most this share of a weight's error.
+    double reversal = 3;      // A step that turns around is off by twice its size; and a margin.
+    // An update with this many elements and a gradient this near keeps its size within this factor.
+    double steady_elements = 32;
+    double steady_gradient = 0.1;
+    double steady_size = 1.8;
+    // After steps that were not compared, a weight is blamed if it drifted this many times as far
+    // as the median, and a buffer, which follows activations, if it is this far off.
+    double outlying_drift = 30;
+    double far_buffer = 0.25;
+  } updates;
+
+  struct Blame {
+    // An error has cancelled where it falls to this share of its size.
+    double cancelled = 1.0 / 3;
+    // A culprit's error is not spread as rounding is, so a call that it reaches is blamed too only
+    // this far past its limit,
+    double independent_margin = 10;
+    // and is not blamed for its structure if its inputs are this far off.
+    double unrelated_inputs = 0.3;
+    // Inputs this far off in regrouped work may make up for an argument that differs.
+    double compensating_inputs = 0.1;
+    // An angle whose dtype has steps of this many radians, and whose sine is this far off, has lost
+    // its meaning.
+    double coarse_radians = 0.5;
+    double coarse_sine = 0.02;
+  } blame;
+
+  struct Verdict {
+    // A model's first outputs cannot be this far apart through rounding, nor this many roundings.
+    double unrelated_output = 0.5;
+    double most_roundings = 1e6;
+    // A module that is this far off is not passed on the wide margin of unseen work.
+    double plainly_off = 0.05;
+  } verdict;
+};
+
+inline constexpr Tolerances kTolerances;
+
+}  // namespace numprobe

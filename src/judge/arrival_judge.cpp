@@ -1,0 +1,324 @@
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <unordered_map>
+
+#include "graph/tolerances.h"
+#include "judge/assessment.h"
+#include "judge/norm_test.h"
+#include "judge/region.h"
+
+namespace numprobe {
+namespace {
+
+// Removes the operators that both runs do alike, unless nothing would be left.
+void cancel_common_work(Sides sides, std::vector<CallId>& golden, std::vector<CallId>& target) {
+  std::vector<CallId> golden_only = golden;
+  std::vector<CallId> target_only;
+  for (const CallId id : target) {
+    const Call& call = sides.target.calls[id];
+    const auto same = std::ranges::find_if(golden_only, [&](CallId other) {
+      const Call& twin = sides.golden.calls[other];
+      return sides.golden.op(twin).name == sides.target.op(call).name &&
+             differing_scalars(sides, twin, call).empty();
+    });
+    if (same == golden_only.end()) {
+      target_only.push_back(id);
+    } else {
+      golden_only.erase(same);
+    }
+  }
+  if (golden_only.empty() && target_only.empty()) return;
+  golden = std::move(golden_only);
+  target = std::move(target_only);
+}
+
+// How a target operator's scalars differ from those of the last of its name in the golden work.
+std::vector<SlotPair> scalars_against(Sides sides, const std::vector<CallId>& golden,
+                                      CallId target) {
+  const Call& call = sides.target.calls[target];
+  for (const CallId id : golden | std::views::reverse) {
+    const Call& twin = sides.golden.calls[id];
+    if (sides.golden.op(twin).name == sides.target.op(call).name)
+      return differing_scalars(sides, twin, call);
+  }
+  return {};
+}
+
+void blame_work(const StepDiff& diff, Region golden, Region target, Suspect& suspect) {
+  // What one run alone does to finished gradients, such as clipping, says more than all before it.
+  const auto follows_backward = [](const Graph& step, const std::vector<CallId>& work) {
+    return !work.empty() && step.calls[work.back()].phase == Phase::kOptimizer;
+  };
+  if (follows_backward(diff.sides.golden, golden.work) !=
+      follows_backward(diff.sides.target, target.work)) {
+    std::erase_if(golden.work, [&](CallId id) {
+      return diff.sides.golden.calls[id].phase != Phase::kOptimizer;
+    });
+    std::erase_if(target.work, [&](CallId id) {
+      return diff.sides.target.calls[id].phase != Phase::kOptimizer;
+    });
+  }
+  const bool only_rearranges = golden.work.empty() && target.work.empty();
+  suspect.golden_work = std::move(only_rearranges ? golden.rearrangements : golden.work);
+  suspect.target_work = std::move(only_rearranges ? target.rearrangements : target.work);
+  cancel_common_work(diff.sides, suspect.golden_work, suspect.target_work);
+  if (suspect.target_work.empty()) {
+    suspect.cause = Cause::kMissingWork;
+    suspect.golden_call = suspect.golden_work.back();
+    suspect.call = 0;
+    return;
+  }
+  suspect.cause = suspect.golden_work.empty() ? Cause::kExtraWork : Cause::kOtherWork;
+  suspect.call = suspect.target_work.back();
+  // Among many operators, the arguments of the last say little.
+  constexpr size_t kFewOperators = 3;
+  if (suspect.target_work.size() > kFewOperators) return;
+  for (const CallId id : suspect.target_work | std::views::reverse) {
+    suspect.scalars = scalars_against(diff.sides, suspect.golden_work, id);
+    if (suspect.scalars.empty()) continue;
+    suspect.call = id;
+    return;
+  }
+}
+
+// A gradient that is zero in exact arithmetic is all rounding. Its scale is that of the other
+// gradients of its module.
+double gradient_scale(const StepDiff& diff, const Link& link,
+                      const std::unordered_map<std::string_view, double>& module_rms) {
+  const Call& call = diff.sides.target.calls[link.call];
+  const Magnitude& size = diff.target.size(link.target);
+  if (call.kind != CallKind::kGradient) return size.norm;
+  return std::max(size.norm, module_rms.at(call.module) * std::sqrt(size.count));
+}
+
+bool is_linear(const Graph& step, CallId id) {
+  const Call& call = step.calls[id];
+  const OperatorKind kind = step.op(id).kind;
+  const bool scales = (kind == OperatorKind::kProduct || kind == OperatorKind::kQuotient) &&
+                      tensors_in(call.inputs).size() == 1;
+  return call.kind == CallKind::kCollective || kind == OperatorKind::kCopy ||
+         kind == OperatorKind::kSum || scales;
+}
+
+// Whether `value` is what in-place operators have made of a buffer.
+bool is_updated_buffer(const ErrorTrack& track, ValueId value) {
+  const Graph& step = track.step;
+  while (step.values[value].producer != 0) {
+    const Slot* before =
+        find_slot(step.calls[step.values[value].producer].inputs, result_slot(step, value).name);
+    if (before == nullptr) return false;
+    value = before->value;
+  }
+  return step.calls[track.flow.state_of(value)].kind == CallKind::kBuffer;
+}
+
+class ArrivalJudge {
+ public:
+  ArrivalJudge(const StepDiff& diff, Assessment& assessment)
+      : diff_(diff), assessment_(assessment) {
+    for (const Call& call : diff.sides.target.calls) {
+      if (call.kind != CallKind::kGradient || call.outputs.empty()) continue;
+      double& rms = module_rms_[call.module];
+      rms = std::max(rms, diff.target.size(call.outputs[0].value).rms());
+    }
+  }
+
+  void judge(const Link& link) {
+    const Graph& step = diff_.sides.target;
+    if (link.slot->name.starts_with("state") && step.calls[link.call].kind == CallKind::kUpdate)
+      return;
+    // Checkpointing updates running statistics once more.
+    if (step.calls[link.call].has(kRecomputed) && is_updated_buffer(diff_.target, link.target))
+      return;
+    // What was measured before, with another counterpart, is already judged.
+    const auto expected = [&](const ErrorTrack& track, ValueId value, const Link* first) {
+      return first != &link ? track.error(value) : track.predicted(value);
+    };
+    const double error =
+        reconcile(link, expected(diff_.golden, link.golden, diff_.golden_link(link.golden)),
+                  expected(diff_.target, link.target, diff_.target_link(link.target)));
+    Suspect suspect;
+    suspect.cause = Cause::kWiring;
+    suspect.call = link.call;
+    suspect.link = &link;
+    suspect.error_in = link.measure.scale > 0 ? std::min(error / link.measure.scale, 2.0) : 0;
+    suspect.limit = limit_for(link, error, kTolerances.unpaired.margin);
+    suspect.must_persist = !diff_.context.exact;
+    if (!diff_.exceeds(link, suspect.limit) && !diff_.context.exact) tighten_limit(suspect, error);
+    assessment_.note(diff_, link, suspect.error_in, suspect.limit);
+    if (!diff_.exceeds(link, suspect.limit) && !suspect.has_wrong_norm) return;
+
+    const Slot golden_slot{{}, 0, link.golden, {}};
+    blame_what_precedes(diff_, {{&golden_slot, link.slot}}, suspect);
+    if (diff_.pairing.resized_target != 0) blame_loss(suspect);
+    assessment_.suspects.push_back(std::move(suspect));
+  }
+
+  // For a module that is given the same in both runs, and returns more or fewer elements.
+  void judge_shape(const Link& link) {
+    const Sides sides = diff_.sides;
+    const Call& call = sides.target.calls[link.call];
+    const int64_t count = element_count(sides.target.values[link.target].shape());
+    if (call.kind != CallKind::kModule || call.phase != Phase::kForward ||
+        link.slot != call.outputs.data() || diff_.context.layouts_differ ||
+        count == element_count(sides.golden.values[link.golden].shape())) {
+      return;
+    }
+    const std::vector<SlotPair> inputs = paired_inputs(sides, diff_.partner_of(link.call), call);
+    const auto is_measured = [&](SlotPair input) {
+      return estimate(sides, input.golden->value, input.target->value).is_known();
+    };
+    if (inputs.empty() || !std::ranges::all_of(inputs, is_measured)) return;
+    Suspect& suspect = assessment_.suspects.emplace_back();
+    suspect.cause = Cause::kShape;
+    suspect.call = link.call;
+    suspect.link = &link;
+    suspect.must_persist = true;
+    for (const CallId id : target_region(diff_, {link.target}, &link).work) {
+      const Call& operation = sides.target.calls[id];
+      if (id < link.call ||
+          element_count(sides.target.values[operation.outputs[0].value].shape()) != count)
+        continue;
+      suspect.call = id;
+      suspect.scalars = scalars_against(sides, golden_region(diff_, {link.golden}, &link).work, id);
+      return;
+    }
+  }
+
+ private:
+  // Both are predictions of one error. One that was carried through many unseen calls is loose, so
+  // it gives way to one that operators bear out.
+  [[nodiscard]] double reconcile(const Link& link, double golden, double target) const {
+    const Sides sides = diff_.sides;
+    const auto is_seen = [](const Graph& step, ValueId id) {
+      return step.values[id].producer != 0 && step.calls[step.values[id].producer].is_operation();
+    };
+    const bool golden_is_seen = is_seen(sides.golden, link.golden) ||
+                                sides.golden.values[link.golden].origin == Origin::kAssembled;
+    const bool target_is_seen = is_seen(sides.target, link.target) ||
+                                sides.target.values[link.target].origin == Origin::kAssembled;
+    if (golden_is_seen == target_is_seen ||
+        sides.target.calls[link.call].kind != CallKind::kGradient)
+      return std::max(golden, target);
+    const double seen = golden_is_seen ? golden : target;
+    const double rounding = rounding_error(
+        diff_.target.size(link.target),
+        coarser(sides.golden.values[link.golden].dtype, sides.target.values[link.target].dtype));
+    return std::max(seen, std::min(std::max(golden, target),
+                                   kTolerances.unpaired.loose_prediction * (seen + rounding)));
+  }
+
+  // Work that only adds, copies and scales amplifies nothing, and so needs less margin. Elementwise
+  // work and matrix products can be put to the norm test.
+  void tighten_limit(Suspect& suspect, double expected) const {
+    const Link& link = *suspect.link;
+    if (link.measure.distance <= expected / 2) return;
+    const Region golden = golden_region(diff_, {link.golden}, &link);
+    const Region target = target_region(diff_, {link.target}, &link);
+    const auto all_work = [&](const auto& test) {
+      return std::ranges::all_of(golden.work,
+                                 [&](CallId id) { return test(diff_.sides.golden, id); }) &&
+             std::ranges::all_of(target.work,
+                                 [&](CallId id) { return test(diff_.sides.target, id); });
+    };
+    if (!golden.is_all_seen() || !target.is_all_seen() ||
+        (golden.work.empty() && target.work.empty()))
+      return;
+    if (all_work(is_linear))
+      suspect.limit = limit_for(link, expected, kTolerances.unpaired.linear_margin);
+    if (diff_.exceeds(link, suspect.limit) || !all_work(suits_norm_test)) return;
+    suspect.has_wrong_norm = has_unexplained_norm(diff_, link, target.inputs, suspect.error_in);
+  }
+
+  [[nodiscard]] double limit_for(const Link& link, double expected, double margin) const {
+    if (diff_.context.exact) {
+      const auto sources = diff_.target.flow.sources(link.target);
+      return std::ranges::any_of(sources,
+                                 [&](ValueId source) {
+                                   const Link* measured = diff_.target_link(source);
+                                   return measured != nullptr &&
+                                          measured->measure.state == Measure::State::kDifferent;
+                                 })
+                 ? kUnbounded
+                 : 0;
+    }
+    const Magnitude& size = diff_.target.size(link.target);
+    const DType dtype = coarser(diff_.sides.golden.values[link.golden].dtype,
+                                diff_.sides.target.values[link.target].dtype);
+    if (!is_inexact(dtype)) return expected > 0 ? kUnbounded : 0;
+    const double scale = gradient_scale(diff_, link, module_rms_);
+    const double floor = rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype);
+    const bool is_noise = scale > kTolerances.unpaired.vanishing_gradient * size.norm;
+    return std::max(
+        margin * expected + kTolerances.unpaired.margin *
+                                (is_noise ? kTolerances.unpaired.vanishing_margin * floor : floor),
+        diff_.noise_limit(link));
+  }
+
+  // If the runs cut the batch differently, only gradients can be compared. What such runs most
+  // often get wrong is how the loss is averaged.
+  void blame_loss(Suspect& suspect) const {
+    const Graph& step = diff_.sides.target;
+    for (const Call& call : step.calls) {
+      const Slot* loss =
+          call.kind == CallKind::kBackward ? find_slot(call.inputs, "tensors", 1) : nullptr;
+      if (loss == nullptr || step.values[loss->value].producer == 0) continue;
+      suspect.cause = Cause::kBatching;
+      suspect.call = step.values[loss->value].producer;
+      return;
+    }
+  }
+
+  const StepDiff& diff_;
+  Assessment& assessment_;
+  std::unordered_map<std::string_view, double> module_rms_;
+};
+
+}  // namespace
+
+bool blame_what_precedes(const StepDiff& diff, const std::vector<SlotPair>& from,
+                         Suspect& suspect) {
+  std::vector<ValueId> golden_values;
+  std::vector<ValueId> target_values;
+  for (const SlotPair slots : from) {
+    golden_values.push_back(slots.golden->value);
+    target_values.push_back(slots.target->value);
+  }
+  Region golden = golden_region(diff, golden_values, suspect.link);
+  Region target = target_region(diff, target_values, suspect.link);
+
+  const bool has_work = !golden.work.empty() || !target.work.empty();
+  const bool rearranges = !golden.rearrangements.empty() || !target.rearrangements.empty();
+  if (target.opaque != 0 || (golden.opaque != 0 && target.work.empty())) {
+    suspect.cause = Cause::kInside;
+    suspect.call = target.opaque != 0 ? target.opaque : suspect.call;
+  } else if (golden.opaque != 0) {
+    suspect.cause = Cause::kInside;
+    suspect.call = target.work.back();
+  } else if (target.has_unseen || golden.has_unseen) {
+    suspect.cause = Cause::kUnseen;
+  } else if (!has_work && target.state != 0) {
+    suspect.cause = Cause::kWeight;
+    suspect.call = target.state;
+  } else if (!has_work && target.has_input && (golden.has_input || !rearranges)) {
+    suspect.cause = Cause::kInput;
+  } else if (has_work || rearranges) {
+    blame_work(diff, std::move(golden), std::move(target), suspect);
+  } else {
+    return false;
+  }
+  suspect.must_persist = !diff.context.exact;
+  return true;
+}
+
+void judge_arrivals(const StepDiff& diff, Assessment& assessment) {
+  ArrivalJudge judge(diff, assessment);
+  for (const Link& link : diff.links()) {
+    if (link.role != Link::Role::kArrival) continue;
+    if (link.measure.state == Measure::State::kDifferent) judge.judge(link);
+    if (!link.measure.is_known()) judge.judge_shape(link);
+  }
+}
+
+}  // namespace numprobe

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <vector>
+
+#include "judge/step_diff.h"
+#include "result/finding.h"
+
+namespace numprobe {
+
+// A difference that its inputs do not explain. It becomes a finding unless blame.cpp dismisses it.
+struct Suspect {
+  Cause cause = Cause::kNumerics;
+  CallId call = 0;         // The target call to blame; 0 if only the golden run has one.
+  CallId golden_call = 0;  // The golden call, where the target has none.
+  const Link* link = nullptr;
+  double error_in = 0;  // Relative.
+  double limit = 0;     // The largest distance that rounding explains.
+  std::vector<SlotPair> scalars;
+  std::vector<CallId> target_work;  // Operators without a partner that lead to the link.
+  std::vector<CallId> golden_work;
+  // Another difference may cancel it, so it counts only if it reaches a result.
+  bool must_persist = false;
+  bool has_wrong_norm = false;  // Found by the norm test, and within `limit`.
+  int64_t others = 0;           // Further parameters with the same difference.
+};
+
+// What holding each link of one step to its limit has found.
+struct Assessment {
+  std::vector<Suspect> suspects;
+  // For each link, the relative error going in and the limit that it was held to.
+  struct Judged {
+    double error_in = 0;
+    double limit = 0;
+  };
+  std::vector<Judged> judged;
+  // The relative distance of all weights, if they came to differ in steps that were not compared.
+  double unexplained_drift = 0;
+  bool trains_other_parameters = false;
+
+  void note(const StepDiff& diff, const Link& link, double error_in, double limit) {
+    judged[static_cast<size_t>(&link - diff.links().data())] = {error_in, limit};
+  }
+};
+
+// Each paired operator against its inputs.
+void judge_operators(const StepDiff& diff, Assessment& assessment);
+
+// Inputs, and the results of work that could not be paired or was not seen.
+void judge_arrivals(const StepDiff& diff, Assessment& assessment);
+
+// Parameters and buffers at the start of the step.
+void judge_state(const StepDiff& diff, Assessment& assessment);
+
+// Optimizer updates, and gradients and updates that only one run has.
+void judge_updates(const StepDiff& diff, Assessment& assessment);
+
+// Walks back from the values `from` to the last ones that were measured, and moves the blame to
+// what it passes: unpaired operators, unseen work, or an input. Returns whether there was any.
+bool blame_what_precedes(const StepDiff& diff, const std::vector<SlotPair>& from, Suspect& suspect);
+
+}  // namespace numprobe

@@ -1,0 +1,333 @@
+#include "judge/blame.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/tolerances.h"
+
+namespace numprobe {
+namespace {
+
+bool is_structural(Cause cause) {
+  return cause != Cause::kNumerics && cause != Cause::kWeight && cause != Cause::kUpdate &&
+         cause != Cause::kPrecision && cause != Cause::kNonFinite;
+}
+
+// Follows an error forward to see whether it reaches a result before something cancels it.
+class Persistence {
+ public:
+  explicit Persistence(const StepDiff& diff)
+      : diff_(diff), step_(diff.sides.target), wrong_(diff.find_wrong()) {
+    for (CallId id = 1; id < step_.call_end(); ++id) {
+      const Call& call = step_.calls[id];
+      const bool returns_parts = call.kind == CallKind::kModule && diff.context.layouts_differ;
+      if (diff.pairing.golden_of[id] == 0 || call.is_operation() || call.is_state() ||
+          returns_parts)
+        continue;
+      for (const SlotPair output : paired_outputs(diff.sides, diff.partner_of(id), call)) {
+        results_.emplace(output.target->value, diff.link_of(output));
+      }
+    }
+  }
+
+  [[nodiscard]] bool persists(const Link& link) const {
+    constexpr size_t kMostValues = 1024;
+    // An error that was found with little margin counts as long as it keeps its size.
+    const bool is_gross = link.measure.specials_differ || !link.measure.is_known();
+    const double faded = is_gross ? 1 : link.measure.relative() * kTolerances.blame.cancelled;
+    const auto is_correct = [&](ValueId id) {
+      const Link* nearest = diff_.nearest_link(id);
+      return nearest != nullptr && nearest != &link && !wrong_[id] &&
+             nearest->measure.relative() < faded;
+    };
+    bool is_cancelled_somewhere = false;
+    std::vector<ValueId> pending{link.target};
+    std::unordered_set<ValueId> seen{link.target};
+    while (!pending.empty()) {
+      const ValueId id = pending.back();
+      pending.pop_back();
+      if (is_returned_as(id, link) && link.measure.is_known()) return true;
+      if (is_correct(id)) {
+        // A value that is correct but went to the wrong call shows its error in that call's
+        // outputs.
+        if (id != link.target || diff_.target_link(id) == &link) {
+          is_cancelled_somewhere = true;
+          continue;
+        }
+      } else if (is_result(id, link) || seen.size() > kMostValues) {
+        return true;
+      }
+      for (const ValueId product : diff_.target.flow.products(id)) {
+        if (seen.insert(product).second) pending.push_back(product);
+      }
+    }
+    return !is_cancelled_somewhere &&
+           (link.measure.is_known() || link.role == Link::Role::kArrival) &&
+           !is_by_product(link.target);
+  }
+
+ private:
+  [[nodiscard]] bool is_returned_as(ValueId id, const Link& link) const {
+    const auto [first, last] = results_.equal_range(id);
+    return std::any_of(first, last, [&](const auto& result) { return result.second == &link; });
+  }
+
+  // Such as the row sums that attention keeps for its backward.
+  [[nodiscard]] bool is_by_product(ValueId id) const {
+    const Call& producer = step_.calls[step_.values[id].producer];
+    return step_.values[id].producer != 0 && producer.is_operation() &&
+           producer.outputs[0].value != id;
+  }
+
+  [[nodiscard]] bool is_result(ValueId id, const Link& link) const {
+    const bool is_measured = diff_.target_link(id) != nullptr;
+    // A module may return another shape than its counterpart, if the modules after it expect that.
+    const bool is_handed_on =
+        link.role == Link::Role::kArrival && !diff_.target.flow.products(id).empty();
+    if (results_.contains(id)) return is_measured || (!link.measure.is_known() && !is_handed_on);
+    // What nothing uses is the user's result.
+    return is_measured && diff_.target.flow.products(id).empty() && !is_by_product(id);
+  }
+
+  const StepDiff& diff_;
+  const Graph& step_;
+  std::vector<bool> wrong_;
+  std::unordered_multimap<ValueId, const Link*> results_;
+};
+
+// Once a module has used indices that it chose differently in the two runs, the shapes, scalars and
+// even the calls that follow in it depend on them, often through Python numbers that no edge shows.
+class Rerouting {
+ public:
+  explicit Rerouting(const StepDiff& diff) : step_(diff.sides.target) {
+    while (first_unpaired_draw_ < step_.call_end() &&
+           !(step_.calls[first_unpaired_draw_].has(kRandom) &&
+             diff.pairing.golden_of[first_unpaired_draw_] == 0))
+      ++first_unpaired_draw_;
+    const ErrorTrack& track = diff.target;
+    std::vector<bool> is_chosen(step_.values.size());
+    for (ValueId id = 1; id < step_.values.size(); ++id) {
+      const bool follows_choice = std::ranges::any_of(
+          track.flow.sources(id), [&](ValueId source) { return is_chosen[source]; });
+      const CallId producer = step_.values[id].producer;
+      if (follows_choice && step_.calls[producer].phase == Phase::kForward) {
+        if (const CallId module = step_.enclosing(producer, CallKind::kModule))
+          first_use_.emplace(module, producer);
+      }
+      if (is_inexact(step_.values[id].dtype) || track.error(id) == 0) continue;
+      is_chosen[id] =
+          follows_choice || std::ranges::any_of(track.flow.sources(id), [&](ValueId source) {
+            return is_inexact(step_.values[source].dtype) && track.error(source) > 0;
+          });
+    }
+  }
+
+  [[nodiscard]] bool any() const { return !first_use_.empty(); }
+
+  [[nodiscard]] bool excuses(const Suspect& suspect, const Graph& golden) const {
+    // A draw of another size moves the generator for all that follows.
+    if (suspect.cause == Cause::kRandom) return any() && first_unpaired_draw_ < suspect.call;
+    if (!is_inside(suspect.link->call) && !is_inside(suspect.call)) return false;
+    const Call& call =
+        suspect.call != 0 ? step_.calls[suspect.call] : golden.calls[suspect.golden_call];
+    const bool is_one_operator = suspect.golden_work.size() + suspect.target_work.size() == 1;
+    switch (suspect.cause) {
+      case Cause::kExtraWork:
+      case Cause::kMissingWork:
+        return call.has(kView) || !is_one_operator;
+      case Cause::kArgument:
+        return std::ranges::all_of(suspect.scalars, [](SlotPair pair) {
+          return std::holds_alternative<int64_t>(pair.target->scalar) ||
+                 std::holds_alternative<Dims>(pair.target->scalar);
+        });
+      default:
+        return is_structural(suspect.cause);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_inside(CallId call) const {
+    const CallId forward = forward_of(step_, call);
+    for (CallId scope = forward; scope != 0; scope = step_.calls[scope].parent) {
+      const auto found = first_use_.find(scope);
+      if (found != first_use_.end() && (found->second <= forward || scope == forward)) return true;
+    }
+    return false;
+  }
+
+  const Graph& step_;
+  std::unordered_map<CallId, CallId> first_use_;
+  CallId first_unpaired_draw_ = 1;
+};
+
+class BlameResolver {
+ public:
+  explicit BlameResolver(const StepDiff& diff)
+      : diff_(diff), step_(diff.sides.target), rerouting_(diff), downstream_(step_.values.size()) {
+    ValueId latest = 0;
+    for (const Call& call : step_.calls) {
+      for (const Slot& input : call.inputs) latest = std::max(latest, input.value);
+      moments_.push_back(latest);
+      for (const Slot& output : call.outputs)
+        latest = std::max(latest, call.is_operation() ? output.value : 0);
+      if (call.kind == CallKind::kCollective) collective_moments_.push_back(latest);
+    }
+  }
+
+  Blame resolve(const Assessment& assessment) {
+    std::vector<Blame::Culprit> candidates;
+    for (const Suspect& suspect : assessment.suspects) {
+      const ValueId moment = moment_of(suspect);
+      const auto before =
+          std::ranges::lower_bound(collective_moments_, moment) - collective_moments_.begin();
+      candidates.push_back({&suspect, 0, before, moment});
+    }
+    // A weight comes before the operator that first uses it.
+    std::ranges::stable_sort(candidates, {}, [](const Blame::Culprit& one) {
+      return std::pair(one.moment, one.suspect->cause != Cause::kWeight);
+    });
+    Blame blame;
+    for (Blame::Culprit& culprit : candidates) {
+      if (!is_at_fault(*culprit.suspect)) continue;
+      culprit.victims = mark_downstream(*culprit.suspect);
+      blame.culprits.push_back(culprit);
+    }
+    for (const Link& link : diff_.links()) {
+      if (is_tie(link)) blame.ties.push_back(link.call);
+    }
+    blame.downstream = downstream_;
+    return blame;
+  }
+
+ private:
+  [[nodiscard]] ValueId moment_of(const Suspect& suspect) const {
+    if (suspect.link == nullptr) return static_cast<ValueId>(step_.values.size());
+    if (suspect.cause != Cause::kWeight)
+      return std::max(suspect.link->target, moments_[suspect.link->call]);
+    const CallId use = first_use_of_state(diff_, suspect.call);
+    return use == suspect.call ? static_cast<ValueId>(step_.values.size()) : moments_[use];
+  }
+
+  [[nodiscard]] std::string module_of(const Suspect& suspect) const {
+    if (suspect.call != 0) return std::string(step_.calls[suspect.call].module);
+    return diff_.pairing.names.to_target(diff_.sides.golden.calls[suspect.golden_call].module);
+  }
+
+  bool is_at_fault(const Suspect& suspect) {
+    if (suspect.link == nullptr) return !rerouting_.any();
+    if (suspect.cause == Cause::kWeight && !suspect.must_persist) return true;
+    const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
+    if (blamed_calls_.contains(place)) return false;
+    if (rerouting_.excuses(suspect, diff_.sides.golden)) return false;
+    const bool is_reached =
+        downstream_[suspect.link->target] ||
+        std::ranges::any_of(step_.calls[suspect.link->call].inputs, [&](const Slot& input) {
+          return suspect.cause == Cause::kWiring && downstream_[input.value];
+        });
+    if (is_reached && !is_independent(suspect, place)) return false;
+    if (!suspect.must_persist) return true;
+    if (!persistence_) persistence_.emplace(diff_);
+    return persistence_->persists(*suspect.link);
+  }
+
+  // Whether a suspect that an earlier culprit's error reaches has a fault of its own. That error is
+  // not spread as rounding is, so the error model needs a wide margin here.
+  [[nodiscard]] bool is_independent(const Suspect& suspect, CallId place) const {
+    if (diff_.context.exact) return false;
+    const Call& call = step_.calls[place];
+    const bool repeats_forward = call.phase == Phase::kBackward || call.has(kRecomputed);
+    const bool shares_module = blamed_modules_.contains(module_of(suspect));
+    if (repeats_forward && shares_module) return false;
+    if (is_stated_difference(suspect)) return true;
+    if (is_structural(suspect.cause) &&
+        (shares_module || suspect.error_in > kTolerances.blame.unrelated_inputs))
+      return false;
+    return suspect.link->measure.error() > kTolerances.blame.independent_margin * suspect.limit &&
+           suspect.cause != Cause::kShape;
+  }
+
+  // Marks all that the culprit's error reaches, and returns how many calls that adds.
+  int64_t mark_downstream(const Suspect& suspect) {
+    if (suspect.link == nullptr) return 0;
+    const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
+    blamed_calls_.insert(place);
+    if (suspect.cause != Cause::kWeight) blamed_modules_.insert(module_of(suspect));
+    std::unordered_set<CallId> victims;
+    std::vector<ValueId> pending{suspect.link->target};
+    downstream_[suspect.link->target] = true;
+    // A view that is reshaped back is its base again, so the flow may go on from there.
+    if (const Value& value = step_.values[suspect.link->target];
+        value.relation == Relation::kReshaped)
+      pending.push_back(value.base);
+    // Inferred edges are too few to say that a later value is out of reach.
+    if (step_.has_inferred_edges) {
+      for (ValueId id = suspect.link->target; id < step_.values.size(); ++id) {
+        const Value& value = step_.values[id];
+        const bool lacks_edges = value.origin == Origin::kUnseen ||
+                                 step_.calls[value.producer].kind == CallKind::kGradient;
+        if (!lacks_edges || downstream_[id]) continue;
+        downstream_[id] = true;
+        pending.push_back(id);
+      }
+    }
+    while (!pending.empty()) {
+      const ValueId id = pending.back();
+      pending.pop_back();
+      for (const ValueId product : diff_.target.flow.products(id)) {
+        if (downstream_[product]) continue;
+        downstream_[product] = true;
+        pending.push_back(product);
+        if (step_.values[product].producer != 0) victims.insert(step_.values[product].producer);
+      }
+    }
+    return std::ssize(victims);
+  }
+
+  [[nodiscard]] bool is_tie(const Link& link) const {
+    if (link.role != Link::Role::kResult || link.measure.error() == 0 || downstream_[link.target] ||
+        is_inexact(step_.values[link.target].dtype) ||
+        diff_.target.flow.products(link.target).empty()) {
+      return false;
+    }
+    const auto sources = diff_.target.flow.sources(link.target);
+    return !sources.empty() && std::ranges::all_of(sources, [&](ValueId source) {
+      return is_inexact(step_.values[source].dtype);
+    });
+  }
+
+  const StepDiff& diff_;
+  const Graph& step_;
+  Rerouting rerouting_;
+  std::optional<Persistence> persistence_;
+  std::vector<ValueId> moments_;  // For each call, the newest value when it began.
+  std::vector<ValueId> collective_moments_;
+  std::vector<bool> downstream_;
+  std::unordered_set<CallId> blamed_calls_;
+  std::unordered_set<std::string> blamed_modules_;
+};
+
+}  // namespace
+
+bool is_stated_difference(const Suspect& suspect) {
+  const bool is_stated = suspect.cause == Cause::kArgument || suspect.cause == Cause::kWeight;
+  return suspect.link == nullptr || (is_stated && !suspect.must_persist);
+}
+
+CallId first_use_of_state(const StepDiff& diff, CallId state) {
+  const Graph& step = diff.sides.target;
+  const Call& call = step.calls[state];
+  const CallId use = diff.target.flow.first_use(call.outputs[0].value);
+  if (use != 0 && step.calls[use].phase == Phase::kForward) return use;
+  for (CallId id = state; id < step.call_end(); ++id) {
+    if (step.calls[id].kind == CallKind::kModule && step.calls[id].module == call.module) return id;
+  }
+  return use != 0 ? use : state;
+}
+
+Blame resolve_blame(const StepDiff& diff, const Assessment& assessment) {
+  return BlameResolver(diff).resolve(assessment);
+}
+
+}  // namespace numprobe

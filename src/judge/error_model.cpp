@@ -1,0 +1,126 @@
+#include "judge/error_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/tolerances.h"
+#include "judge/propagation.h"
+
+namespace numprobe {
+namespace {
+
+using enum OperatorKind;
+
+double roundoff(DType dtype) {
+  const double unit = info(dtype).roundoff;
+  return unit <= info(DType::kFloat32).roundoff ? kTolerances.rounding.kernel_ulps * unit
+                                                : unit / 2;
+}
+
+// The precision in which an operator of this kind holds its inputs and partial results.
+double working_roundoff(const OperatorResult& result, OperatorKind kind) {
+  const double storage = roundoff(result.coarsest);
+  const double accumulator = std::min(storage, roundoff(DType::kFloat32));
+
+  switch (kind) {
+    case kContraction:
+    case kConvolutionBackward:
+      return std::max(accumulator, result.op.has(kConvolution) ? result.kernels.convolution
+                                                               : result.kernels.matmul);
+    case kAttention:
+    case kAttentionBackward:
+      return std::max(storage, result.kernels.matmul);
+    case kGeneric:
+    case kScatter:
+    case kNormalizationBackward:
+    case kDerivative:
+      return storage;
+    case kCopy:
+    case kSelect:
+    case kDiscrete:
+      return 0;
+    default:
+      return accumulator;
+  }
+}
+
+// A choice among candidates may flip where they are within the inputs' error of each other.
+Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& size) {
+  double relative = result.scalar_error;
+  for (const OperatorInput& input : result.inputs) {
+    if (input.error > 0) relative += input.size.norm > 0 ? input.error / input.size.norm : 1;
+  }
+  // Indices that come with values are judged by those: equal values may be listed in any order.
+  const bool accompanies_values = &result.output != result.call.outputs.data();
+  if (relative == 0) return {0, accompanies_values ? kUnbounded : 0};
+  const double flips =
+      std::min(relative * kTolerances.propagation.flips_per_error, 1.0) * size.count;
+  const double step = std::max(2 * size.peak, 1.0);
+  const bool is_unbounded = accompanies_values ||
+                            size.count < kTolerances.propagation.few_choices ||
+                            relative > kTolerances.propagation.linear_range;
+  return {flips < kTolerances.propagation.unlikely_flips
+              ? 0
+              : std::sqrt(flips / kTolerances.propagation.flips_per_error) * step / 4,
+          is_unbounded ? kUnbounded : 2 * step * std::sqrt(flips + 2)};
+}
+
+}  // namespace
+
+double rounding_error(const Magnitude& size, DType dtype) {
+  // Accelerators flush subnormal float32 and bfloat16 to zero.
+  const DTypeInfo& type = info(dtype);
+  const double underflow = type.smallest < 1e-30 ? type.smallest : type.smallest * type.roundoff;
+  return roundoff(dtype) * size.norm + underflow * std::sqrt(size.count);
+}
+
+Allowance allowance_for(const OperatorResult& result) {
+  const OperatorKind kind = result.op.kind;
+  const Magnitude& size = result.size;
+  const bool moves_elements = result.call.has(kView) || kind == kCopy;
+  for (const OperatorInput& input : result.inputs) {
+    // Other indices, or NaN in other places, explain any result.
+    const bool has_other_indices =
+        input.error > 0 && !is_inexact(input.value->dtype) && !moves_elements;
+    if (has_other_indices || !std::isfinite(input.error)) return {kUnbounded, kUnbounded};
+    // Terms that cancel exactly in this run, and to rounding in the other, give nothing to scale
+    // by.
+    if (kind == kDerivative && size.norm == 0 && input.size.norm == 0 && input.error > 0)
+      return {input.error, kUnbounded};
+  }
+  if (!moves_elements && (kind == kDiscrete || !is_inexact(result.output_type))) {
+    return allowance_for_choice(result, size);
+  }
+
+  // Rounding inside a kernel acts like a small error of its inputs, and is amplified like one.
+  OperatorResult perturbed = result;
+  const double working = result.call.has(kView) ? 0 : working_roundoff(result, kind);
+  for (OperatorInput& input : perturbed.inputs) {
+    if (is_inexact(input.value->dtype))
+      input.error = std::hypot(input.error, working * input.size.norm);
+  }
+  Spread spread = propagate(perturbed, kind, std::min(working, roundoff(DType::kFloat32)));
+  spread.typical += result.scalar_error * size.norm;
+  spread.worst = std::max(spread.worst + result.scalar_error * size.norm, spread.typical);
+
+  const double rounding = rounding_error(size, coarser(result.output_type, result.coarsest));
+  const double worst = kTolerances.propagation.worst_margin * spread.worst;
+  const double carried = result.call.has(kView)
+                             ? worst
+                             : std::min(worst, kTolerances.propagation.mean_margin *
+                                                   std::sqrt(spread.typical * spread.worst));
+  // An error assumed for zeros would be infinitely large relative to them.
+  const bool is_exact = result.call.has(kView) || size.norm == 0;
+  Allowance allowance{std::hypot(spread.typical, is_exact ? 0 : rounding / 2),
+                      (spread.typical > 0 ? carried : 0) + spread.jump +
+                          kTolerances.rounding.result_margin * rounding};
+  const bool is_linear = moves_elements || kind == kSum;
+  const bool has_input_error =
+      std::ranges::any_of(result.inputs, [](auto& input) { return input.error > 0; });
+  if (!is_linear && has_input_error &&
+      spread.typical > kTolerances.propagation.linear_range * size.norm)
+    allowance.limit = kUnbounded;
+  return allowance;
+}
+
+}  // namespace numprobe

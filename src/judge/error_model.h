@@ -1,0 +1,48 @@
+// How large an error a correct operator may show, given the errors of its inputs.
+#pragma once
+
+#include <limits>
+#include <string_view>
+#include <vector>
+
+#include "graph/kernel_precision.h"
+#include "match/measure.h"
+
+namespace numprobe {
+
+// An error or a limit about which nothing can be said.
+inline constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+// All errors here are Euclidean distances, not relative ones.
+struct OperatorInput {
+  std::string_view name;
+  const Value* value;
+  Magnitude size;
+  double error;
+};
+
+struct OperatorResult {
+  const Graph& step;
+  const Call& call;
+  const Operator& op;
+  const Slot& output;
+  Magnitude size;  // Of the output.
+  std::vector<OperatorInput> inputs;
+  // The coarsest floating-point type that the call has in either run, and that of this output.
+  DType coarsest;
+  DType output_type;
+  KernelPrecision kernels;
+  double scalar_error = 0;  // Relative, of scalar arguments that differ by rounding only.
+};
+
+struct Allowance {
+  double typical = 0;  // The error to expect, for carrying an estimate through unpaired calls.
+  double limit = 0;    // Beyond this the call is guilty. Infinite if nothing can be said.
+};
+
+Allowance allowance_for(const OperatorResult& result);
+
+// The error of storing a tensor in `dtype`, underflow included, when two kernels computed it.
+double rounding_error(const Magnitude& size, DType dtype);
+
+}  // namespace numprobe

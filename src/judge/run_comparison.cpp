@@ -1,0 +1,222 @@
+#include "judge/run_comparison.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+
+#include "judge/advice.h"
+#include "judge/rank_comparer.h"
+
+namespace numprobe {
+namespace {
+
+std::vector<int64_t> without(const std::vector<int64_t>& all, const std::vector<int64_t>& some) {
+  std::vector<int64_t> rest;
+  std::ranges::set_difference(all, some, std::back_inserter(rest));
+  return rest;
+}
+
+std::vector<int64_t> chosen(std::vector<int64_t> numbers, const NumberSet& choice) {
+  std::erase_if(numbers, [&](int64_t number) { return !choice.contains(number); });
+  return numbers;
+}
+
+// Goes through two runs step by step, and through each step rank by rank.
+class RunComparer {
+ public:
+  RunComparer(const Run& golden, const Run& target, const RunCompareOptions& options)
+      : golden_(golden),
+        target_(target),
+        options_(options),
+        result_(totals_.result),
+        layouts_differ_(golden.first().process().world_size !=
+                        target.first().process().world_size) {
+    const int first_golden = golden.traces().begin()->first;
+    for (const auto& [rank, trace] : target.traces()) {
+      const bool has_same = golden.traces().contains(rank);
+      if (options.ranks.contains(rank) && (has_same || layouts_differ_))
+        ranks_.emplace_back(has_same ? rank : first_golden, rank);
+    }
+    // A single process is held against each rank of a golden run that was split.
+    for (const auto& [rank, trace] : golden.traces()) {
+      if (layouts_differ_ && options.ranks.contains(rank) && !target.traces().contains(rank))
+        ranks_.emplace_back(rank, target.traces().begin()->first);
+    }
+  }
+
+  RunComparison compare() && {
+    const std::vector<int64_t> steps = common_steps(golden_, target_, options_.steps);
+    judge_steps(steps);
+    result_.golden = golden_.path().string();
+    result_.target = target_.path().string();
+    result_.coverage.steps = std::ssize(steps);
+    result_.coverage.ranks = steps.empty() ? 0 : std::ssize(ranks_);
+    add_notes();
+    totals_.finish();
+    decide(steps.empty());
+    advise(result_, totals_.nearest_to_limit(), options_.reader);
+    return std::move(result_);
+  }
+
+ private:
+  void judge_steps(const std::vector<int64_t>& steps) {
+    const bool has_peers =
+        golden_.first().process().world_size > 1 || target_.first().process().world_size > 1;
+    const int64_t first = steps.empty() ? 0 : steps[0];
+    const bool needs_wholes = RankComparer::needs_wholes(golden_, target_, first);
+    std::vector<RankPair> own = ranks_;
+    RankDelegates* delegates = has_peers && !needs_wholes && !options_.noise && !options_.observe
+                                   ? options_.delegates
+                                   : nullptr;
+    if (delegates != nullptr) delegates->take_on(own, first);
+    const auto rounds = static_cast<double>(steps.size() * own.size() * (has_peers ? 2 : 1));
+    double done = 0;
+    RankComparer comparer(golden_, target_, options_, std::move(own), first,
+                          [&](double share, bool is_done) {
+                            if (options_.progress) options_.progress((done + share) / rounds);
+                            done += is_done ? share : 0;
+                          });
+    mappings_ = comparer.names().declarations();
+    const auto take = [&](TotalsByStep&& by_step) {
+      for (auto& [key, totals] : by_step) totals_.merge(std::get<0>(key), std::move(totals));
+    };
+    if (!has_peers) comparer.judge(steps, {}, take);
+    // What comes out of a collective depends on every rank, so those are gone through twice.
+    for (const int64_t number : has_peers ? steps : std::vector<int64_t>{}) {
+      if (needs_wholes) comparer.gather_wholes(number);
+      FedErrors fed;
+      const auto feed = [&] { comparer.feed(number, fed); };
+      delegates != nullptr ? delegates->feed(number, fed, feed) : feed();
+      fed.first.is_complete = fed.second.is_complete = true;
+      if (delegates == nullptr) {
+        comparer.judge({&number, 1}, fed, take);
+        continue;
+      }
+      TotalsByStep all;
+      delegates->judge(number, fed, all, [&] {
+        comparer.judge({&number, 1}, fed, [&](TotalsByStep&& some) { all.merge(some); });
+      });
+      take(std::move(all));
+    }
+  }
+
+  void add_notes() {
+    for (const auto& [target, golden] : mappings_) {
+      if (totals_.used_mappings.contains(target)) continue;
+      result_.notes.push_back(fmt::format(
+          "The mapping '{}: {}' was not used: the target needs a module, class, weight or "
+          "operator of the first name, and the golden run one of the second.",
+          target, golden));
+    }
+    for (const Run* run : {&golden_, &target_}) {
+      if (run == &target_ && target_.path() == golden_.path()) break;
+      const Run& other = run == &golden_ ? target_ : golden_;
+      for (std::string& caveat : run->caveats()) result_.notes.push_back(std::move(caveat));
+      const auto note_own = [&](std::string_view what, const std::vector<int64_t>& own) {
+        if (own.empty()) return;
+        result_.notes.push_back(fmt::format("Only {} has {} {}: not compared.",
+                                            run->path().string(), what, format_ranges(own)));
+      };
+      note_own("step", chosen(without(run->steps(), other.steps()), options_.steps));
+      if (!layouts_differ_)
+        note_own("rank", chosen(without(run->ranks(), other.ranks()), options_.ranks));
+      if (const std::string_view selection = run->first().fact("selection"); !selection.empty()) {
+        result_.notes.push_back(
+            fmt::format("{} holds only a selection ({}).", run->path().string(), selection));
+      }
+    }
+  }
+
+  // Why no verdict can be given if no culprit was found; empty if one can.
+  [[nodiscard]] std::string doubt(bool has_no_common_step) const {
+    if (has_no_common_step) {
+      return fmt::format("The runs have no step in common{}: the golden run has {}, the target {}.",
+                         options_.steps.text().empty() ? "" : " among " + options_.steps.text(),
+                         format_ranges(golden_.steps()), format_ranges(target_.steps()));
+    }
+    if (ranks_.empty()) return "The runs have no chosen rank in common.";
+    if (golden_.first().fact("level") == "structure" ||
+        target_.first().fact("level") == "structure") {
+      return "A run at level 'structure' holds no values to compare.";
+    }
+    if (totals_.are_other_models())
+      return "The runs have no parameter of the same shape in common. Are they of the same model?";
+    if (!totals_.has_common_work())
+      return "The runs have no computed value in common. Are they of the same model and batch "
+             "size?";
+    for (const Run* run : {&golden_, &target_}) {
+      if (!chosen(run->missing_ranks(), options_.ranks).empty())
+        return "What was compared agrees, but a rank is missing.";
+    }
+    const bool lost_steps = std::ranges::any_of(ranks_, [&](const RankPair& pair) {
+      const auto lost = [&](const Trace& own, const Trace& other) {
+        return !own.interruption().empty() &&
+               !chosen(without(other.steps(), own.steps()), options_.steps).empty();
+      };
+      const Trace& golden = golden_.traces().at(pair.first);
+      const Trace& target = target_.traces().at(pair.second);
+      return lost(golden, target) || lost(target, golden);
+    });
+    if (totals_.has_unfinished_step() || lost_steps)
+      return "What was compared agrees, but a recording ends early. Use --steps to judge the whole "
+             "steps alone.";
+    return totals_.doubt();
+  }
+
+  void decide(bool has_no_common_step) {
+    const Coverage& coverage = result_.coverage;
+    if (totals_.are_other_models() &&
+        4 * coverage.compared < coverage.at_boundary + coverage.not_compared) {
+      result_.culprits.clear();
+      result_.more_culprits = 0;
+    }
+    if (!result_.culprits.empty()) {
+      result_.verdict = Verdict::kDiverged;
+      result_.summary = options_.exact ? "The runs differ in their bits."
+                                       : "The runs differ by more than rounding.";
+    } else if (std::string reason = doubt(has_no_common_step); !reason.empty()) {
+      result_.summary = std::move(reason);
+    } else if (coverage.identical == coverage.values) {
+      result_.verdict = Verdict::kIdentical;
+      result_.summary = "Every value that was compared has the same bits in both runs.";
+    } else if (options_.exact) {
+      result_.summary = "Some values differ in their bits, but where that starts was not recorded.";
+    } else {
+      result_.verdict = Verdict::kEquivalent;
+      result_.summary = "The runs differ by rounding only.";
+    }
+  }
+
+  const Run& golden_;
+  const Run& target_;
+  const RunCompareOptions& options_;
+  Totals totals_;
+  RunComparison& result_;
+  bool layouts_differ_;
+  ModuleNames::Paths mappings_;
+  std::vector<RankPair> ranks_;
+};
+
+}  // namespace
+
+RunComparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
+                           const RunCompareOptions& options) {
+  Run golden_run = options.reader.open(golden, {});
+  Run target_run = options.reader.open(target, {});
+  options.reader.prefer_same_format(golden_run, target_run);
+  return compare_runs(golden_run, target_run, options);
+}
+
+RunComparison compare_runs(const Run& golden_run, const Run& target_run,
+                           const RunCompareOptions& options) {
+  if ((golden_run.first().fact("level") == "kernel") !=
+      (target_run.first().fact("level") == "kernel")) {
+    throw Error(
+        "A kernel dump can only be compared with another. Record both runs at the same level.");
+  }
+  return RunComparer(golden_run, target_run, options).compare();
+}
+
+}  // namespace numprobe

@@ -1,0 +1,49 @@
+// Two recorded runs compared. verdict.cpp decides; this is the way in.
+#pragma once
+
+#include "graph/reader.h"
+#include "match/measure.h"
+#include "result/comparison.h"
+
+namespace numprobe {
+
+class RankDelegates;
+class StepDiff;
+struct Assessment;
+struct Blame;
+
+struct RunCompareOptions : CompareOptions {
+  Reader reader{};
+  // Imported calls that pair whatever else is found: the target's entry, then the golden one.
+  std::multimap<std::string, std::string, std::less<>> entry_pairs{};
+  // Told of each step of each rank when it has been judged.
+  std::function<void(const StepDiff&, const Assessment&, const Blame&)> observe{};
+  RankDelegates* delegates = nullptr;
+};
+
+// One measured pair of tensors.
+struct MeasuredCall {
+  Place place;
+  std::string slot;
+  Measure measure;
+  double error_in = 0;
+  double error_limit = 0;  // Relative.
+
+  auto fields() { return std::tie(place, slot, measure, error_in, error_limit); }
+};
+
+struct RunComparison : Comparison {
+  std::optional<MeasuredCall> largest;     // The result that is furthest off.
+  std::vector<MeasuredCall> calls;         // Only on request.
+  std::vector<SettingPair> configuration;  // The settings that differ.
+};
+
+// These throw Error if a run cannot be read.
+RunComparison compare_runs(const std::filesystem::path& golden, const std::filesystem::path& target,
+                           const RunCompareOptions& options);
+RunComparison compare_runs(const Run& golden, const Run& target, const RunCompareOptions& options);
+
+// Holds the ranks of one run against each other: weights and gradients that should be replicas.
+RunComparison compare_replicas(const std::filesystem::path& path, const RunCompareOptions& options);
+
+}  // namespace numprobe

@@ -1,0 +1,56 @@
+// What judging one step of one rank needs to know from outside that step.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/data_flow.h"
+#include "judge/error_model.h"
+
+namespace numprobe {
+
+// The errors with which the previous step left its values, by digest.
+using CarriedErrors = std::unordered_map<uint64_t, double>;
+
+// The errors that all ranks fed into each collective.
+struct CollectiveErrors {
+  struct Fed {
+    double relative = 0;  // The largest.
+    double error = 0;     // The sum.
+    double norm = 0;      // The sum.
+    int ranks = 0;
+  };
+
+  std::map<CollectiveKey, Fed> fed;
+  bool is_complete = false;  // False while the ranks are still being gathered.
+
+  auto fields() { return std::tie(fed, is_complete); }
+};
+
+// What is known of one of the two runs.
+struct RunContext {
+  const CarriedErrors* carried = nullptr;
+  const CollectiveErrors* collectives = nullptr;
+};
+
+struct StepContext {
+  RunContext golden;
+  RunContext target;
+  KernelPrecision kernels;
+  bool exact = false;
+  bool may_use_threads = false;  // No other step is being judged.
+  // The runs split the model over ranks differently, so a module's output may be a part or a term.
+  bool layouts_differ = false;
+  // Both recorded all of the step with the same selection, so what one lacks was not done.
+  bool both_whole = true;
+  // How far each golden value is from its counterpart in a second golden run.
+  std::vector<double> noise;
+  // Told, if set, what share of the step has been measured.
+  std::function<void(double)> progress;
+};
+
+}  // namespace numprobe

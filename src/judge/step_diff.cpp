@@ -1,0 +1,149 @@
+#include "judge/step_diff.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "graph/tolerances.h"
+
+namespace numprobe {
+namespace {
+
+uint64_t key_of(SlotPair slots) {
+  return uint64_t{slots.golden->value} << 32 | slots.target->value;
+}
+
+}  // namespace
+
+bool is_inside_optimizer(const Graph& step, CallId call) {
+  return step.calls[call].phase == Phase::kOptimizer && step.calls[call].is_operation() &&
+         step.enclosing(call, CallKind::kOptimizer) != 0;
+}
+
+StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& known,
+                   Workers& workers)
+    : StepDiff(steps, names, known, workers,
+               std::async(known.may_use_threads ? std::launch::async : std::launch::deferred, [&] {
+                 return std::pair(ErrorTrack(steps.golden, known.golden, known.kernels),
+                                  ErrorTrack(steps.target, known.target, known.kernels));
+               })) {}
+
+StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& known,
+                   Workers& workers, std::future<std::pair<ErrorTrack, ErrorTrack>> coming)
+    : sides(steps),
+      context(known),
+      pairing(pair_calls(steps, names)),
+      tracks(coming.get()),
+      golden_links_(steps.golden.values.size(), kNoLink),
+      target_links_(steps.target.values.size(), kNoLink),
+      nearest_links_(target_links_) {
+  link_results(workers);
+  link_arrivals(workers);
+}
+
+void StepDiff::propagate_errors() {
+  std::future<void> other =
+      std::async(context.may_use_threads ? std::launch::async : std::launch::deferred,
+                 [&] { golden.propagate_errors(errors_of(golden_links_)); });
+  target.propagate_errors(errors_of(target_links_));
+  other.get();
+}
+
+void StepDiff::link_results(Workers& workers) {
+  for (CallId id = 1; id < sides.target.call_end(); ++id) {
+    const Call& call = sides.target.calls[id];
+    if (context.progress && id % 64 == 0)
+      context.progress(static_cast<double>(id) / sides.target.call_end());
+    if (!call.is_operation() && !call.is_state()) continue;
+    for (const CallId partner : pairing.partners_of(id)) {
+      for (const SlotPair slots : paired_outputs(sides, sides.golden.calls[partner], call)) {
+        const bool are_made_here = sides.target.values[slots.target->value].producer == id &&
+                                   sides.golden.values[slots.golden->value].producer == partner;
+        if (call.is_state() || are_made_here)
+          add(slots, call.is_state() ? Link::Role::kState : Link::Role::kResult, id, workers);
+      }
+    }
+  }
+}
+
+void StepDiff::link_arrivals(Workers& workers) {
+  // A pipeline stage is a model that lacks some layers: its inputs and outputs are not the model's.
+  std::unordered_set<CallId> stages;
+  for (CallId id = 1; id < sides.golden.call_end() && context.layouts_differ; ++id) {
+    const Call& call = sides.golden.calls[id];
+    if (call.kind == CallKind::kModule && pairing.target_of[id] == 0)
+      stages.insert(pairing.target_of[call.parent]);
+  }
+  // A module's outputs come after all inside it, so they wait for the first call outside.
+  std::vector<CallId> open;
+  const auto close_until = [&](CallId parent) {
+    for (; !open.empty() && open.back() > parent; open.pop_back()) {
+      const Call& call = sides.target.calls[open.back()];
+      const auto role = call.kind == CallKind::kUpdate ? Link::Role::kUpdate : Link::Role::kArrival;
+      for (const CallId partner : pairing.partners_of(open.back())) {
+        for (const SlotPair slots : paired_outputs(sides, sides.golden.calls[partner], call))
+          add(slots, role, open.back(), workers);
+      }
+    }
+  };
+  for (CallId id = 1; id < sides.target.call_end(); ++id) {
+    const Call& call = sides.target.calls[id];
+    close_until(call.parent);
+    if (pairing.golden_of[id] == 0 || stages.contains(id) || call.is_state()) continue;
+    if (is_inside_optimizer(sides.target, id)) continue;
+    for (const CallId partner : pairing.partners_of(id)) {
+      for (const SlotPair slots : paired_inputs(sides, sides.golden.calls[partner], call))
+        add(slots, Link::Role::kArrival, id, workers);
+    }
+    open.push_back(id);
+  }
+  close_until(0);
+}
+
+void StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& workers) {
+  const auto index = static_cast<uint32_t>(links_.size());
+  const auto [known, is_new] = link_indices_.emplace(key_of(slots), index);
+  if (!is_new) return;
+  const ValueId golden_value = slots.golden->value;
+  const ValueId target_value = slots.target->value;
+  links_.push_back({golden_value, target_value, role, call, slots.target,
+                    measure(sides, golden_value, target_value, workers)});
+  if (!links_.back().measure.is_known()) return;
+  golden_links_[golden_value] = std::min(golden_links_[golden_value], index);
+  target_links_[target_value] = std::min(target_links_[target_value], index);
+  const Link* nearest = nearest_link(target_value);
+  if (nearest == nullptr || links_.back().measure.error() < nearest->measure.error())
+    nearest_links_[target_value] = index;
+}
+
+std::vector<double> StepDiff::errors_of(const std::vector<uint32_t>& links) const {
+  std::vector<double> errors(links.size());
+  std::ranges::transform(links, errors.begin(), [&](uint32_t index) {
+    return index == kNoLink ? -1 : links_[index].measure.passed_on();
+  });
+  return errors;
+}
+
+const Link* StepDiff::link_of(SlotPair slots) const {
+  const auto found = link_indices_.find(key_of(slots));
+  return found == link_indices_.end() ? nullptr : &links_[found->second];
+}
+
+double StepDiff::error_of(SlotPair slots) const {
+  const Link* link = link_of(slots);
+  const Measure measure =
+      link != nullptr ? link->measure : estimate(sides, slots.golden->value, slots.target->value);
+  if (measure.is_known()) return measure.passed_on();
+  return std::max(golden.error(slots.golden->value), target.error(slots.target->value));
+}
+
+bool StepDiff::exceeds(const Link& link, double limit) const {
+  return link.measure.error() > limit ||
+         (context.exact && limit == 0 && link.measure.state == Measure::State::kDifferent);
+}
+
+double StepDiff::noise_limit(const Link& link) const {
+  return context.noise.empty() ? 0
+                               : kTolerances.measuring.noise_margin * context.noise[link.golden];
+}
+
+}  // namespace numprobe

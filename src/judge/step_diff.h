@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <unordered_map>
+#include <vector>
+
+#include "judge/error_track.h"
+#include "judge/step_context.h"
+#include "match/arguments.h"
+#include "match/pairing.h"
+
+namespace numprobe {
+
+// A golden and a target value that should be equal, because paired calls hold them.
+struct Link {
+  enum class Role : uint8_t {
+    kResult,   // Paired operators made them.
+    kState,    // They are a parameter or a buffer.
+    kUpdate,   // Paired optimizer updates left them.
+    kArrival,  // They reach paired calls after work that is unpaired or was not seen.
+  };
+
+  ValueId golden;
+  ValueId target;
+  Role role;
+  CallId call;  // The target call at which they first meet.
+  const Slot* slot;
+  Measure measure;
+};
+
+// Everything that was paired and measured in one step of one rank.
+class StepDiff {
+ public:
+  StepDiff(Sides steps, const ModuleNames& names, const StepContext& known, Workers& workers);
+
+  // Carries the errors through unpaired work. Only now are those of earlier steps and other ranks
+  // read.
+  void propagate_errors();
+
+  [[nodiscard]] const std::vector<Link>& links() const { return links_; }
+  [[nodiscard]] const Link* link_of(SlotPair slots) const;
+
+  // The first measured link of a value; null if it has none.
+  [[nodiscard]] const Link* golden_link(ValueId value) const { return at(golden_links_[value]); }
+  [[nodiscard]] const Link* target_link(ValueId value) const { return at(target_links_[value]); }
+
+  // Where work is regrouped, a target value meets several golden ones. This is the nearest.
+  [[nodiscard]] const Link* nearest_link(ValueId value) const { return at(nearest_links_[value]); }
+
+  // The error of a pair of arguments: measured, or else estimated.
+  [[nodiscard]] double error_of(SlotPair slots) const;
+
+  // The least limit that a second golden run justifies for a link.
+  [[nodiscard]] double noise_limit(const Link& link) const;
+
+  // Whether a link's error is past `limit`. Under --exact a limit of 0 demands equal bits.
+  [[nodiscard]] bool exceeds(const Link& link, double limit) const;
+
+  // For each target value, whether it is far from what a run without any fault would show.
+  [[nodiscard]] std::vector<bool> find_wrong() const {
+    return target.find_wrong(errors_of(nearest_links_));
+  }
+
+  [[nodiscard]] const Call& partner_of(CallId target_call) const {
+    return sides.golden.calls[pairing.golden_of[target_call]];
+  }
+
+  const Sides sides;
+  const StepContext& context;
+  const Pairing pairing;
+  std::pair<ErrorTrack, ErrorTrack> tracks;
+  ErrorTrack& golden = tracks.first;
+  ErrorTrack& target = tracks.second;
+
+ private:
+  static constexpr uint32_t kNoLink = UINT32_MAX;
+
+  StepDiff(Sides steps, const ModuleNames& names, const StepContext& known, Workers& workers,
+           std::future<std::pair<ErrorTrack, ErrorTrack>> coming);
+
+  [[nodiscard]] const Link* at(uint32_t index) const {
+    return index == kNoLink ? nullptr : &links_[index];
+  }
+  void link_results(Workers& workers);
+  void link_arrivals(Workers& workers);
+  void add(SlotPair slots, Link::Role role, CallId call, Workers& workers);
+  [[nodiscard]] std::vector<double> errors_of(const std::vector<uint32_t>& links) const;
+
+  std::vector<Link> links_;
+  std::unordered_map<uint64_t, uint32_t> link_indices_;
+  std::vector<uint32_t> golden_links_;
+  std::vector<uint32_t> target_links_;
+  std::vector<uint32_t> nearest_links_;
+};
+
+// Whether the call lies inside an optimizer's step, which is judged by its updates.
+bool is_inside_optimizer(const Graph& step, CallId call);
+
+}  // namespace numprobe

@@ -1,0 +1,388 @@
+#include "judge/totals.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/tolerances.h"
+#include "judge/explanation.h"
+
+namespace numprobe {
+namespace {
+
+bool counts(const Graph& step, const Call& call) {
+  if (call.has(kView) || call.has(kAllocates) || call.kind == CallKind::kGradient ||
+      call.kind == CallKind::kApi)
+    return false;
+  return std::ranges::any_of(call.outputs, [&](const Slot& slot) {
+    const CallId producer = step.values[slot.value].producer;
+    return slot.value != 0 && (call.kind != CallKind::kModule || &step.calls[producer] == &call);
+  });
+}
+
+struct Reach {
+  int64_t compared = 0;
+  int64_t at_boundary = 0;
+  int64_t not_compared = 0;
+};
+
+template <typename IsMeasured>
+Reach reach_of(const ErrorTrack& track, const IsMeasured& is_measured) {
+  const Graph& step = track.step;
+  std::vector<bool> leads_to_measured(step.values.size());
+  for (auto id = static_cast<ValueId>(step.values.size()); id-- > 1;) {
+    if (!leads_to_measured[id] && !is_measured(id)) continue;
+    for (const ValueId source : track.flow.sources(id)) leads_to_measured[source] = true;
+    leads_to_measured[step.values[id].base] = true;
+  }
+  Reach reach;
+  for (const Call& call : step.calls) {
+    if (!counts(step, call)) continue;
+    const auto any_output = [&](const auto& test) {
+      return std::ranges::any_of(
+          call.outputs, [&](const Slot& slot) { return slot.value != 0 && test(slot.value); });
+    };
+    if (any_output(is_measured)) {
+      ++reach.compared;
+    } else {
+      ++(any_output([&](ValueId id) { return leads_to_measured[id]; }) ? reach.at_boundary
+                                                                       : reach.not_compared);
+    }
+  }
+  return reach;
+}
+
+MeasuredCall measured_call(const Graph& step, const Link& link, Assessment::Judged judged) {
+  const double scale = link.measure.scale;
+  return {place_of(step, link.call), slot_label(*link.slot), link.measure, judged.error_in,
+          scale > 0 ? judged.limit / scale : 0};
+}
+
+// A module may also be handed gradients, which can be all rounding.
+bool is_activation(const Graph& step, ValueId value) {
+  return step.calls[step.values[value].producer].phase == Phase::kForward;
+}
+
+// A safety net: a model's first outputs cannot be unrelated through rounding, even if no single
+// call is past its limit.
+std::string doubt_outputs(const StepDiff& diff) {
+  double roundoff = std::max({info(DType::kFloat32).roundoff, diff.context.kernels.matmul,
+                              diff.context.kernels.convolution});
+  for (const Graph* step : {&diff.sides.golden, &diff.sides.target}) {
+    for (const Value& value : step->values)
+      roundoff = std::max(roundoff, info(value.dtype).roundoff);
+  }
+  for (const Call& call : diff.sides.target.calls) {
+    // A dump may have no modules. Its last number before the backward pass is the loss.
+    const bool is_loss = &call != &diff.sides.target.calls.back() && call.is_operation() &&
+                         diff.sides.target.op(call).has(kComposite) &&
+                         call.phase == Phase::kForward && (&call + 1)->phase == Phase::kBackward;
+    if ((!is_loss && (call.kind != CallKind::kModule || call.parent != 0)) ||
+        diff.context.layouts_differ)
+      continue;
+    for (const Slot& output : call.outputs) {
+      const Link* link = diff.nearest_link(output.value);
+      if (link == nullptr || !is_activation(diff.sides.target, output.value) ||
+          link->measure.relative() < std::min(kTolerances.verdict.unrelated_output,
+                                              kTolerances.verdict.most_roundings * roundoff) ||
+          link->measure.distance <= diff.noise_limit(*link))
+        continue;
+      return fmt::format(
+          "No call can be blamed, yet the output of {} is {:.0f}% off. A second golden run "
+          "(--noise) "
+          "shows whether the model is that sensitive.",
+          call.name, 100 * link->measure.relative());
+    }
+  }
+  return "";
+}
+
+int64_t count_top_modules(const Graph& step) {
+  return std::ranges::count_if(step.calls, [](const Call& call) {
+    return call.kind == CallKind::kModule && call.parent == 0;
+  });
+}
+
+}  // namespace
+
+void Totals::merge(int64_t step, Totals&& part) {
+  if (std::exchange(step_, step) != step) end_step();
+  if (part.is_resized_) step_findings_.clear();
+  std::ranges::move(part.step_findings_, std::back_inserter(step_findings_));
+  std::ranges::move(part.result.calls, std::back_inserter(result.calls));
+  used_mappings.merge(part.used_mappings);
+  for (const auto count : {&Coverage::compared, &Coverage::at_boundary, &Coverage::not_compared,
+                           &Coverage::golden_not_compared, &Coverage::values, &Coverage::identical,
+                           &Coverage::exactly})
+    result.coverage.*count += part.result.coverage.*count;
+  paired_work_ += part.paired_work_;
+  const auto error = [](const std::optional<MeasuredCall>& call) {
+    return call ? call->measure.relative() : 0;
+  };
+  const auto share_of_limit = [&](const std::optional<MeasuredCall>& call) {
+    return call ? error(call) / call->error_limit : 0;
+  };
+  if (error(part.result.largest) > error(result.largest))
+    result.largest = std::move(part.result.largest);
+  if (share_of_limit(part.nearest_to_limit_) > share_of_limit(nearest_to_limit_))
+    nearest_to_limit_ = std::move(part.nearest_to_limit_);
+  if (doubt_.empty() && !(part.doubt_yields_to_ties_ && ties_.count > 0))
+    doubt_ = std::move(part.doubt_);
+  for (const auto counted :
+       {&Totals::ties_, &Totals::unjudged_, &Totals::regions_, &Totals::graphs_,
+        &Totals::by_statistics_, &Totals::altered_, &Totals::unpaired_state_, &Totals::resized_,
+        &Totals::coarse_angles_}) {
+    if ((this->*counted).count == 0) (this->*counted).first = std::move((part.*counted).first);
+    (this->*counted).count += (part.*counted).count;
+  }
+  for (const auto flag : {&Totals::trains_other_parameters_, &Totals::both_have_parameters_,
+                          &Totals::has_common_parameter_, &Totals::has_unfinished_step_})
+    this->*flag = this->*flag || part.*flag;
+}
+
+void Totals::count(const StepDiff& diff, const Assessment& assessment, const Blame& blame,
+                   bool lists_calls, bool is_first_step) {
+  list_calls_ = lists_calls;
+  is_first_step_ = is_first_step;
+  has_unfinished_step_ = !diff.sides.golden.finished || !diff.sides.target.finished;
+  for (const Blame::Culprit& culprit : blame.culprits) {
+    const bool may_be_victim =
+        culprit.suspect->error_in > 0 && !is_stated_difference(*culprit.suspect);
+    step_findings_.push_back(
+        {{culprit.collectives_before, culprit.moment}, may_be_victim, explain(diff, culprit)});
+  }
+  const auto has_parameters = [](const Graph& step) {
+    return std::ranges::count(step.calls, CallKind::kParameter, &Call::kind) > 0;
+  };
+  both_have_parameters_ = both_have_parameters_ ||
+                          (has_parameters(diff.sides.golden) && has_parameters(diff.sides.target));
+  add_coverage(diff);
+  add_links(diff, assessment);
+  add_largest(diff, assessment);
+  add_remarks(diff, assessment, blame);
+  if (diff.pairing.resized_target != 0) add_resized(diff);
+}
+
+void Totals::add_coverage(const StepDiff& diff) {
+  const Reach target =
+      reach_of(diff.target, [&](ValueId id) { return diff.target_link(id) != nullptr; });
+  Coverage& coverage = result.coverage;
+  coverage.compared += target.compared;
+  coverage.at_boundary += target.at_boundary;
+  coverage.not_compared += target.not_compared;
+  if (diff.context.layouts_differ) return;  // Another rank may hold the rest.
+  coverage.golden_not_compared += reach_of(diff.golden, [&](ValueId id) {
+                                    return diff.golden_link(id) != nullptr;
+                                  }).not_compared;
+}
+
+void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
+  const Graph& step = diff.sides.target;
+  Coverage& coverage = result.coverage;
+  for (size_t i = 0; i < diff.links().size(); ++i) {
+    const Link& link = diff.links()[i];
+    const Call& call = step.calls[link.call];
+    if (!link.measure.is_known()) continue;
+    const Assessment::Judged judged = assessment.judged[i];
+    has_common_parameter_ = has_common_parameter_ || call.kind == CallKind::kParameter;
+    ++coverage.values;
+    coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
+    if (link.measure.likely_distance) add_rough(diff, link);
+    coverage.exactly += link.measure.exact ? 1 : 0;
+    const bool is_given =
+        link.role == Link::Role::kState || step.values[link.target].origin == Origin::kExternal;
+    paired_work_ += is_given && call.kind != CallKind::kSaved ? 0 : 1;
+    if (list_calls_) result.calls.push_back(measured_call(step, link, judged));
+    if (call.has(kView) || !is_inexact(step.values[link.target].dtype)) continue;
+
+    const double error = link.measure.relative();
+    if (judged.limit >= link.measure.distance && std::isfinite(judged.limit) && judged.limit > 0) {
+      const MeasuredCall* closest = nearest_to_limit_ ? &*nearest_to_limit_ : nullptr;
+      if (closest == nullptr || link.measure.distance / judged.limit >
+                                    closest->measure.relative() / closest->error_limit) {
+        if (error > 0) nearest_to_limit_ = measured_call(step, link, judged);
+      }
+    }
+    if (link.role == Link::Role::kArrival) doubt_boundary(step, link, judged.limit);
+    if (std::isinf(judged.limit) && link.role == Link::Role::kResult &&
+        link.slot == call.outputs.data() && !is_inside_optimizer(step, link.call)) {
+      unjudged_.add(unjudged_.count == 0 ? describe(place_of(step, link.call)) : "");
+    }
+
+    if (step.op(call).kind == OperatorKind::kPeriodic && link.role == Link::Role::kResult &&
+        error > 0.05 && judged.error_in < 0.01) {
+      coarse_angles_.add(
+          fmt::format("{} is off by {:.0f}%", describe(place_of(step, link.call)), 100 * error));
+    }
+  }
+}
+
+// Without its operators a module gets a wide margin, which must not pass what is plainly far off.
+void Totals::doubt_boundary(const Graph& step, const Link& link, double limit) {
+  const Call& call = step.calls[link.call];
+  const bool is_unseen = !step.calls[step.values[link.target].producer].is_operation() ||
+                         step.values[link.target].producer == 0;
+  if (!doubt_.empty() || ties_.count > 0 || step.number > 0 || call.kind != CallKind::kModule ||
+      call.phase != Phase::kForward || !is_unseen ||
+      link.measure.relative() < kTolerances.verdict.plainly_off ||
+      link.measure.distance < limit / 2)
+    return;
+  doubt_yields_to_ties_ = true;
+  doubt_ = fmt::format(
+      "At {} the error jumps to {:.0f}%: far for rounding, but too little to tell without "
+      "operators. Record those too.",
+      describe(place_of(step, link.call)), 100 * link.measure.relative());
+}
+
+void Totals::add_rough(const StepDiff& diff, const Link& link) {
+  by_statistics_.add("");
+  if (!doubt_.empty()) return;
+  if (diff.context.exact) {
+    doubt_ = "Statistics cannot show that bits are equal. Dump tensors or checksums.";
+  } else if (std::isinf(*link.measure.likely_distance) && !link.measure.specials_differ) {
+    doubt_ = "Checksums differ, and no statistics say by how much. --exact shows where it starts.";
+  }
+}
+
+// The headline is the error of what a module returns, not of some term that cancels inside it.
+void Totals::add_largest(const StepDiff& diff, const Assessment& assessment) {
+  const Graph& step = diff.sides.target;
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    if (call.kind != CallKind::kModule || call.phase != Phase::kForward) continue;
+    for (const Slot& output : call.outputs) {
+      const Link* link = diff.nearest_link(output.value);
+      if (link == nullptr || !is_activation(step, output.value) ||
+          !is_inexact(step.values[output.value].dtype))
+        continue;
+      // Where ranks split a layer, its output may be only a term of the golden one.
+      const double limit = assessment.judged[static_cast<size_t>(link - diff.links().data())].limit;
+      if (diff.context.layouts_differ && !(link->measure.distance <= limit && std::isfinite(limit)))
+        continue;
+      if (link->measure.relative() > (result.largest ? result.largest->measure.relative() : 0)) {
+        result.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};
+      }
+    }
+  }
+}
+
+void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, const Blame& blame) {
+  const Graph& step = diff.sides.target;
+  for (const CallId tie : blame.ties)
+    ties_.add(fmt::format("{}, step {}", describe(place_of(step, tie)), step.number));
+
+  trains_other_parameters_ = trains_other_parameters_ || assessment.trains_other_parameters;
+  if (assessment.unexplained_drift > 0 && doubt_.empty()) {
+    doubt_ = fmt::format(
+        "The weights are {:.2g} apart when step {} begins, and the steps that led there were not "
+        "compared.",
+        assessment.unexplained_drift, step.number);
+  }
+  if (step.number == 0 && ties_.count == 0 && doubt_.empty()) {
+    doubt_ = doubt_outputs(diff);
+    doubt_yields_to_ties_ = true;
+  }
+  for (const auto& [side, partners] : {std::pair(&diff.sides.golden, &diff.pairing.target_of),
+                                       std::pair(&diff.sides.target, &diff.pairing.golden_of)}) {
+    const bool is_target = side == &step;
+    for (CallId id = 1; id < side->call_end(); ++id) {
+      const Call& call = side->calls[id];
+      if (is_compiled_region(*side, id)) {
+        (side->op(id).has(kNamed) ? graphs_ : regions_).add(place_of(*side, id).source.brief());
+      }
+      if (call.has(kAltered)) altered_.add(std::string(call.name));
+      if (call.kind != CallKind::kParameter || !is_first_step_) continue;
+      const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
+      const bool is_unmeasured = is_target ? diff.target_link(value) == nullptr
+                                           : (*partners)[id] == 0 && !diff.context.layouts_differ;
+      if (is_unmeasured)
+        unpaired_state_.add(
+            fmt::format("{} of the {}", qualified_name(call), is_target ? "target" : "golden run"));
+    }
+  }
+}
+
+// Batches of other sizes are another way to cut the work if gradients can be compared, and
+// otherwise a difference in the input.
+void Totals::add_resized(const StepDiff& diff) {
+  const Sides sides = diff.sides;
+  const auto shape_of = [](const Graph& step, CallId call) {
+    return to_string(Scalar(step.values[tensors_in(step.calls[call].inputs)[0]->value].shape()));
+  };
+  const std::string shapes =
+      fmt::format("The model's input has shape {} in the target and {} in the golden run",
+                  shape_of(sides.target, diff.pairing.resized_target),
+                  shape_of(sides.golden, diff.pairing.resized_golden));
+  if (diff.context.layouts_differ ||
+      count_top_modules(sides.golden) != count_top_modules(sides.target)) {
+    resized_.add(shapes);
+    return;
+  }
+  Finding finding;
+  finding.place = place_of(sides.target, diff.pairing.resized_target);
+  finding.place.phase = Phase::kInput;
+  finding.cause = Cause::kInput;
+  finding.reason = shapes + ".";
+  is_resized_ = true;
+  step_findings_.clear();
+  step_findings_.push_back({{0, 0}, false, std::move(finding)});
+}
+
+void Totals::end_step() {
+  std::ranges::stable_sort(step_findings_, {}, &Candidate::order);
+  for (const auto& [order, may_be_victim, finding] : step_findings_) {
+    const Place& place = finding.place;
+    const Candidate& first = step_findings_.front();
+    if (may_be_victim && place.rank != first.finding.place.rank && order.first > first.order.first)
+      continue;
+    // One line of a layer that is used many times, or one setting of the optimizer, is one fault.
+    const bool is_per_line = finding.cause != Cause::kWeight && !place.source.file.empty();
+    const std::string where = is_per_line ? place.source.file + place.source.brief()
+                                          : place.module + '\n' + place.parameter;
+    const auto [known, is_new] =
+        known_.try_emplace({finding.cause, place.phase, where, place.op}, result.culprits.size());
+    if (!is_new) {
+      if (known->second < result.culprits.size()) ++result.culprits[known->second].repeats;
+    } else if (result.culprits.size() < kMostCulprits) {
+      result.culprits.push_back(finding);
+    } else {
+      ++result.more_culprits;
+    }
+  }
+  step_findings_.clear();
+}
+
+void Totals::finish() {
+  end_step();
+  const auto note = [&](const Counted& counted, std::string_view text) {
+    if (counted.count > 0)
+      result.notes.push_back(fmt::format(fmt::runtime(text), counted.count, counted.first));
+  };
+  note(resized_, "{1}, so only weights, gradients and updates were compared.");
+  note(ties_,
+       "Choices that flip on a tie within rounding: {0} (first: {1}). What follows from them is "
+       "not blamed.");
+  note(regions_,
+       "Compiled regions, recorded at their boundary only: {0} (first called at {1}). The "
+       "operators and modules inside were not seen.");
+  note(graphs_,
+       "Runs of compiled graphs: {0} (first called at {1}). Their cells are seen, not their "
+       "operators; level 'kernel' shows those.");
+  note(unpaired_state_,
+       "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
+  note(by_statistics_,
+       "Tensors compared by max, min, mean and norm alone: {0}. Those cannot show elements in "
+       "another order, or an error that averages out, and their errors are lower bounds.");
+  note(altered_, "Recording may change the last bits of the gradient of {1}.");
+  if (trains_other_parameters_)
+    result.notes.emplace_back(
+        "The runs train different parameters; gradients that only one has were not compared.");
+  if (!result.culprits.empty()) return;
+  note(coarse_angles_,
+       "{1}: large angles amplify the rounding of the weights or buffers behind them. Keep those "
+       "in float32.");
+  note(unjudged_, "Calls whose inputs are too far apart to judge them: {0} (first: {1}).");
+}
+
+}  // namespace numprobe

@@ -1,0 +1,277 @@
+#include "msprobe/export/entry_writer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <ranges>
+
+#include "base/text.h"
+#include "match/measure.h"
+#include "msprobe/export/tensor_files.h"
+
+namespace numprobe {
+namespace {
+
+// Leaves room for an extension, a hash and the suffix of a temporary file.
+constexpr size_t kMaxFileName = 220;
+
+bool is_position(const std::string& part) { return number_after("", part).has_value(); }
+
+// NaN, Inf and masks are counted apart in a summary, and here they spread as in plain arithmetic.
+std::array<double, 4> plain_statistics(const Summary& summary, DType dtype) {
+  if (summary.nans > 0) return {NAN, NAN, NAN, NAN};
+  const double mask = -info(dtype).largest;
+  const auto count = static_cast<double>(summary.count);
+  const auto masks = static_cast<double>(summary.masks);
+  double max = summary.ordinary() > 0 ? summary.max : summary.masks > 0 ? mask : -HUGE_VAL;
+  double min = summary.masks > 0 ? mask : summary.ordinary() > 0 ? summary.min : HUGE_VAL;
+  double mean =
+      summary.mean * (static_cast<double>(summary.ordinary()) / count) + mask * (masks / count);
+  if (summary.positive_infs > 0) mean += max = HUGE_VAL;
+  if (summary.negative_infs > 0) mean += min = -HUGE_VAL;
+  return {max, min, mean,
+          summary.non_finite() > 0 ? HUGE_VAL : std::hypot(summary.norm, mask * std::sqrt(masks))};
+}
+
+std::string dtype_text(DType dtype, bool is_mindspore) {
+  std::string name(info(dtype).name);
+  if (!is_mindspore) return "torch." + name;
+  const size_t capitals = name.starts_with("bfloat") || name.starts_with("uint") ? 2 : 1;
+  std::transform(name.begin(), name.begin() + static_cast<ptrdiff_t>(capitals), name.begin(),
+                 [](unsigned char c) { return std::toupper(c); });
+  return name;
+}
+
+}  // namespace
+
+void write_text(LenientWriter& json, std::string_view text) {
+  const bool is_ascii = std::ranges::all_of(text, [](char c) { return c >= 0; });
+  const std::string valid = is_ascii ? "" : valid_utf8(text);
+  if (!is_ascii) text = valid;
+  json.String(text.empty() ? "" : text.data(), static_cast<rapidjson::SizeType>(text.size()));
+}
+
+std::string checksum_text(const Step& step, ValueId value, std::string_view summary_mode) {
+  const Summary* summary = step.values[value].summary.get();
+  if (summary == nullptr || !summary->checksum) return "";
+  return summary_mode == "xor" ? fmt::format("0x{:016x}", *summary->checksum)
+                               : fmt::format("{:08x}", *summary->checksum);
+}
+
+std::vector<EntryWriter::Leaf> EntryWriter::leaves_of(const std::vector<Slot>& slots) {
+  std::vector<Leaf> leaves;
+  for (const Slot& slot : slots) {
+    Leaf& leaf = leaves.emplace_back(Leaf{{}, &slot});
+    for (const auto part : slot.name | std::views::split('.'))
+      leaf.path.emplace_back(part.begin(), part.end());
+    if (slot.index > 0) leaf.path.push_back(std::to_string(slot.index - 1));
+  }
+  return leaves;
+}
+
+void EntryWriter::write(const Entry& entry, bool with_files) {
+  with_files_ = with_files;
+  write_text(json_, entry.name);
+  if (entry.type == Entry::Type::kDebug)
+    return write_nested(leaves_of(entry.outputs), 1, entry.name);
+  json_.StartObject();
+  if (entry.type == Entry::Type::kForward) {
+    write_forward(entry);
+  } else if (entry.type == Entry::Type::kBackward) {
+    if (config_.inputs) write_each("input", entry.inputs, entry.name + ".input");
+    if (config_.outputs) write_each("output", entry.outputs, entry.name + ".output");
+  } else {
+    for (const Slot& slot : entry.outputs) {
+      write_text(json_, slot.name);
+      json_.StartArray();
+      write_tensor(slot, fmt::format("{}.{}", entry.name, slot.name));
+      json_.EndArray();
+    }
+  }
+  json_.EndObject();
+}
+
+void EntryWriter::write_forward(const Entry& entry) {
+  const Call& call = step_.calls[entry.call];
+  if (config_.inputs && call.is_operation()) {
+    write_each("input_args", entry.inputs, entry.name + ".input");
+    json_.Key("input_kwargs");
+    write_members({}, 0, "");
+  } else if (config_.inputs) {
+    const std::vector<Leaf> leaves = leaves_of(entry.inputs);
+    const auto keywords = std::ranges::find_if(
+        leaves, [](const Leaf& leaf) { return leaf.path.empty() || leaf.path[0] != "args"; });
+    json_.Key("input_args");
+    keywords == leaves.begin() ? write_scalar(Dims{})
+                               : write_nested({leaves.begin(), keywords}, 1, entry.name + ".input");
+    json_.Key("input_kwargs");
+    write_members({keywords, leaves.end()}, 0, entry.name + ".kwargs");
+  }
+  if (config_.outputs && call.is_operation()) {
+    write_each("output", entry.outputs, entry.name + ".output");
+  } else if (config_.outputs) {
+    // Anything but a tuple is wrapped in a list.
+    const std::vector<Leaf> leaves = leaves_of(entry.outputs);
+    const bool is_tuple =
+        !leaves.empty() && leaves[0].path.size() > 1 && is_position(leaves[0].path[1]);
+    json_.Key("output");
+    if (!is_tuple) json_.StartArray();
+    write_nested(leaves, 1, entry.name + (is_tuple ? ".output" : ".output.0"));
+    if (!is_tuple) json_.EndArray();
+  }
+  if (entry.is_module) {
+    json_.Key("parameters");
+    write_members(leaves_of(entry.parameters), 0, entry.name + ".parameters");
+  }
+  if (is_mindspore_) return;
+  json_.Key("is_recompute");
+  json_.Bool(call.has(kRecomputed));
+}
+
+void EntryWriter::write_each(std::string_view key, const std::vector<Slot>& slots,
+                             const std::string& file) {
+  write_text(json_, key);
+  json_.StartArray();
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const auto* list = std::get_if<Dims>(&slots[i].scalar);
+    if (slots.size() == 1 && list != nullptr && list->empty()) break;
+    slots[i].value != 0 ? write_tensor(slots[i], fmt::format("{}.{}", file, i))
+                        : write_scalar(slots[i].scalar);
+  }
+  json_.EndArray();
+}
+
+void EntryWriter::write_nested(Leaves leaves, size_t depth, const std::string& file) {
+  if (leaves.empty()) return write_scalar({});
+  if (leaves[0].path.size() <= depth) {
+    const Slot& slot = *leaves[0].slot;
+    return slot.value != 0 ? write_tensor(slot, file) : write_scalar(slot.scalar);
+  }
+  if (!is_position(leaves[0].path[depth])) return write_members(leaves, depth, file);
+  json_.StartArray();
+  // A position without a slot held None.
+  for (size_t position = 0; !leaves.empty() && position < kMaxSlots; ++position) {
+    const std::string key = std::to_string(position);
+    const auto rest = std::ranges::find_if(
+        leaves, [&](auto& leaf) { return leaf.path.size() <= depth || leaf.path[depth] != key; });
+    write_nested({leaves.begin(), rest}, depth + 1, fmt::format("{}.{}", file, key));
+    leaves = {rest, leaves.end()};
+    const auto next = leaves.empty() || leaves[0].path.size() <= depth
+                          ? std::nullopt
+                          : number_after("", leaves[0].path[depth]);
+    if (!next || std::cmp_less_equal(*next, position)) break;
+  }
+  json_.EndArray();
+}
+
+void EntryWriter::write_members(Leaves leaves, size_t depth, const std::string& file) {
+  json_.StartObject();
+  while (!leaves.empty() && leaves[0].path.size() > depth) {
+    const std::string& key = leaves[0].path[depth];
+    const auto rest = std::ranges::find_if(
+        leaves, [&](auto& leaf) { return leaf.path.size() <= depth || leaf.path[depth] != key; });
+    write_text(json_, key);
+    write_nested({leaves.begin(), rest}, depth + 1, fmt::format("{}.{}", file, key));
+    leaves = {rest, leaves.end()};
+  }
+  json_.EndObject();
+}
+
+void EntryWriter::write_scalar(const Scalar& scalar) {
+  if (const auto* list = std::get_if<Dims>(&scalar)) {
+    json_.StartArray();
+    for (const int64_t item : *list) write_scalar(item);
+    json_.EndArray();
+    return;
+  }
+  // numprobe.msprobe gives other arguments as their record, which the trace may have cut short.
+  const auto* setting = std::get_if<Setting>(&scalar);
+  if (setting != nullptr && setting->text.starts_with('{') &&
+      setting->text.size() < kMaxTextBytes - 4) {
+    json_.RawValue(setting->text.data(), setting->text.size(), rapidjson::kObjectType);
+    return;
+  }
+  if (setting != nullptr || std::holds_alternative<std::monostate>(scalar)) {
+    json_.Null();
+    return;
+  }
+  constexpr std::array kTypes{"", "bool", "int", "float", "str"};
+  json_.StartObject();
+  json_.Key("type");
+  json_.String(kTypes.at(scalar.index()));
+  json_.Key("value");
+  if (const auto* flag = std::get_if<bool>(&scalar)) json_.Bool(*flag);
+  if (const auto* integer = std::get_if<int64_t>(&scalar)) json_.Int64(*integer);
+  if (const auto* number = std::get_if<double>(&scalar)) json_.Double(*number);
+  if (const auto* text = std::get_if<std::string>(&scalar)) write_text(json_, *text);
+  json_.EndObject();
+}
+
+void EntryWriter::write_statistics(ValueId id) {
+  constexpr std::array kKeys{"Max", "Min", "Mean", "Norm"};
+  const Value& value = step_.values[id];
+  const Summary* summary = step_.statistics_of(id);
+  const bool is_known = summary != nullptr && summary->count > 0 && !is_complex(value.dtype);
+  std::array<double, 4> numbers{};
+  if (is_known) {
+    numbers = plain_statistics(*summary, value.dtype);
+    numbers[3] *= std::sqrt(Magnitude::of(step_, id).count / static_cast<double>(summary->count));
+    if (value.shape().empty()) numbers.fill(numbers[0]);
+  }
+  const bool has_sums = value.dtype != DType::kBool &&
+                        (value.shape().empty() || is_inexact(value.dtype) || is_mindspore_);
+  for (size_t i = 0; i < kKeys.size(); ++i) {
+    json_.Key(kKeys[i]);
+    if (!is_known || (i >= 2 && !has_sums)) {
+      json_.Null();
+    } else if (value.dtype == DType::kBool) {
+      json_.Bool(numbers[i] != 0);
+    } else if (!is_inexact(value.dtype) && !is_mindspore_ && std::abs(numbers[i]) < 0x1p63) {
+      json_.Int64(static_cast<int64_t>(numbers[i]));
+    } else {
+      json_.Double(value.dtype == DType::kFloat64 ? numbers[i] : static_cast<float>(numbers[i]));
+    }
+  }
+}
+
+void EntryWriter::write_tensor(const Slot& slot, const std::string& file) {
+  const Value& value = step_.values[slot.value];
+  json_.StartObject();
+  json_.Key("type");
+  json_.String(is_mindspore_ ? "mindspore.Tensor" : "torch.Tensor");
+  json_.Key("dtype");
+  write_text(json_, dtype_text(value.dtype, is_mindspore_));
+  json_.Key("shape");
+  json_.StartArray();
+  for (const int64_t size : value.shape()) json_.Int64(size);
+  json_.EndArray();
+  if (config_.summary_mode != "xor") write_statistics(slot.value);
+  if (!is_mindspore_) {
+    json_.Key("requires_grad");
+    json_.Bool(slot.requires_grad);
+  }
+  if (with_files_ && has_content(step_, slot.value)) {
+    std::string name = file.substr(0, kMaxFileName) + (is_mindspore_ ? ".npy" : ".pt");
+    if (file.size() > kMaxFileName)
+      name = fmt::format("{:x}.{}", std::hash<std::string>{}(file), name);
+    std::ranges::replace(name, '/', '_');
+    std::filesystem::create_directories(folder_);
+    (is_mindspore_ ? write_npy : write_pt)(folder_ / name, step_, slot.value);
+    json_.Key("data_name");
+    write_text(json_, name);
+  }
+  if (const std::string checksum = checksum_text(step_, slot.value, config_.summary_mode);
+      !checksum.empty()) {
+    json_.Key("md5");
+    const std::optional<double> item =
+        config_.summary_mode == "xor" && value.shape().empty() && is_inexact(value.dtype)
+            ? step_.item(slot.value)
+            : std::nullopt;
+    item ? void(json_.Double(*item)) : write_text(json_, checksum);
+  }
+  json_.EndObject();
+}
+
+}  // namespace numprobe

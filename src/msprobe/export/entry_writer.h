@@ -1,0 +1,64 @@
+#pragma once
+
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "msprobe/export/entries.h"
+
+namespace numprobe {
+
+// With bare NaN and Infinity, as Python writes JSON.
+using LenientWriter =
+    rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::UTF8<>,
+                      rapidjson::CrtAllocator, rapidjson::kWriteNanAndInfFlag>;
+
+void write_text(LenientWriter& json, std::string_view text);
+
+// Writes entries into dump.json or debug.json, and their tensors into files.
+class EntryWriter {
+ public:
+  EntryWriter(LenientWriter& json, const Step& step, const DumpConfig& config, bool is_mindspore,
+              std::filesystem::path tensor_folder)
+      : json_(json),
+        step_(step),
+        config_(config),
+        is_mindspore_(is_mindspore),
+        folder_(std::move(tensor_folder)) {}
+
+  void write(const Entry& entry, bool with_files);
+
+ private:
+  // A slot, and what is left of its path of keys and positions.
+  struct Leaf {
+    std::vector<std::string> path;
+    const Slot* slot;
+  };
+  using Leaves = std::span<const Leaf>;
+
+  static std::vector<Leaf> leaves_of(const std::vector<Slot>& slots);
+  void write_forward(const Entry& entry);
+  void write_nested(Leaves leaves, size_t depth, const std::string& file);
+  void write_members(Leaves leaves, size_t depth, const std::string& file);
+  void write_each(std::string_view key, const std::vector<Slot>& slots, const std::string& file);
+  void write_scalar(const Scalar& scalar);
+  void write_tensor(const Slot& slot, const std::string& file);
+  void write_statistics(ValueId id);
+
+  LenientWriter& json_;
+  const Step& step_;
+  const DumpConfig& config_;
+  bool is_mindspore_;
+  std::filesystem::path folder_;
+  bool with_files_ = false;
+};
+
+// As in an entry's "md5"; empty if none was recorded.
+std::string checksum_text(const Step& step, ValueId value, std::string_view summary_mode);
+
+}  // namespace numprobe
