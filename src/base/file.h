@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/error.h"
+
 namespace numprobe {
 
 class File {
@@ -70,5 +72,22 @@ void write_output(const std::filesystem::path& path, std::string_view text);
 
 // Without a byte order mark.
 std::string_view text_of(const Mapping& file);
+
+// Returns what `read` does. An Error from it gets `path` in front of its message.
+template <typename Read>
+auto naming_file(const std::filesystem::path& path, const Read& read) {
+  try {
+    return read();
+  } catch (const Error& cause) {
+    throw Error(path.string() + ": " + cause.what());
+  }
+}
+
+// The same for a function of the file's text.
+template <typename Read>
+void read_input(const std::filesystem::path& path, const Read& read) {
+  const Mapping file = map_input(path);
+  naming_file(path, [&] { read(text_of(file)); });
+}
 
 }  // namespace numprobe

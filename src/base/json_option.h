@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/json_text.h"
 #include "base/number_set.h"
 
@@ -142,5 +143,14 @@ class Option {
   std::string_view name_;
   const rapidjson::Value& value_;
 };
+
+// Visits the members of the object in a JSON file, which messages call `name`.
+template <typename Visit>
+void read_json_file(const std::filesystem::path& path, std::string_view name, const Visit& visit) {
+  read_input(path, [&](std::string_view text) {
+    const rapidjson::Document document = parse_json(text);
+    for (const auto& [key, option] : Option(name, document).members()) visit(key, option);
+  });
+}
 
 }  // namespace numprobe

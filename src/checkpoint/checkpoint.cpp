@@ -50,18 +50,12 @@ std::set<fs::path> files_of(const fs::path& path) {
 }
 
 std::set<fs::path> shards_of(const fs::path& index) {
-  const Mapping file = map_input(index);
   std::set<fs::path> shards;
-  try {
-    const rapidjson::Document document = parse_json(text_of(file));
-    for (const auto& [key, value] : Option("the index", document).members()) {
-      if (key != "weight_map") continue;
-      for (const auto& [name, shard] : value.members())
-        shards.insert(index.parent_path() / fs::path(shard.text()).filename());
-    }
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", index.string(), cause.what()));
-  }
+  read_json_file(index, "the index", [&](std::string_view key, const Option& value) {
+    if (key != "weight_map") return;
+    for (const auto& [name, shard] : value.members())
+      shards.insert(index.parent_path() / fs::path(shard.text()).filename());
+  });
   return shards;
 }
 
@@ -71,7 +65,7 @@ void add_checkpoint_file(const fs::path& path, Checkpoint& checkpoint) {
   const auto file = std::make_shared<Mapping>(map_input(path));
   checkpoint.owners.push_back(file);
   const std::string_view start = text_of(*file).substr(0, 40);
-  try {
+  naming_file(path, [&] {
     if (start.starts_with("version https://git-lfs"))
       throw Error("it is a Git LFS pointer, not the file");
     if (has_ending(path, ".distcp")) {
@@ -84,9 +78,7 @@ void add_checkpoint_file(const fs::path& path, Checkpoint& checkpoint) {
     (has_ending(path, ".safetensors") ? add_safetensors
      : is_protobuf                    ? add_mindspore_tensors
                                       : add_torch_tensors)(file->bytes(), checkpoint);
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  });
 }
 
 bool is_checkpoint(const fs::path& path) {

@@ -4,6 +4,7 @@
 #include "check/reproduction.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
+#include "cli/options.h"
 #include "compare/any_comparison.h"
 #include "msprobe/dump/cases.h"
 #include "msprobe/export/dump_writer.h"
@@ -17,6 +18,35 @@
 namespace numprobe {
 namespace {
 
+struct CompareArguments : CommonArguments {
+  std::string golden;
+  std::optional<std::string> target;
+  std::optional<std::string> noise;
+  std::optional<std::string> mapping;
+  std::optional<std::string> csv;
+  std::optional<std::string> xlsx;
+  std::optional<std::string> reproduce;
+  std::string python;
+  bool exact = false;
+  bool calls = false;
+};
+
+struct ShowArguments {
+  std::string run;
+  std::optional<int64_t> step;
+  std::optional<int> rank;
+  bool calls = false;
+  std::vector<std::string> match;
+  std::optional<uint32_t> call;
+  std::optional<uint32_t> tensor;
+  Outputs outputs;
+};
+
+struct ExportArguments : CommonArguments {
+  std::string output;
+  std::string format;
+};
+
 std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& arguments) {
   if (arguments.call) return {*arguments.call};
   std::vector<CallId> calls;
@@ -29,16 +59,13 @@ std::vector<CallId> chosen_calls(const Step& step, const ShowArguments& argument
   return calls;
 }
 
-}  // namespace
-
 int compare_command(const CompareArguments& arguments) {
   PageParts parts;
   return judge(
       arguments.outputs, to_string(Verdict::kIncomparable),
       [&](Progress progress) {
         RunCompareOptions options{
-            {NumberSet::parse(arguments.steps, "--steps"),
-             NumberSet::parse(arguments.ranks, "--ranks"), arguments.noise, arguments.mapping,
+            {arguments.chosen_steps(), arguments.chosen_ranks(), arguments.noise, arguments.mapping,
              arguments.exact, arguments.calls || arguments.csv || arguments.xlsx,
              std::move(progress)},
             msprobe::reader()};
@@ -55,12 +82,11 @@ int compare_command(const CompareArguments& arguments) {
       parts);
 }
 
-int nan_command(const NanArguments& arguments) {
-  return judge(arguments.outputs, to_string(NanVerdict::kInconclusive),
-               [&](const Progress& progress) {
-                 return find_nan(msprobe::reader(), arguments.run,
-                                 NumberSet::parse(arguments.steps, "--steps"), progress);
-               });
+int nan_command(const CommonArguments& arguments) {
+  return judge(
+      arguments.outputs, to_string(NanVerdict::kInconclusive), [&](const Progress& progress) {
+        return find_nan(msprobe::reader(), arguments.run, arguments.chosen_steps(), progress);
+      });
 }
 
 int export_command(const ExportArguments& arguments) {
@@ -69,8 +95,7 @@ int export_command(const ExportArguments& arguments) {
                                            ? run.first().path().parent_path()
                                            : std::filesystem::path(arguments.output);
   const int64_t folders =
-      export_as_msprobe(run, output, NumberSet::parse(arguments.steps, "--steps"),
-                        NumberSet::parse(arguments.ranks, "--ranks"));
+      export_as_msprobe(run, output, arguments.chosen_steps(), arguments.chosen_ranks());
   if (folders == 0) throw Error(arguments.run + " has no chosen step of a chosen rank.");
   print(fmt::format("Wrote {} in {}\n", counted(folders, "folder"), printable(output.string())));
   print_caveats(run.caveats());
@@ -100,6 +125,75 @@ int show_command(const ShowArguments& arguments) {
   if (arguments.outputs.html) write_output(*arguments.outputs.html, run_to_html(run, shown));
   if (!wants_summary) print_caveats(run.caveats());
   return kNothingFound;
+}
+
+}  // namespace
+
+void add_compare(CLI::App& app, int& code) {
+  CLI::App& command = *app.add_subcommand(
+      "compare", "Say whether two runs differ by more than rounding, and name the culprit");
+  auto& arguments = run_when_parsed(command, code, compare_command);
+  command.add_option("golden", arguments.golden, "The run or the checkpoint to trust")->required();
+  command.add_option(
+      "target", arguments.target,
+      "The run to judge; without it, the golden run's ranks are held against each other");
+  add_steps_and_ranks(command, arguments.steps, arguments.ranks);
+  CLI::Option* noise = add_value(command, "--noise", arguments.noise, "RUN",
+                                 "A second golden run: what differs between the two is noise");
+  command.add_flag("--exact", arguments.exact, "Demand equal bits")->excludes(noise);
+  add_value(command, "--mapping", arguments.mapping, "FILE",
+            "YAML that maps the target's module paths to the golden run's");
+  command.add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");
+  add_outputs(command, arguments.outputs);
+  add_value(command, "--reproduce", arguments.reproduce, "DIR",
+            "Write a script into DIR that runs the culprit alone");
+  add_python(command, arguments.python, "For --reproduce: the interpreter that has the framework");
+  add_value(command, "--csv", arguments.csv, "FILE",
+            "Write a row for every pair of tensors to FILE");
+  add_value(command, "--xlsx", arguments.xlsx, "FILE", "The same as an Excel workbook");
+  command.footer("Exits with 0 if identical or equivalent, 1 if diverged, 2 if it cannot tell.");
+}
+
+void add_nan(CLI::App& app, int& code) {
+  CLI::App& command =
+      *app.add_subcommand("nan", "Find where the first harmful NaN or Inf was born");
+  auto& arguments = run_when_parsed(command, code, nan_command);
+  command.add_option("run", arguments.run, "The run's folder")->required();
+  add_steps(command, arguments.steps);
+  add_outputs(command, arguments.outputs);
+  command.footer("Exits with 0 if there is none, 1 if one is found, 2 if it cannot tell.");
+}
+
+void add_show(CLI::App& app, int& code) {
+  CLI::App& command = *app.add_subcommand("show", "Show what a run holds");
+  auto& arguments = run_when_parsed(command, code, show_command);
+  command.add_option("run", arguments.run, "The run's folder")->required();
+  command.add_option("--step", arguments.step, "The step to look at (default: the first)");
+  command.add_option("--rank", arguments.rank, "The rank to look at (default: the first)");
+  CLI::Option* calls = command.add_flag("--calls", arguments.calls, "List the step's calls");
+  add_list(command, "--match", arguments.match, "PATTERN",
+           "List only calls that match this pattern");
+  CLI::Option* call =
+      command.add_option("--call", arguments.call, "One call in detail, by its number in --calls")
+          ->excludes(calls);
+  CLI::Option* tensor =
+      command
+          .add_option("--tensor", arguments.tensor, "One tensor in detail, by the number after %")
+          ->excludes(calls, call);
+  add_outputs(command, arguments.outputs);
+  command.get_option("--json")->excludes(tensor);
+}
+
+void add_export(CLI::App& app, int& code) {
+  CLI::App& command = *app.add_subcommand("export", "Write a run in another tool's format");
+  auto& arguments = run_when_parsed(command, code, export_command);
+  command.add_option("run", arguments.run, "The run's folder")->required();
+  command.add_option("--format", arguments.format, "The format")
+      ->required()
+      ->check(CLI::IsMember({"msprobe"}, CLI::ignore_case));
+  add_value(command, "-o,--output", arguments.output, "DIR",
+            "The folder to write into (default: the run's)");
+  add_steps_and_ranks(command, arguments.steps, arguments.ranks);
 }
 
 }  // namespace numprobe

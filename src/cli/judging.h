@@ -1,12 +1,10 @@
 // What the commands that give a verdict share.
 #pragma once
 
-#include <CLI/CLI.hpp>
-
 #include <optional>
 #include <string>
 
-#include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
 #include "msprobe/dump/reader.h"
@@ -15,24 +13,6 @@
 #include "report/terminal.h"
 
 namespace numprobe {
-
-inline constexpr const char* kJsonHelp =
-    "Write the result as JSON to FILE, or to standard output for -";
-
-inline void add_outputs(CLI::App& command, Outputs& outputs) {
-  command.add_option("--json", outputs.json, kJsonHelp)->type_name("FILE");
-  command.add_option("--html", outputs.html, "Write a web page that opens offline to FILE")
-      ->type_name("FILE");
-}
-
-inline void add_steps(CLI::App& command, auto& steps) {
-  command.add_option("--steps,--step", steps, "Only these steps, such as 0,3-5");
-}
-
-inline void add_steps_and_ranks(CLI::App& command, auto& arguments) {
-  add_steps(command, arguments.steps);
-  command.add_option("--ranks,--rank", arguments.ranks, "Only these ranks");
-}
 
 // The files say so if the input is bad, so that nobody reads an older result from them.
 template <typename Analyse>

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "cli/output.h"
 #include "dialects/kernel_dump/dump_folder.h"
 
@@ -14,6 +15,12 @@ namespace numprobe {
 namespace {
 
 namespace fs = std::filesystem;
+
+struct MapArguments {
+  std::string dump;
+  std::vector<std::string> ir;
+  std::optional<std::string> json;
+};
 
 struct MappedKernel {
   std::string name;
@@ -93,8 +100,6 @@ void keep_with_dump(const fs::path& ir, const fs::path& dump) {
     fs::copy_file(ir, kept, fs::copy_options::overwrite_existing);
 }
 
-}  // namespace
-
 int map_command(const MapArguments& arguments) {
   const DumpFolders folders = find_dump_folders(arguments.dump);
   if (folders.empty())
@@ -125,6 +130,18 @@ int map_command(const MapArguments& arguments) {
   }
   if (arguments.json) write_json(*arguments.json, to_json(kernels, map));
   return kNothingFound;
+}
+
+}  // namespace
+
+void add_map(CLI::App& app, int& code) {
+  CLI::App& command =
+      *app.add_subcommand("map", "Tie each kernel that MindSpore dumped to its source line");
+  auto& arguments = run_when_parsed(command, code, map_command);
+  command.add_option("dump", arguments.dump, "The dump's folder")->required();
+  add_list(command, "--ir", arguments.ir, "PATH",
+           "An .ir file or a folder of them, if the dump has none; a copy is kept with the dump");
+  add_value(command, "--json", arguments.json, "FILE", kJsonHelp);
 }
 
 }  // namespace numprobe

@@ -1,13 +1,12 @@
-#include "cli/monitor_command.h"
-
+// `numprobe monitor` and `numprobe config`.
 #include <fmt/core.h>
 
 #include <thread>
 
-#include "cli/check_command.h"
 #include "cli/child_process.h"
 #include "cli/commands.h"
 #include "cli/judging.h"
+#include "cli/options.h"
 #include "monitor/control.h"
 #include "monitor/tables.h"
 #include "settings/differences.h"
@@ -16,11 +15,7 @@
 namespace numprobe {
 namespace {
 
-struct MonitorArguments {
-  std::string run;
-  std::string steps;
-  std::string ranks;
-  Outputs outputs;
+struct MonitorArguments : CommonArguments {
   std::optional<std::string> csv;
   std::optional<std::string> tensorboard;
   int64_t record = 0;
@@ -48,8 +43,7 @@ int steer(const MonitorArguments& arguments) {
 }
 
 Health read_health(const MonitorArguments& arguments, const Progress& progress, PageParts& parts) {
-  HealthCheck check(arguments.run, NumberSet::parse(arguments.steps, "--steps"),
-                    NumberSet::parse(arguments.ranks, "--ranks"));
+  HealthCheck check(arguments.run, arguments.chosen_steps(), arguments.chosen_ranks());
   std::optional<MonitorSheet> sheet;
   std::optional<EventFiles> events;
   if (arguments.csv) sheet.emplace(*arguments.csv, check.options().distribution);
@@ -84,35 +78,39 @@ struct ConfigArguments {
   Outputs outputs;
 };
 
+int pack_command(const ConfigArguments& arguments) {
+  return pack_configuration(arguments.python, arguments.output, arguments.files);
+}
+
+int config_compare_command(const ConfigArguments& arguments) {
+  return judge(arguments.outputs, to_string(Verdict::kIncomparable), [&](const Progress&) {
+    return AnyComparison{compare_configurations(arguments.files[0], arguments.files[1])};
+  });
+}
+
 }  // namespace
 
 void add_monitor(CLI::App& app, int& code) {
-  const auto arguments = std::make_shared<MonitorArguments>();
-  CLI::App* command =
-      app.add_subcommand("monitor", "List the alerts of a monitored training, also while it runs");
-  command->add_option("run", arguments->run, "The folder that numprobe.monitor writes")->required();
-  add_steps_and_ranks(*command, *arguments);
-  add_outputs(*command, arguments->outputs);
-  command->add_option("--csv", arguments->csv, "Write a row for every tensor to FILE")
-      ->type_name("FILE");
-  command
-      ->add_option("--tensorboard", arguments->tensorboard,
-                   "Write TensorBoard's event files into DIR")
-      ->type_name("DIR");
-  command->add_flag("-f,--follow", arguments->follows,
-                    "Go on, and print each alert, until the training ends");
+  CLI::App& command =
+      *app.add_subcommand("monitor", "List the alerts of a monitored training, also while it runs");
+  auto& arguments = run_when_parsed(command, code, monitor_command);
+  command.add_option("run", arguments.run, "The folder that numprobe.monitor writes")->required();
+  add_steps_and_ranks(command, arguments.steps, arguments.ranks);
+  add_outputs(command, arguments.outputs);
+  add_value(command, "--csv", arguments.csv, "FILE", "Write a row for every tensor to FILE");
+  add_value(command, "--tensorboard", arguments.tensorboard, "DIR",
+            "Write TensorBoard's event files into DIR");
+  command.add_flag("-f,--follow", arguments.follows,
+                   "Go on, and print each alert, until the training ends");
   CLI::Option* pause =
-      command->add_flag("--pause", arguments->pauses, "Have the running training stop monitoring");
+      command.add_flag("--pause", arguments.pauses, "Have the running training stop monitoring");
   CLI::Option* resume =
-      command->add_flag("--resume", arguments->resumes, "Have it monitor again")->excludes(pause);
-  command
-      ->add_option("--record", arguments->record,
-                   "Have it record the operators of its next N steps")
-      ->type_name("N")
+      command.add_flag("--resume", arguments.resumes, "Have it monitor again")->excludes(pause);
+  add_value(command, "--record", arguments.record, "N",
+            "Have it record the operators of its next N steps")
       ->check(CLI::Range(1, 1'000'000))
       ->excludes(pause, resume);
-  command->footer("Exits with 0 if there is no alert, 1 if there is, 2 if it cannot tell.");
-  command->callback([arguments, &code] { code = monitor_command(*arguments); });
+  command.footer("Exits with 0 if there is no alert, 1 if there is, 2 if it cannot tell.");
 }
 
 int pack_configuration(const std::string& python, const std::string& output,
@@ -128,34 +126,24 @@ int pack_configuration(const std::string& python, const std::string& output,
 }
 
 void add_config(CLI::App& app, int& code) {
-  const auto arguments = std::make_shared<ConfigArguments>();
-  CLI::App* config = app.add_subcommand("config", "Find out whether two jobs are set up alike")
-                         ->require_subcommand(1);
-  CLI::App* pack = config->add_subcommand(
+  CLI::App& config = *app.add_subcommand("config", "Find out whether two jobs are set up alike");
+  config.require_subcommand(1);
+  CLI::App& pack = *config.add_subcommand(
       "pack", "Pack this machine's settings, and those in scripts and YAML files");
-  pack->add_option("files", arguments->files,
-                   "Shell scripts, which are not run, and YAML or JSON files");
-  pack->add_option("-o,--output", arguments->output, "The zip file to write")
-      ->type_name("FILE")
-      ->required();
-  pack->add_option("--python", arguments->python, "The interpreter whose packages count")
-      ->default_val(python_beside_program());
-  pack->callback([arguments, &code] {
-    code = pack_configuration(arguments->python, arguments->output, arguments->files);
-  });
-  CLI::App* compare = config->add_subcommand("compare", "List the settings that differ");
+  auto& packed = run_when_parsed(pack, code, pack_command);
+  pack.add_option("files", packed.files,
+                  "Shell scripts, which are not run, and YAML or JSON files");
+  add_value(pack, "-o,--output", packed.output, "FILE", "The zip file to write")->required();
+  add_python(pack, packed.python, "The interpreter whose packages count");
+
+  CLI::App& compare = *config.add_subcommand("compare", "List the settings that differ");
+  auto& compared = run_when_parsed(compare, code, config_compare_command);
   compare
-      ->add_option("both", arguments->files,
-                   "Golden and target: packs, runs, scripts or YAML files")
+      .add_option("both", compared.files, "Golden and target: packs, runs, scripts or YAML files")
       ->expected(2)
       ->required();
-  add_outputs(*compare, arguments->outputs);
-  compare->footer("Exits with 0 if they are the same, 1 if they differ, 2 if it cannot tell.");
-  compare->callback([arguments, &code] {
-    code = judge(arguments->outputs, to_string(Verdict::kIncomparable), [&](const Progress&) {
-      return AnyComparison{compare_configurations(arguments->files[0], arguments->files[1])};
-    });
-  });
+  add_outputs(compare, compared.outputs);
+  compare.footer("Exits with 0 if they are the same, 1 if they differ, 2 if it cannot tell.");
 }
 
 }  // namespace numprobe

@@ -5,12 +5,11 @@
 #include <array>
 
 #include "base/json_option.h"
-#include "cli/check_command.h"
 #include "cli/commands.h"
-#include "cli/monitor_command.h"
-#include "cli/msprobe_compare.h"
+#include "cli/options.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
+#include "msprobe/commands/commands.h"
 
 namespace numprobe {
 namespace {
@@ -49,43 +48,51 @@ std::string respelled(const std::string& word) {
   return word;
 }
 
+msprobe::Console console() {
+  return {[](const std::string& line) { print(printable(line) + '\n'); },
+          [](const std::string& line) { print_caveats({line}); }};
+}
+
 struct Paths {
   std::string input;
   std::string output = "./output";
+  std::string output_or_here = ".";  // For the commands with this default.
   std::string config;
   std::string ir;
   std::string golden;
 };
 
-CLI::App* add_overflow_check(CLI::App& app, Paths& paths) {
+void add_overflow_check(CLI::App& app, Paths& paths) {
   CLI::App* command =
       app.add_subcommand("overflow_check", "Find the first call that makes NaN or Inf")
           ->alias("nan_analyze");
   command->add_option("-i,--input_path", paths.input, "A step's folder, or a whole dump")
       ->required();
   command->add_option("-o,--output_path", paths.output, "The folder for the result (./output)");
-  return command;
+  command->callback([&] { msprobe::check_overflow(paths.input, paths.output, console()); });
 }
 
-CLI::App* add_merge_result(CLI::App& app, Paths& paths) {
+void add_merge_result(CLI::App& app, Paths& paths) {
   CLI::App* command = app.add_subcommand("merge_result", "Put the ranks' results side by side");
   command->add_option("-i,--input_dir", paths.input, "The folder that compare wrote")->required();
   command->add_option("-o,--output_dir", paths.output, "The folder for the result (./output)");
   command->add_option("--config-path", paths.config, "(-config) YAML with api and compare_index")
       ->required();
-  return command;
+  command->callback(
+      [&] { msprobe::merge_results(paths.input, paths.output, paths.config, console()); });
 }
 
-CLI::App* add_code_mapping(CLI::App& app, Paths& paths) {
+void add_code_mapping(CLI::App& app, Paths& paths) {
   CLI::App* command = app.add_subcommand("code_mapping", "Tie MindSpore's kernels to source lines");
   command->add_option("--ir", paths.ir, "An .ir file, or a folder of them")->required();
   command->add_option("--dump_data", paths.input, "An .npy file, a statistic.csv or a folder")
       ->required();
-  command->add_option("--output", paths.output, "The folder for the result (./)");
-  return command;
+  command->add_option("--output", paths.output_or_here, "The folder for the result (./)");
+  command->callback(
+      [&] { msprobe::map_code(paths.ir, paths.input, paths.output_or_here, console()); });
 }
 
-CLI::App* add_acc_check(CLI::App& app, msprobe::AccuracyRequest& request) {
+void add_acc_check(CLI::App& app, msprobe::AccuracyRequest& request) {
   CLI::App* command =
       app.add_subcommand("acc_check", "Run a dump's APIs again, against a more exact reference")
           ->alias("multi_acc_check")
@@ -109,19 +116,24 @@ CLI::App* add_acc_check(CLI::App& app, msprobe::AccuracyRequest& request) {
   command->add_flag("-j,--jit_compile")->description("Without effect");
   command->add_option("--import", options.imports, "A module or a .py file that registers kernels")
       ->allow_extra_args(false);
-  command->add_option("--python", options.python, "The interpreter that has the framework")
-      ->default_val(python_beside_program());
-  return command;
+  add_python(*command, options.python, "The interpreter that has the framework");
+  command->callback([&] {
+    ProgressBar bar;
+    request.options.progress = bar.callback();
+    msprobe::check_accuracy(request, console());
+  });
 }
 
-CLI::App* add_precision_compare(CLI::App& app, Paths& paths) {
+void add_precision_compare(CLI::App& app, Paths& paths) {
   CLI::App* command = app.add_subcommand("api_precision_compare",
                                          "Hold the details of two acc_checks against each other");
   command->add_option("--npu_csv_path", paths.input, "(-npu) The details file to judge")
       ->required();
   command->add_option("--gpu_csv_path", paths.golden, "(-gpu) The one to trust")->required();
-  command->add_option("-o,--out_path", paths.output, "The folder for the results (./)");
-  return command;
+  command->add_option("-o,--out_path", paths.output_or_here, "The folder for the results (./)");
+  command->callback([&] {
+    msprobe::compare_precision(paths.input, paths.golden, paths.output_or_here, console());
+  });
 }
 
 struct ConfigFlags {
@@ -130,7 +142,7 @@ struct ConfigFlags {
   std::string output;
 };
 
-CLI::App* add_config_check(CLI::App& app, ConfigFlags& flags) {
+void add_config_check(CLI::App& app, ConfigFlags& flags, int& code) {
   CLI::App* command = app.add_subcommand(
       "config_check", "Pack a configuration, or compare two packs or checkpoints");
   CLI::Option* dump =
@@ -140,24 +152,28 @@ CLI::App* add_config_check(CLI::App& app, ConfigFlags& flags) {
       ->expected(2)
       ->excludes(dump);
   command->add_option("-o,--output", flags.output, "The file or folder for the result");
-  return command;
+  command->callback([&flags, &code, dump] {
+    if (dump->count() > 0) {
+      std::erase(flags.packed, "");
+      code = pack_configuration(python_beside_program(),
+                                flags.output.empty() ? "config_check_pack.zip" : flags.output,
+                                flags.packed);
+      return;
+    }
+    if (flags.compared.empty()) throw Error("config_check needs --dump or --compare.");
+    msprobe::check_config(flags.compared[0], flags.compared[1], flags.output, console());
+  });
 }
 
 // 8.x names the dumps in a JSON file.
 void read_graph_input(const std::filesystem::path& path, msprobe::GraphRequest& request) {
-  const Mapping file = map_input(path);
-  try {
-    const rapidjson::Document document = parse_json(text_of(file));
-    for (const auto& [key, option] : Option("the file", document).members()) {
-      if (key == "npu_path") request.target = option.text();
-      if (key == "bench_path") request.golden = option.text();
-    }
-  } catch (const Error& cause) {
-    throw Error(path.string() + ": " + cause.what());
-  }
+  read_json_file(path, "the file", [&](std::string_view key, const Option& option) {
+    if (key == "npu_path") request.target = option.text();
+    if (key == "bench_path") request.golden = option.text();
+  });
 }
 
-CLI::App* add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Paths& paths) {
+void add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Paths& paths) {
   CLI::App* command =
       app.add_subcommand("graph_visualize", "Write a web page of one dump, or of two compared")
           ->alias("graph");
@@ -177,7 +193,12 @@ CLI::App* add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Pat
        {"-f,--fuzzy_match", "--is_print_compare_log", "--is_print_progress_log"}) {
     command->add_flag(name);
   }
-  return command;
+  command->callback([&] {
+    if (!paths.input.empty()) read_graph_input(paths.input, request);
+    if (request.target.empty())
+      throw Error("graph_visualize needs a dump: -tp, or npu_path in -i.");
+    msprobe::draw_graph(request, console());
+  });
 }
 
 }  // namespace
@@ -185,21 +206,21 @@ CLI::App* add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Pat
 int msprobe_command(std::vector<std::string> words) {
   CLI::App app("msprobe's commands, with its flags and its files.", "numprobe msprobe");
   app.require_subcommand(1);
-  const CLI::Option* framework =
-      app.add_option("-f,--framework", "As in 8.x, whose files it selects")
-          ->check(CLI::IsMember({"pytorch", "mindspore"}));
-  MsprobeCompareFlags flags;
+
+  app.add_option("-f,--framework", "As in 8.x, whose files it selects")
+      ->check(CLI::IsMember({"pytorch", "mindspore"}));
+  int code = kNothingFound;
   Paths paths;
-  const CLI::App* compares = add_msprobe_compare(app, flags);
-  const CLI::App* checks = add_overflow_check(app, paths);
-  const CLI::App* merges = add_merge_result(app, paths);
-  const CLI::App* maps = add_code_mapping(app, paths);
   msprobe::AccuracyRequest accuracy;
-  const CLI::App* replays = add_acc_check(app, accuracy);
-  const CLI::App* weighs = add_precision_compare(app, paths);
   ConfigFlags config;
-  const CLI::App* configures = add_config_check(app, config);
   msprobe::GraphRequest graph;
+  add_msprobe_compare(app, console());
+  add_overflow_check(app, paths);
+  add_merge_result(app, paths);
+  add_code_mapping(app, paths);
+  add_acc_check(app, accuracy);
+  add_precision_compare(app, paths);
+  add_config_check(app, config, code);
   add_graph_visualize(app, graph, paths);
   std::ranges::transform(words, words.begin(), respelled);
   std::ranges::reverse(words);
@@ -208,40 +229,7 @@ int msprobe_command(std::vector<std::string> words) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kNothingFound : kCannotTell;
   }
-  const msprobe::Console console{[](const std::string& line) { print(printable(line) + '\n'); },
-                                 [](const std::string& line) { print_caveats({line}); }};
-  if (compares->parsed()) {
-    // libzip makes a time of each member's date, and with no TZ that costs a system call.
-    setenv("TZ", ":/etc/localtime", 0);
-    msprobe::compare(request_from(*compares, flags, framework->count() > 0), console);
-  } else if (configures->count("--dump") > 0) {
-    std::erase(config.packed, "");
-    return pack_configuration(python_beside_program(),
-                              config.output.empty() ? "config_check_pack.zip" : config.output,
-                              config.packed);
-  } else if (configures->parsed()) {
-    if (config.compared.empty()) throw Error("config_check needs --dump or --compare.");
-    msprobe::check_config(config.compared[0], config.compared[1], config.output, console);
-  } else if (checks->parsed()) {
-    msprobe::check_overflow(paths.input, paths.output, console);
-  } else if (replays->parsed()) {
-    ProgressBar bar;
-    accuracy.options.progress = bar.callback();
-    msprobe::check_accuracy(accuracy, console);
-  } else if (weighs->parsed()) {
-    msprobe::compare_precision(paths.input, paths.golden,
-                               weighs->count("-o") > 0 ? paths.output : ".", console);
-  } else if (merges->parsed()) {
-    msprobe::merge_results(paths.input, paths.output, paths.config, console);
-  } else if (maps->parsed()) {
-    msprobe::map_code(paths.ir, paths.input, maps->count("--output") > 0 ? paths.output : ".",
-                      console);
-  } else {
-    if (!paths.input.empty()) read_graph_input(paths.input, graph);
-    if (graph.target.empty()) throw Error("graph_visualize needs a dump: -tp, or npu_path in -i.");
-    msprobe::draw_graph(graph, console);
-  }
-  return kNothingFound;
+  return code;
 }
 
 }  // namespace numprobe

@@ -1,15 +1,30 @@
-#include "cli/msprobe_compare.h"
-
+// `numprobe msprobe compare`.
 #include <fmt/core.h>
 
 #include <array>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "cli/commands.h"
+#include "cli/options.h"
 #include "msprobe/dump/json_members.h"
 
 namespace numprobe {
 namespace {
+
+struct MsprobeCompareFlags {
+  std::string target;
+  std::string golden;
+  std::string input;
+  std::string output = "./output";
+  std::string mode = "auto";
+  std::string steps;
+  std::string ranks;
+  std::string api_mapping;
+  std::string cell_mapping;
+  std::string data_mapping;
+  std::string layer_mapping;
+};
 
 // For comparisons of ONNX, ATB and verl runs.
 constexpr std::array<const char*, 10> kRefusedFlags{"--consistent_check",
@@ -38,9 +53,8 @@ NumberSet numbers_in(const JsonNode& list) {
 
 // 8.x takes the paths from a file.
 void read_input_file(const std::string& path, msprobe::CompareRequest& request) {
-  const Mapping file = map_input(path);
-  try {
-    const bool is_whole = read_json_members(text_of(file), "", [&](const JsonMember& member) {
+  read_input(path, [&](std::string_view text) {
+    const bool is_whole = read_json_members(text, "", [&](const JsonMember& member) {
       const JsonNode& value = member.value;
       if (value.key == "npu_path") request.target = value.text;
       if (value.key == "bench_path") request.golden = value.text;
@@ -55,9 +69,7 @@ void read_input_file(const std::string& path, msprobe::CompareRequest& request) 
     if (request.target.empty() || request.golden.empty()) {
       throw Error(R"(it must give "npu_path" and "bench_path")");
     }
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path, cause.what()));
-  }
+  });
 }
 
 msprobe::Mappings mappings_from(const CLI::App& command, const MsprobeCompareFlags& flags) {
@@ -76,43 +88,7 @@ msprobe::Mappings mappings_from(const CLI::App& command, const MsprobeCompareFla
   return mappings;
 }
 
-}  // namespace
-
-CLI::App* add_msprobe_compare(CLI::App& app, MsprobeCompareFlags& flags) {
-  CLI::App* command = app.add_subcommand("compare", "Write a table of two dumps' differences");
-  CLI::Option* target = command->add_option(
-      "--target_path", flags.target, "(-tp) The dump to judge: a dump.json, or a folder above it");
-  CLI::Option* golden =
-      command->add_option("--golden_path", flags.golden, "(-gp) The dump to trust");
-  command->add_option("-i,--input_path", flags.input, "8.x: JSON with npu_path and bench_path")
-      ->excludes(target, golden);
-  command->add_option("-o,--output_path", flags.output, "The folder for the results (./output)");
-  command->add_option("--step", flags.steps, "Only these steps, such as 0,3-5");
-  command->add_option("--rank", flags.ranks, "Only these ranks");
-  command->add_flag("--xlsx")->description("Write XLSX instead of CSV");
-  command->add_flag("-f,--fuzzy_match")
-      ->description("(-fm) Ignore the numbers of APIs and the classes of modules");
-  command->add_flag("--diff_analyze")
-      ->description("(-da) Write JSON, and find the first difference");
-  const auto add_mapping = [&](const char* name, std::string& file, const char* help) {
-    command->add_option(name, file, help)->type_name("[FILE]")->expected(0, 1);
-  };
-  add_mapping("--api_mapping", flags.api_mapping, "(-am) Pair APIs and their arguments");
-  add_mapping("--cell_mapping", flags.cell_mapping, "(-cm) Pair cells or modules");
-  add_mapping("--layer_mapping", flags.layer_mapping, "(-lm) Pair by place in the model");
-  command->add_option("--data_mapping", flags.data_mapping, "(-dm) Pair single rows or entries")
-      ->type_name("FILE");
-  // An empty group hides them from the help.
-  command->add_option("-m,--mode", flags.mode)->group("");
-  for (const char* name :
-       {"--is_print_compare_log", "-s,--stack_mode", "--highlight", "-c,--compare_only"}) {
-    command->add_flag(name)->group("");
-  }
-  for (const char* name : kRefusedFlags) command->add_option(name)->expected(0, 1)->group("");
-  command->footer("Exits with 0 if the files were written, whatever they say, and else with 2.");
-  return command;
-}
-
+// Reads the files that the flags name. Throws Error.
 msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompareFlags& flags,
                                      bool names_framework) {
   if (flags.mode != "auto") refuse("--mode " + flags.mode);
@@ -134,6 +110,49 @@ msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompa
   request.as_xlsx = request.is_version_8 || command.count("--xlsx") > 0;
   request.finds_first_difference = command.count("--diff_analyze") > 0;
   return request;
+}
+
+}  // namespace
+
+void add_msprobe_compare(CLI::App& app, const msprobe::Console& console) {
+  const auto held = std::make_shared<MsprobeCompareFlags>();
+  MsprobeCompareFlags& flags = *held;
+  CLI::App* command = app.add_subcommand("compare", "Write a table of two dumps' differences");
+  CLI::Option* target = command->add_option(
+      "--target_path", flags.target, "(-tp) The dump to judge: a dump.json, or a folder above it");
+  CLI::Option* golden =
+      command->add_option("--golden_path", flags.golden, "(-gp) The dump to trust");
+  command->add_option("-i,--input_path", flags.input, "8.x: JSON with npu_path and bench_path")
+      ->excludes(target, golden);
+  command->add_option("-o,--output_path", flags.output, "The folder for the results (./output)");
+  command->add_option("--step", flags.steps, "Only these steps, such as 0,3-5");
+  command->add_option("--rank", flags.ranks, "Only these ranks");
+  command->add_flag("--xlsx")->description("Write XLSX instead of CSV");
+  command->add_flag("-f,--fuzzy_match")
+      ->description("(-fm) Ignore the numbers of APIs and the classes of modules");
+  command->add_flag("--diff_analyze")
+      ->description("(-da) Write JSON, and find the first difference");
+  const auto add_mapping = [&](const char* name, std::string& file, const char* help) {
+    command->add_option(name, file, help)->type_name("[FILE]")->expected(0, 1);
+  };
+  add_mapping("--api_mapping", flags.api_mapping, "(-am) Pair APIs and their arguments");
+  add_mapping("--cell_mapping", flags.cell_mapping, "(-cm) Pair cells or modules");
+  add_mapping("--layer_mapping", flags.layer_mapping, "(-lm) Pair by place in the model");
+  add_value(*command, "--data_mapping", flags.data_mapping, "FILE",
+            "(-dm) Pair single rows or entries");
+  // An empty group hides them from the help.
+  command->add_option("-m,--mode", flags.mode)->group("");
+  for (const char* name :
+       {"--is_print_compare_log", "-s,--stack_mode", "--highlight", "-c,--compare_only"}) {
+    command->add_flag(name)->group("");
+  }
+  for (const char* name : kRefusedFlags) command->add_option(name)->expected(0, 1)->group("");
+  command->footer("Exits with 0 if the files were written, whatever they say, and else with 2.");
+  command->callback([&app, command, held, console] {
+    // libzip makes a time of each member's date, and with no TZ that costs a system call.
+    setenv("TZ", ":/etc/localtime", 0);
+    msprobe::compare(request_from(*command, *held, app.count("--framework") > 0), console);
+  });
 }
 
 }  // namespace numprobe

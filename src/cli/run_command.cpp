@@ -10,6 +10,7 @@
 #include "base/json_writer.h"
 #include "cli/child_process.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "dialects/kernel_dump/dump_folder.h"
 #include "record/options.h"
 #include "trace/run.h"
@@ -18,6 +19,23 @@ namespace numprobe {
 namespace {
 
 namespace fs = std::filesystem;
+
+struct RunArguments {
+  std::string output;
+  std::vector<std::string> command;
+  // The recording options that are passed on as they are, by their JSON keys.
+  std::map<std::string, std::optional<std::string>> texts;
+  std::map<std::string, std::vector<std::string>> lists;
+  std::map<std::string, int64_t> counts;
+  std::optional<std::string> baseline;
+  std::vector<std::string> sharding;
+  std::vector<std::string> kernel;
+  bool reread = false;
+  bool overwrite = false;
+  bool fix = false;
+  bool from_start = false;
+  bool as_msprobe = false;
+};
 
 // Python imports a module of this name at start-up. Ours hides the user's, so it imports that too.
 constexpr std::string_view kSiteCustomize = R"(import importlib.machinery, os, sys
@@ -75,25 +93,16 @@ void write_sharding(JsonWriter& json, const std::string& declaration) {
 std::string options_json(const RunArguments& arguments) {
   JsonWriter json;
   json.object([&] {
-    for (const auto& [name, text] :
-         {std::pair("level", &arguments.level), std::pair("steps", &arguments.steps),
-          std::pair("ranks", &arguments.ranks), std::pair("perturb", &arguments.perturb),
-          std::pair("keep_bytes", &arguments.keep_bytes),
-          std::pair("summaries", &arguments.summaries)}) {
-      if (*text) json.key(name).value(text->value());
+    for (const char* name : {"level", "steps", "ranks", "perturb", "keep_bytes", "summaries"}) {
+      if (const auto& text = arguments.texts.at(name)) json.key(name).value(*text);
     }
-    for (const auto& [name, list] :
-         {std::pair("include", &arguments.include), std::pair("exclude", &arguments.exclude),
-          std::pair("between", &arguments.between), std::pair("phases", &arguments.phases),
-          std::pair("directions", &arguments.directions),
-          std::pair("tensors", &arguments.tensors)}) {
-      if (!list->empty()) json.key(name).array(*list);
+    for (const char* name : {"include", "exclude", "between", "phases", "directions", "tensors"}) {
+      if (const auto& list = arguments.lists.at(name); !list.empty()) json.key(name).array(list);
     }
     if (arguments.baseline)
       json.key("baseline").value(fs::absolute(Run(*arguments.baseline).path()).string());
-    json.key("keep_nonfinite").value(arguments.keep_nonfinite);
-    json.key("keep_differing").value(arguments.keep_differing);
-    json.key("keep_steps").value(arguments.keep_steps);
+    for (const char* name : {"keep_nonfinite", "keep_differing", "keep_steps"})
+      json.key(name).value(arguments.counts.at(name));
     json.key("fix").value(arguments.fix);
     json.key("reread").value(arguments.reread);
     json.key("kernel").object([&] {
@@ -133,8 +142,6 @@ void prepare_folder(const RunArguments& arguments) {
     throw Error(fmt::format("cannot make the folder {}: {}.", arguments.output, error.message()));
 }
 
-}  // namespace
-
 int run_command(const RunArguments& arguments) {
   if (arguments.as_msprobe) {
     const StartupFolder startup;
@@ -167,7 +174,66 @@ int run_command(const RunArguments& arguments) {
              "numprobe: nothing was recorded. Recording begins when a Python process of a chosen "
              "rank calls a module; "
              "for a script that calls none, add --from-start.\n");
-  return arguments.ranks ? kNothingFound : kCannotTell;
+  return arguments.texts.at("ranks") ? kNothingFound : kCannotTell;
+}
+
+}  // namespace
+
+void add_run(CLI::App& app, int& code) {
+  CLI::App& command =
+      *app.add_subcommand("run", "Record a script unchanged, with the processes that it starts");
+  auto& arguments = run_when_parsed(command, code, run_command);
+  add_value(command, "-o,--output", arguments.output, "DIR", "The folder to record into");
+  command.add_option("--level", arguments.texts["level"],
+                     "operator (default), module, structure or kernel");
+  add_steps_and_ranks(command, arguments.texts["steps"], arguments.texts["ranks"]);
+  add_patterns(command, arguments.lists["include"], arguments.lists["exclude"]);
+  add_list(command, "--between", arguments.lists["between"], "FIRST LAST",
+           "Only from one call to another")
+      ->expected(2);
+  add_list(command, "--phases", arguments.lists["phases"], "LIST",
+           "Any of forward,backward,optimizer")
+      ->delimiter(',');
+  add_list(command, "--directions", arguments.lists["directions"], "LIST", "Any of input,output")
+      ->delimiter(',');
+  add_list(command, "--tensors", arguments.lists["tensors"], "[PATTERN]",
+           "Keep whole tensors: all, or those of matching calls")
+      ->expected(0, 1)
+      ->default_str("*")
+      ->take_all();
+  add_value(command, "--keep-nonfinite", arguments.counts["keep_nonfinite"], "N",
+            "Keep the tensors of the first N calls that make NaN or Inf");
+  add_value(command, "--keep-differing", arguments.counts["keep_differing"], "N",
+            "Keep the tensors of the first N calls whose bits differ from --baseline");
+  add_value(command, "--keep-steps", arguments.counts["keep_steps"], "N",
+            "Keep only the last N steps");
+  add_value(command, "--keep-bytes", arguments.texts["keep_bytes"], "SIZE",
+            "Keep only as many as fit, for each rank, in such as 10GB");
+  command.add_option("--summaries", arguments.texts["summaries"],
+                     "Where a device's tensors are read: auto, operators or host");
+  add_value(command, "--baseline", arguments.baseline, "RUN",
+            "The earlier run for --keep-differing");
+  add_list(command, "--sharding", arguments.sharding, "PATTERN=DIM",
+           "Declare how a parameter or a module's side is split over the ranks");
+  add_list(command, "--kernel", arguments.kernel, "KEY=VALUE",
+           "A setting of level kernel; may repeat");
+  add_value(command, "--perturb", arguments.texts["perturb"], "KIND",
+            "Run each chosen operator again with: precision, noise, bit, swap, repeat or cpu");
+  command.add_flag("--fix", arguments.fix, "Go on with the result of --perturb precision or cpu");
+  command.add_flag("--reread", arguments.reread,
+                   "Read every input again, to notice writes that bypass the framework");
+  command.add_flag("--from-start", arguments.from_start,
+                   "Begin when the framework is imported, not at the first call of a module");
+  command.add_flag("--overwrite", arguments.overwrite, "Replace a run that is in DIR already");
+  const std::vector<CLI::Option*> own_options = command.get_options();
+  CLI::Option* as_msprobe = command.add_flag("--as-msprobe", arguments.as_msprobe,
+                                             "Stand in for msprobe in a script that imports it; "
+                                             "its config.json says what is recorded, and where");
+  for (CLI::Option* option : own_options) {
+    if (option != command.get_help_ptr()) as_msprobe->excludes(option);
+  }
+  command.add_option("command", arguments.command, "The command, after --")->required();
+  command.footer("Example: numprobe run -o runs/gpu --steps 0-2 -- python train.py");
 }
 
 }  // namespace numprobe

@@ -85,11 +85,7 @@ void point_at(TensorView& view, std::span<const std::byte> elements) {
 
 StoredTensor read_npy(const std::filesystem::path& path) {
   StoredTensor tensor{map_input(path), {}, {}};
-  try {
-    parse(tensor);
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  naming_file(path, [&] { parse(tensor); });
   return tensor;
 }
 

@@ -185,13 +185,11 @@ TensorView TorchFile::view_of(const Pickled& object) {
 StoredTensor read_pt(const std::filesystem::path& path) {
   constexpr size_t kMaxPickleBytes = size_t{1} << 20;
   StoredTensor tensor{map_input(path), {}, {}};
-  try {
+  naming_file(path, [&] {
     const auto file = std::make_shared<TorchFile>(tensor.file.bytes(), kMaxPickleBytes);
     tensor.view = file->view_of(file->top());
     if (file->has_unpacked()) tensor.owner = file;
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  });
   return tensor;
 }
 

@@ -90,17 +90,14 @@ bool has_micro_steps(const std::string& prefix, const TrainerConfig& config) {
 }  // namespace
 
 TrainerConfig TrainerConfig::read(const std::filesystem::path& path) {
-  const Mapping file = map_input(path);
   TrainerConfig config;
-  try {
-    const rapidjson::Document document = parse_json(text_of(file));
+  read_input(path, [&](std::string_view text) {
+    const rapidjson::Document document = parse_json(text);
     for (const auto& [key, option] : Option("the configuration", document).members())
       read_key(config, key, option);
     if (config.step_interval == 0 || config.step_count_per_record == 0)
       throw Error("step_interval and step_count_per_record take a number from 1.");
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  });
   if (config.ops.empty()) config.ops = {"norm"};
   return config;
 }

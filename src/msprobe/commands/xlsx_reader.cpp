@@ -99,16 +99,14 @@ void parse(ZipArchive& archive, const std::string& member, Workbook& book) {
 std::vector<CsvRow> read_xlsx(const std::filesystem::path& path) {
   const Mapping file = map_input(path);
   Workbook book;
-  try {
+  naming_file(path, [&] {
     ZipArchive archive(file.bytes());
     if (archive.has("xl/sharedStrings.xml")) parse(archive, "xl/sharedStrings.xml", book);
     const auto sheet = [](int number) { return fmt::format("xl/worksheets/sheet{}.xml", number); };
     for (int number = 1; number == 1 || archive.has(sheet(number)); ++number) {
       parse(archive, sheet(number), book);
     }
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  });
   std::erase_if(book.rows,
                 [](const CsvRow& row) { return std::ranges::all_of(row, &std::string::empty); });
   return std::move(book.rows);

@@ -1,9 +1,7 @@
 // stack.json and construct.json: where each call was made.
-#include <fmt/core.h>
 
 #include <charconv>
 
-#include "base/error.h"
 #include "base/file.h"
 #include "msprobe/dump/dump_file.h"
 #include "msprobe/dump/json_members.h"
@@ -16,12 +14,9 @@ using Json = JsonNode::Kind;
 
 void read_if_present(const fs::path& path, const std::function<void(const JsonNode&)>& visit) {
   if (std::error_code ignored; !fs::exists(path, ignored)) return;
-  const Mapping file = map_input(path);
-  try {
-    read_json_members(text_of(file), "", [&](const JsonMember& member) { visit(member.value); });
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  read_input(path, [&](std::string_view text) {
+    read_json_members(text, "", [&](const JsonMember& member) { visit(member.value); });
+  });
 }
 
 std::string_view take_until(std::string_view& text, std::string_view separator) {

@@ -168,12 +168,11 @@ std::filesystem::path MsprobeDump::tensor_file(const DumpLeaf& leaf) const {
 }
 
 MsprobeDump read_msprobe_dump(const std::filesystem::path& path) {
-  const Mapping file = map_input(path);
   MsprobeDump dump;
   dump.folder = path.parent_path();
   std::vector<DumpLeaf> leaves;
-  try {
-    dump.is_cut_off = !read_json_members(text_of(file), "data", [&](const JsonMember& member) {
+  read_input(path, [&](std::string_view text) {
+    dump.is_cut_off = !read_json_members(text, "data", [&](const JsonMember& member) {
       if (member.is_inner) {
         dump.entries.push_back(read_entry(member, leaves));
         return;
@@ -182,9 +181,7 @@ MsprobeDump read_msprobe_dump(const std::filesystem::path& path) {
       if (member.value.key == "level") dump.level = member.value.text;
       if (member.value.key == "framework") dump.framework = member.value.text;
     });
-  } catch (const Error& cause) {
-    throw Error(fmt::format("{}: {}", path.string(), cause.what()));
-  }
+  });
   if (dump.task.empty() && dump.entries.empty() && !dump.is_cut_off) {
     throw Error(fmt::format("{} has no \"task\" and no \"data\": give msprobe's dump.json.",
                             path.string()));
