@@ -29,23 +29,4 @@ std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
   return rows;
 }
 
-void write_csv(const std::filesystem::path& path, const std::vector<CsvRow>& rows) {
-  std::string text;
-  for (const CsvRow& row : rows) {
-    for (const std::string& cell : row) {
-      if (&cell != row.data()) text += ',';
-      if (cell.find_first_of(",\"\r\n") == std::string::npos) {
-        text += cell;
-        continue;
-      }
-      const size_t start = text.size();
-      const size_t room = 2 * cell.size() + 2;
-      text.resize(start + room);
-      text.resize(start + csv_write(&text[start], room, cell.data(), cell.size()));
-    }
-    text += '\n';
-  }
-  write_output(path, text);
-}
-
 }  // namespace numprobe

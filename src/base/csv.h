@@ -11,7 +11,4 @@ using CsvRow = std::vector<std::string>;
 // The rows that are not empty, without spaces around their cells. Throws Error.
 std::vector<CsvRow> read_csv(const std::filesystem::path& path);
 
-// Throws Error.
-void write_csv(const std::filesystem::path& path, const std::vector<CsvRow>& rows);
-
 }  // namespace numprobe

@@ -189,4 +189,11 @@ std::unique_ptr<SheetFile> SheetFile::create(const fs::path& path, Format format
   return std::make_unique<XlsxFile>(path);
 }
 
+std::unique_ptr<SheetFile> SheetFile::create_csv(const fs::path& path,
+                                                 const std::vector<std::string>& header) {
+  auto file = std::make_unique<CsvFile>(path);
+  file->begin_sheet("", header);
+  return file;
+}
+
 }  // namespace numprobe

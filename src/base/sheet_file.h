@@ -33,6 +33,9 @@ class SheetFile {
   enum class Format : uint8_t { kCsv, kXlsx };
 
   static std::unique_ptr<SheetFile> create(const std::filesystem::path& path, Format format);
+  // With its one sheet begun.
+  static std::unique_ptr<SheetFile> create_csv(const std::filesystem::path& path,
+                                               const std::vector<std::string>& header);
 
   SheetFile() = default;
   SheetFile(const SheetFile&) = delete;

@@ -28,7 +28,10 @@ std::string replace_characters(std::string_view text, bool keeps_controls) {
 
 }  // namespace
 
-std::string valid_utf8(std::string_view text) { return replace_characters(text, true); }
+std::string valid_utf8(std::string_view text) {
+  const bool is_ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+  return is_ascii ? std::string(text) : replace_characters(text, true);
+}
 
 std::string printable(std::string_view text) { return replace_characters(text, false); }
 

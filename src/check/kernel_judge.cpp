@@ -54,8 +54,6 @@ double real_count(const TensorView& tensor) {
   return static_cast<double>(element_count(as_real(tensor).layout.shape));
 }
 
-Flaw flaw_of(Cause cause, std::string reason) { return {cause, std::move(reason), "", {}, {}}; }
-
 std::string of_elements(double some, double all) {
   return fmt::format("{} of {}", grouped(static_cast<int64_t>(some)),
                      counted(static_cast<int64_t>(all), "element"));

@@ -27,6 +27,10 @@ struct Flaw {
   std::optional<double> limit;
 };
 
+inline Flaw flaw_of(Cause cause, std::string reason) {
+  return {cause, std::move(reason), "", {}, {}};
+}
+
 class KernelJudge {
  public:
   KernelJudge(const ReplayCase& replayed, Workers& workers);

@@ -136,13 +136,11 @@ class Pool {
     }
     Outcome outcome;
     outcome.task = worker.task;
-    outcome.flaw = {is_alive ? Cause::kHang : Cause::kCrash,
-                    is_alive
-                        ? fmt::format("It did not return within {:g} s.", work_.patience.count())
-                        : fmt::format("It ended the process that ran it: {}.", end),
-                    "",
-                    {},
-                    {}};
+    outcome.flaw =
+        is_alive
+            ? flaw_of(Cause::kHang,
+                      fmt::format("It did not return within {:g} s.", work_.patience.count()))
+            : flaw_of(Cause::kCrash, fmt::format("It ended the process that ran it: {}.", end));
     finish(outcome);
     return false;
   }

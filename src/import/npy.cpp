@@ -23,28 +23,15 @@ std::string_view after(std::string_view header, std::string_view key) {
 }
 
 DType dtype_of(std::string_view text) {
-  using enum DType;
-  // MindSpore gives bfloat16, which NumPy lacks, the last three codes.
-  constexpr std::array<std::pair<std::string_view, DType>, 17> kCodes{{{"f8", kFloat64},
-                                                                       {"f4", kFloat32},
-                                                                       {"f2", kFloat16},
-                                                                       {"i1", kInt8},
-                                                                       {"i2", kInt16},
-                                                                       {"i4", kInt32},
-                                                                       {"i8", kInt64},
-                                                                       {"u1", kUInt8},
-                                                                       {"u2", kUInt16},
-                                                                       {"u4", kUInt32},
-                                                                       {"u8", kUInt64},
-                                                                       {"b1", kBool},
-                                                                       {"c8", kComplex64},
-                                                                       {"c16", kComplex128},
-                                                                       {"V2", kBFloat16},
-                                                                       {"T2", kBFloat16},
-                                                                       {"E2", kBFloat16}}};
   const std::string_view code = text.substr(1, text.find_first_of("'\"", 1) - 1);
-  for (const auto& [name, dtype] : kCodes) {
-    if (code.size() > 1 && code[0] != '>' && code.substr(1) == name) return dtype;
+  if (code.size() > 1 && code[0] != '>') {
+    const std::string_view name = code.substr(1);
+    // MindSpore gives these codes to bfloat16, which NumPy lacks.
+    if (name == "V2" || name == "T2" || name == "E2") return DType::kBFloat16;
+    for (uint8_t number = 0; number <= static_cast<uint8_t>(DType::kLast); ++number) {
+      const std::string_view known = npy_code(DType{number});
+      if (!known.empty() && known.substr(1) == name) return DType{number};
+    }
   }
   throw Error(fmt::format("it holds '{:.20}', not little-endian numbers", code));
 }
@@ -75,6 +62,13 @@ void parse(StoredTensor& tensor) {
 }
 
 }  // namespace
+
+std::string_view npy_code(DType dtype) {
+  constexpr std::array<std::string_view, static_cast<size_t>(DType::kLast) + 1> kCodes{
+      "",    "<f8", "<f4", "<f2", "",    "",    "",    "", "",    "|i1", "<i2",
+      "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "|b1", "", "<c8", "<c16"};
+  return kCodes[static_cast<size_t>(dtype)];
+}
 
 void point_at(TensorView& view, std::span<const std::byte> elements) {
   const size_t size = info(view.dtype).bytes;

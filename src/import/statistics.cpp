@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 
+#include "base/text.h"
 #include "kernels/position_keys.h"
 
 namespace numprobe {
@@ -56,8 +57,7 @@ std::optional<Summary> summary_from(const Statistics& statistics, DType dtype, c
 }
 
 DType dtype_spelled(std::string_view name) {
-  std::string plain(name.substr(name.find('.') + 1));
-  std::ranges::transform(plain, plain.begin(), [](unsigned char c) { return std::tolower(c); });
+  std::string plain = lowercase(name.substr(name.find('.') + 1));
   if (plain.starts_with("dt_")) plain.erase(0, 3);
   if (plain == "float") return DType::kFloat32;
   if (plain == "double") return DType::kFloat64;

@@ -19,6 +19,9 @@ struct StoredTensor {
 // Sets `view.data` to `elements`. Throws Error if they are too few.
 void point_at(TensorView& view, std::span<const std::byte> elements);
 
+// Such as "<f4". Empty for a type that NumPy lacks.
+std::string_view npy_code(DType dtype);
+
 // Reads NumPy's format. Throws Error, which names the file.
 StoredTensor read_npy(const std::filesystem::path& path);
 

@@ -54,9 +54,6 @@ struct Distance {
   double distance = 0;
   double scale = 0;
 
-  static Distance between(const Sketch& golden, const Sketch& target, double scale) {
-    return {length(golden - target), scale};
-  }
   [[nodiscard]] double relative() const { return distance > 0 ? distance / scale : 0; }
 };
 
@@ -170,9 +167,8 @@ class DivergenceFinder {
 
   void compare_initial(const Pairs& pairs) {
     for (const auto& [golden, target] : pairs) {
-      const Distance apart =
-          Distance::between(golden->summary.sketch, target->summary.sketch,
-                            std::max(golden->summary.norm, target->summary.norm));
+      const Distance apart{length(golden->summary.sketch - target->summary.sketch),
+                           std::max(golden->summary.norm, target->summary.norm)};
       const double roundoff = std::max(info(golden->dtype).roundoff, info(target->dtype).roundoff);
       if (step_->step == 0)
         judge(*golden, *target, target->quantity, Cause::kWeight, apart.relative(), 16 * roundoff);
@@ -206,7 +202,7 @@ class DivergenceFinder {
       const Summary& ours = golden->summary;
       const double least = least_rms * std::sqrt(static_cast<double>(ours.count));
       errors.push_back(
-          Distance::between(ours.sketch, target->summary.sketch, ours.norm + least).relative());
+          Distance{length(ours.sketch - target->summary.sketch), ours.norm + least}.relative());
       if (ours.norm > least) telling.push_back(errors.back());
       rows.push_back(row_of(*golden, *target));
       recent_["raw " + target->name].add(*rows.back().relative);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -109,10 +110,8 @@ void Run::catch_up() {
 }
 
 std::vector<int64_t> Run::ranks() const {
-  std::vector<int64_t> ranks;
-  ranks.reserve(traces_.size());
-  for (const auto& [rank, trace] : traces_) ranks.push_back(rank);
-  return ranks;
+  const auto ranks = traces_ | std::views::keys;
+  return {ranks.begin(), ranks.end()};
 }
 
 std::vector<int64_t> Run::steps() const {

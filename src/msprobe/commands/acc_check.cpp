@@ -79,15 +79,13 @@ void write_results(const CheckReport& report, const std::filesystem::path& folde
                    const std::string& stamp, const Console& console) {
   const std::filesystem::path path =
       result_path(folder, fmt::format("{}{}.csv", kResultStem, stamp));
-  const auto results = SheetFile::create(path, SheetFile::Format::kCsv);
-  const auto details = SheetFile::create(
-      folder / fmt::format("accuracy_checking_details_{}.csv", stamp), SheetFile::Format::kCsv);
-  results->begin_sheet("",
-                       {"API name", "Forward Test Success", "Backward Test Success", "Message"});
+  const auto results = SheetFile::create_csv(
+      path, {"API name", "Forward Test Success", "Backward Test Success", "Message"});
   std::vector<std::string> header{"API Name", "Bench Dtype", "DEVICE Dtype", "Shape"};
   header.insert(header.end(), kFigureTitles.begin(), kFigureTitles.end());
   header.insert(header.end(), {"Status", "Message"});
-  details->begin_sheet("", header);
+  const auto details = SheetFile::create_csv(
+      folder / fmt::format("accuracy_checking_details_{}.csv", stamp), header);
   for (const auto& [name, forward, backward] : results_by_api(report)) {
     const std::string first = message_of(forward);
     results->add_row(std::vector<Cell>{{name},

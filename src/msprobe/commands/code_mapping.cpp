@@ -48,8 +48,7 @@ void extend_statistics(const fs::path& file, const KernelMap& map, Tally& tally)
   const size_t width = header.size();
   header.insert(header.end(), {"Code Stack", "Scope Name"});
   const fs::path next = file.string() + ".new";
-  const auto sheet = SheetFile::create(next, SheetFile::Format::kCsv);
-  sheet->begin_sheet("", header);
+  const auto sheet = SheetFile::create_csv(next, header);
   for (CsvRow& row : rows | std::views::drop(1)) {
     row.resize(width);
     std::ranges::move(source_of(row[name], map, tally), std::back_inserter(row));
@@ -63,8 +62,7 @@ void extend_statistics(const fs::path& file, const KernelMap& map, Tally& tally)
 
 void list_files(const std::vector<DumpedTensor>& tensors, const fs::path& path,
                 const KernelMap& map, Tally& tally) {
-  const auto sheet = SheetFile::create(path, SheetFile::Format::kCsv);
-  sheet->begin_sheet("", {"File Path", "Code Stack", "Scope Name"});
+  const auto sheet = SheetFile::create_csv(path, {"File Path", "Code Stack", "Scope Name"});
   for (const DumpedTensor& tensor : tensors) {
     const auto [stack, scope] = source_of(tensor.kernel, map, tally);
     sheet->add_row(std::vector<Cell>{{fs::absolute(tensor.file)}, {stack}, {scope}});

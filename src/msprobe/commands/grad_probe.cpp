@@ -56,8 +56,6 @@ void write_grad_probe(const DumpConfig& config, const Observations& step) {
   const std::filesystem::path folder =
       std::filesystem::path(config.dump_path) / fmt::format("rank{}", step.rank);
   std::filesystem::create_directories(folder);
-  const auto sheet = SheetFile::create(folder / fmt::format("grad_summary_{}.csv", step.step),
-                                       SheetFile::Format::kCsv);
   std::vector<std::string> header{"param_name"};
   if (config.grad_level == "L0") header.emplace_back("MD5");
   if (config.grad_level == "L2") {
@@ -65,7 +63,8 @@ void write_grad_probe(const DumpConfig& config, const Observations& step) {
     header.emplace_back("=0");
   }
   header.insert(header.end(), {"max", "min", "norm", "shape"});
-  sheet->begin_sheet("", header);
+  const auto sheet =
+      SheetFile::create_csv(folder / fmt::format("grad_summary_{}.csv", step.step), header);
   for (const Observation& one : step.all) {
     std::vector<Cell> row{{one.name}};
     if (one.summary.checksum) row.push_back({fmt::format("{:08x}", *one.summary.checksum)});
@@ -123,10 +122,9 @@ Similarities compare_directions(const std::filesystem::path& golden,
   result.rows.assign(rows.begin(), rows.end());
   result.rows.emplace_back("summary", pooled);
   std::filesystem::create_directories(output);
-  const auto sheet = SheetFile::create(output / "similarities.csv", SheetFile::Format::kCsv);
   std::vector<std::string> header{"step"};
   for (const int64_t step : steps) header.push_back(std::to_string(step));
-  sheet->begin_sheet("", header);
+  const auto sheet = SheetFile::create_csv(output / "similarities.csv", header);
   for (const auto& [name, shares] : result.rows) {
     std::vector<Cell> row{{name}};
     for (const double share : shares) row.push_back(Cell::of(share));

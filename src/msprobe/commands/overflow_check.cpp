@@ -40,9 +40,9 @@ std::string describe(const DumpEntry& entry, const DumpLocation& location) {
   std::vector<std::string_view> chain{entry.full_name};
   // The bound ends a circle of parents.
   for (auto link = parents.find(entry.full_name);
-       link != parents.end() && !link->second.name.empty() && chain.size() <= parents.size();
-       link = parents.find(link->second.name)) {
-    chain.emplace_back(link->second.name);
+       link != parents.end() && !link->second.empty() && chain.size() <= parents.size();
+       link = parents.find(link->second)) {
+    chain.emplace_back(link->second);
   }
   std::ranges::reverse(chain);
   const Mapping file = map_input(location.file);

@@ -94,15 +94,13 @@ void compare_precision(const std::filesystem::path& target, const std::filesyste
   for (DetailRow& row : read_details(golden)) goldens[row["API Name"]] = row;
   std::vector<DetailRow> rows = read_details(target);
   const std::string stamp = time_stamp();
-  const auto details = SheetFile::create(
-      result_path(output, fmt::format("api_precision_compare_details_{}.csv", stamp)),
-      SheetFile::Format::kCsv);
   std::vector<std::string> header{"API Name"};
   for (const Ratio& ratio : kRatios)
     header.insert(header.end(), {std::string(ratio.title), std::string(ratio.verdict_title)});
   header.insert(header.end(), kOtherTitles.begin(), kOtherTitles.end());
   header.insert(header.end(), {"比对结果", "比对算法", "Message"});
-  details->begin_sheet("", header);
+  const auto details = SheetFile::create_csv(
+      result_path(output, fmt::format("api_precision_compare_details_{}.csv", stamp)), header);
   std::vector<std::vector<Cell>> summary;
   std::map<std::string, size_t> places;
   for (DetailRow& row : rows) {
@@ -130,9 +128,8 @@ void compare_precision(const std::filesystem::path& target, const std::filesyste
   details->finish();
   const std::filesystem::path path =
       output / fmt::format("api_precision_compare_result_{}.csv", stamp);
-  const auto results = SheetFile::create(path, SheetFile::Format::kCsv);
-  results->begin_sheet("",
-                       {"API Name", "Forward Test Success", "Backward Test Success", "Message"});
+  const auto results = SheetFile::create_csv(
+      path, {"API Name", "Forward Test Success", "Backward Test Success", "Message"});
   for (const std::vector<Cell>& line : summary) results->add_row(line);
   results->finish();
   const auto errors = std::ranges::count_if(

@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <libdeflate.h>
 
 #include <chrono>
@@ -81,11 +82,7 @@ std::string shape_text(const DumpLeaf& leaf) {
   if (leaf.kind == Kind::kNull) return std::string(kNotAvailable);
   if (leaf.type == "slice") return "(3,)";
   if (leaf.type == "torch.Size") return leaf.value;
-  std::string text = "[";
-  for (const int64_t size : leaf.shape) {
-    text.append(text.size() > 1 ? ", " : "").append(std::to_string(size));
-  }
-  return text + ']';
+  return fmt::format("[{}]", fmt::join(leaf.shape, ", "));
 }
 
 std::string checksum_text(const DumpLeaf& leaf) {

@@ -183,13 +183,11 @@ SheetFile& TrainerFiles::sheet_for(const std::string& prefix, int64_t step) {
   if (sheet) return *sheet;
   const int64_t first = step - steps_ % config_.step_count_per_record * config_.step_interval;
   const int64_t last = first + (config_.step_count_per_record - 1) * config_.step_interval;
-  sheet = SheetFile::create(folder_ / fmt::format("{}_{}-{}.csv", prefix, first, last),
-                            SheetFile::Format::kCsv);
   std::vector<std::string> header{"vpp_stage", "name", "step"};
   if (has_micro_steps(prefix, config_)) header.emplace_back("micro_step");
   header.insert(header.end(), config_.ops.begin(), config_.ops.end());
   header.insert(header.end(), {"shape", "dtype"});
-  sheet->begin_sheet("", header);
+  sheet = SheetFile::create_csv(folder_ / fmt::format("{}_{}-{}.csv", prefix, first, last), header);
   return *sheet;
 }
 

@@ -69,12 +69,9 @@ DumpParents read_msprobe_parents(const fs::path& folder) {
   read_if_present(folder / "construct.json", [&](const JsonNode& member) {
     // Megatron's count of micro steps is no call.
     if (member.kind == Json::kNumber) return;
-    DumpParent parent{std::string(member.text), std::nullopt};
-    if (const JsonNode* name = member.item(0)) parent.name = name->text;
-    if (const JsonNode* step = member.item(1); step != nullptr && step->kind == Json::kNumber) {
-      std::from_chars(step->text.begin(), step->text.end(), parent.micro_step.emplace());
-    }
-    parents.insert_or_assign(std::string(member.key), std::move(parent));
+    // Under Megatron it is a list of the parent and the micro step.
+    const JsonNode* first = member.item(0);
+    parents[std::string(member.key)] = first != nullptr ? first->text : member.text;
   });
   return parents;
 }

@@ -178,7 +178,7 @@ MsprobeDump read_msprobe_dump(const std::filesystem::path& path) {
         return;
       }
       if (member.value.key == "task") dump.task = member.value.text;
-      if (member.value.key == "level") dump.level = member.value.text;
+
       if (member.value.key == "framework") dump.framework = member.value.text;
     });
   });

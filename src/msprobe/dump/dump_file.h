@@ -75,7 +75,6 @@ struct DumpEntry {
 
 struct MsprobeDump {
   std::string task;
-  std::string level;
   std::string framework;  // pytorch, mindspore or mindtorch.
   std::filesystem::path folder;
   std::vector<DumpEntry> entries;  // In the file's order: a module follows what it calls.
@@ -104,13 +103,9 @@ struct DumpStacks {
   [[nodiscard]] const std::vector<DumpFrame>* find(const std::string& entry) const;
 };
 
-struct DumpParent {
-  std::string name;                   // Empty at the top; also "optimizer" or "clip_grad".
-  std::optional<int64_t> micro_step;  // Under Megatron.
-};
-
-// By the child's name. It may name calls that have no entry.
-using DumpParents = std::unordered_map<std::string, DumpParent>;
+// By the child's name, which may be that of a call without an entry. The parent is empty at the
+// top, and may be "optimizer" or "clip_grad".
+using DumpParents = std::unordered_map<std::string, std::string>;
 
 // These read stack.json and construct.json in `folder`. A missing file gives nothing, a cut-off
 // one what is whole. They throw Error if it is not JSON.

@@ -41,7 +41,7 @@ DumpParents parents_by_path(const std::vector<DumpEntry>& entries) {
     if (!entry.name.is_module() || entry.name.direction != Direction::kForward) continue;
     while (!open.empty() && !entry.name.path.starts_with(open.back()->name.path + '.'))
       open.pop_back();
-    if (!open.empty()) parents[entry.full_name].name = open.back()->full_name;
+    if (!open.empty()) parents[entry.full_name] = open.back()->full_name;
     open.push_back(&entry);
   }
   return parents;
@@ -84,7 +84,7 @@ class EntryImporter {
   [[nodiscard]] const std::string& parent_of(const std::string& name) const {
     static const std::string kNone;
     const auto found = parents_.find(name);
-    return found == parents_.end() ? kNone : found->second.name;
+    return found == parents_.end() ? kNone : found->second;
   }
 
   StackId stack_of(const std::string& entry) {

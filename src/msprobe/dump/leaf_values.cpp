@@ -28,20 +28,21 @@ ImportedTensor imported(const TensorView& tensor, Workers& workers) {
   return {tensor.dtype, tensor.layout.shape, summarize(tensor, workers)};
 }
 
-ImportedTensor LeafReader::read(const DumpLeaf& leaf) {
+ImportedTensor LeafReader::read(const DumpLeaf& leaf) const {
   const DType dtype = dtype_spelled(leaf.dtype);
-  const std::filesystem::path file = dump_.tensor_file(leaf);
+  const std::filesystem::path file = dump.tensor_file(leaf);
   // A difference check names a file for every tensor, and writes few of them.
   if (!file.empty() && (leaf.md5.empty() || std::filesystem::exists(file))) {
     try {
-      const auto known = known_.find(file.native());
-      ImportedTensor tensor =
-          known != known_.end() ? known->second : imported(read_tensor_file(file).view, workers_);
+      const auto known = summarised.find(file.native());
+      ImportedTensor tensor = known != summarised.end()
+                                  ? known->second
+                                  : imported(read_tensor_file(file).view, workers);
       // Narrow types may be widened in the file.
       if (dtype != DType::kOpaque) tensor.dtype = dtype;
       return tensor;
     } catch (const Error& error) {
-      unread_.add(error.what());
+      unread.add(error.what());
     }
   }
   return {dtype, leaf.shape,

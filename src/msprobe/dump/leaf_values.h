@@ -14,20 +14,14 @@ namespace numprobe {
 // By path, the tensor files that need not be read again.
 using SummarisedFiles = std::unordered_map<std::string, ImportedTensor>;
 
-class LeafReader {
- public:
-  LeafReader(const MsprobeDump& dump, const SummarisedFiles& known, Workers& workers,
-             Unread& unread)
-      : dump_(dump), known_(known), workers_(workers), unread_(unread) {}
+struct LeafReader {
+  const MsprobeDump& dump;
+  const SummarisedFiles& summarised;
+  Workers& workers;
+  Unread& unread;
 
   // From its file if it has one that can be read, and else from its statistics.
-  ImportedTensor read(const DumpLeaf& leaf);
-
- private:
-  const MsprobeDump& dump_;
-  const SummarisedFiles& known_;
-  Workers& workers_;
-  Unread& unread_;
+  [[nodiscard]] ImportedTensor read(const DumpLeaf& leaf) const;
 };
 
 ImportedTensor imported(const TensorView& tensor, Workers& workers);

@@ -67,7 +67,7 @@ void set_in_section(DumpConfig& config, std::string_view key, const Option& opti
   else if (key == "tensor_list")                  config.tensor_list = option.texts();
   else if (key == "data_mode")                    set_data_mode(config, option);
   else if (key == "bench_path")                   config.bench_path = option.text();
-  else if (key == "check_mode")                   config.check_mode = word(option, Three{"all", "aicore", "atomic"});
+  else if (key == "check_mode")                   word(option, Three{"all", "aicore", "atomic"});  // Only validated.
   else if (key == "device")                       config.on_device = option.choice(Two{"host", "device"}) == 1;
   else if (key == "precision")                    config.low_precision = option.choice(Two{"high", "low"}) == 1;
   else if (key == "summary_mode" && option.is_list()) config.kernel_statistics = option.texts();

@@ -35,7 +35,6 @@ struct DumpConfig {
   std::string summary_mode = "statistics";
   std::vector<std::string> kernel_statistics;  // A summary_mode that is a list, for level L2.
   bool on_device = false;
-  std::string check_mode = "all";
   std::string bench_path;
   int64_t most_hits = 1;  // overflow_nums or diff_nums; -1 for all.
 

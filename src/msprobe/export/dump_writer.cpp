@@ -26,12 +26,9 @@ bool has_non_finite(const Step& step, const Entry& entry) {
 
 template <typename Members>
 std::string object_text(const Members& write_members) {
-  rapidjson::StringBuffer buffer;
-  LenientWriter json(buffer);
-  json.StartObject();
-  write_members(json);
-  json.EndObject();
-  return {buffer.GetString(), buffer.GetSize()};
+  LenientWriter json;
+  json.object([&] { write_members(json); });
+  return json.text();
 }
 
 std::string stack_json(const Step& step, const std::vector<const Entry*>& entries) {
@@ -43,19 +40,16 @@ std::string stack_json(const Step& step, const std::vector<const Entry*>& entrie
   return object_text([&](LenientWriter& json) {
     int64_t group = 0;
     for (const auto& [innermost, members] : names) {
-      write_text(json, std::to_string(group++));
-      json.StartArray();
-      json.StartArray();
-      for (const std::string_view name : members) write_text(json, name);
-      json.EndArray();
-      json.StartArray();
-      for (StackId stack = innermost; stack != 0; stack = step.frames[stack].caller) {
-        const Frame& frame = step.frames[stack];
-        write_text(json, fmt::format("File {}, line {}, in {}, \n {}", frame.file, frame.line,
-                                     frame.function, frame.code));
-      }
-      json.EndArray();
-      json.EndArray();
+      json.key(std::to_string(group++)).list([&] {
+        json.array(members);
+        json.list([&] {
+          for (StackId stack = innermost; stack != 0; stack = step.frames[stack].caller) {
+            const Frame& frame = step.frames[stack];
+            json.value(fmt::format("File {}, line {}, in {}, \n {}", frame.file, frame.line,
+                                   frame.function, frame.code));
+          }
+        });
+      });
     }
   });
 }
@@ -63,12 +57,12 @@ std::string stack_json(const Step& step, const std::vector<const Entry*>& entrie
 std::string construct_json(const StepEntries& step, const DumpConfig& config) {
   return object_text([&](LenientWriter& json) {
     const auto write = [&](std::string_view name, std::string_view parent, int64_t micro_step) {
-      write_text(json, name);
-      if (step.highest_micro_step) json.StartArray();
-      parent.empty() ? void(json.Null()) : write_text(json, parent);
-      if (!step.highest_micro_step) return;
-      json.Int64(micro_step);
-      json.EndArray();
+      json.key(name);
+      if (!step.highest_micro_step) return json.text_or_null(parent);
+      json.list([&] {
+        json.text_or_null(parent);
+        json.value(micro_step);
+      });
     };
     if (!config.has_modules()) return;
     std::vector<std::string_view> pseudo_parents{"optimizer", "clip_grad"};
@@ -77,9 +71,8 @@ std::string construct_json(const StepEntries& step, const DumpConfig& config) {
       if (entry.type != Entry::Type::kParameterGradients)
         write(entry.name, entry.parent, entry.micro_step);
     }
-    if (!step.highest_micro_step) return;
-    json.Key("megatron_micro_step_number");
-    json.Int64(*step.highest_micro_step);
+    if (step.highest_micro_step)
+      json.key("megatron_micro_step_number").value(*step.highest_micro_step);
   });
 }
 
@@ -119,22 +112,18 @@ std::string DumpWriter::data_json(const Trace& trace, const Step& step,
   };
   return object_text([&](LenientWriter& json) {
     const std::string_view framework = trace.fact("msprobe framework");
-    using Member = std::pair<const char*, std::string_view>;
-    for (const auto& [key, value] : {Member("task", config_.task), Member("level", config_.level),
-                                     Member("framework", !framework.empty() ? framework
-                                                         : is_mindspore     ? "mindspore"
-                                                                            : "pytorch")}) {
-      json.Key(key);
-      write_text(json, value);
-    }
-    json.Key("dump_data_dir");
-    config_.task == "statistics" && config_.tensor_list.empty() ? void(json.Null())
-                                                                : write_text(json, folder.string());
-    json.Key("data");
-    json.StartObject();
-    EntryWriter writer(json, step, config_, is_mindspore, folder);
-    for (const Entry* entry : entries) writer.write(*entry, has_files(entry));
-    json.EndObject();
+    json.key("task").value(config_.task);
+    json.key("level").value(config_.level);
+    json.key("framework")
+        .value(!framework.empty() ? framework
+               : is_mindspore     ? "mindspore"
+                                  : "pytorch");
+    const bool has_folder = config_.task != "statistics" || !config_.tensor_list.empty();
+    json.key("dump_data_dir").text_or_null(has_folder ? folder.string() : "");
+    json.key("data").object([&] {
+      EntryWriter writer(json, step, config_, is_mindspore, folder);
+      for (const Entry* entry : entries) writer.write(*entry, has_files(entry));
+    });
   });
 }
 

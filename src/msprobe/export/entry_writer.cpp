@@ -7,7 +7,6 @@
 #include <cmath>
 #include <ranges>
 
-#include "base/text.h"
 #include "match/measure.h"
 #include "msprobe/export/tensor_files.h"
 
@@ -46,13 +45,6 @@ std::string dtype_text(DType dtype, bool is_mindspore) {
 
 }  // namespace
 
-void write_text(LenientWriter& json, std::string_view text) {
-  const bool is_ascii = std::ranges::all_of(text, [](char c) { return c >= 0; });
-  const std::string valid = is_ascii ? "" : valid_utf8(text);
-  if (!is_ascii) text = valid;
-  json.String(text.empty() ? "" : text.data(), static_cast<rapidjson::SizeType>(text.size()));
-}
-
 std::string checksum_text(const Step& step, ValueId value, std::string_view summary_mode) {
   const Summary* summary = step.values[value].summary.get();
   if (summary == nullptr || !summary->checksum) return "";
@@ -73,40 +65,38 @@ std::vector<EntryWriter::Leaf> EntryWriter::leaves_of(const std::vector<Slot>& s
 
 void EntryWriter::write(const Entry& entry, bool with_files) {
   with_files_ = with_files;
-  write_text(json_, entry.name);
+  json_.key(entry.name);
   if (entry.type == Entry::Type::kDebug)
     return write_nested(leaves_of(entry.outputs), 1, entry.name);
-  json_.StartObject();
-  if (entry.type == Entry::Type::kForward) {
-    write_forward(entry);
-  } else if (entry.type == Entry::Type::kBackward) {
-    if (config_.inputs) write_each("input", entry.inputs, entry.name + ".input");
-    if (config_.outputs) write_each("output", entry.outputs, entry.name + ".output");
-  } else {
-    for (const Slot& slot : entry.outputs) {
-      write_text(json_, slot.name);
-      json_.StartArray();
-      write_tensor(slot, fmt::format("{}.{}", entry.name, slot.name));
-      json_.EndArray();
+  json_.object([&] {
+    if (entry.type == Entry::Type::kForward) {
+      write_forward(entry);
+    } else if (entry.type == Entry::Type::kBackward) {
+      if (config_.inputs) write_each("input", entry.inputs, entry.name + ".input");
+      if (config_.outputs) write_each("output", entry.outputs, entry.name + ".output");
+    } else {
+      for (const Slot& slot : entry.outputs) {
+        json_.key(slot.name).list(
+            [&] { write_tensor(slot, fmt::format("{}.{}", entry.name, slot.name)); });
+      }
     }
-  }
-  json_.EndObject();
+  });
 }
 
 void EntryWriter::write_forward(const Entry& entry) {
   const Call& call = step_.calls[entry.call];
   if (config_.inputs && call.is_operation()) {
     write_each("input_args", entry.inputs, entry.name + ".input");
-    json_.Key("input_kwargs");
+    json_.key("input_kwargs");
     write_members({}, 0, "");
   } else if (config_.inputs) {
     const std::vector<Leaf> leaves = leaves_of(entry.inputs);
     const auto keywords = std::ranges::find_if(
         leaves, [](const Leaf& leaf) { return leaf.path.empty() || leaf.path[0] != "args"; });
-    json_.Key("input_args");
+    json_.key("input_args");
     keywords == leaves.begin() ? write_scalar(Dims{})
                                : write_nested({leaves.begin(), keywords}, 1, entry.name + ".input");
-    json_.Key("input_kwargs");
+    json_.key("input_kwargs");
     write_members({keywords, leaves.end()}, 0, entry.name + ".kwargs");
   }
   if (config_.outputs && call.is_operation()) {
@@ -116,31 +106,27 @@ void EntryWriter::write_forward(const Entry& entry) {
     const std::vector<Leaf> leaves = leaves_of(entry.outputs);
     const bool is_tuple =
         !leaves.empty() && leaves[0].path.size() > 1 && is_position(leaves[0].path[1]);
-    json_.Key("output");
-    if (!is_tuple) json_.StartArray();
-    write_nested(leaves, 1, entry.name + (is_tuple ? ".output" : ".output.0"));
-    if (!is_tuple) json_.EndArray();
+    json_.key("output");
+    is_tuple ? write_nested(leaves, 1, entry.name + ".output")
+             : json_.list([&] { write_nested(leaves, 1, entry.name + ".output.0"); });
   }
   if (entry.is_module) {
-    json_.Key("parameters");
+    json_.key("parameters");
     write_members(leaves_of(entry.parameters), 0, entry.name + ".parameters");
   }
-  if (is_mindspore_) return;
-  json_.Key("is_recompute");
-  json_.Bool(call.has(kRecomputed));
+  if (!is_mindspore_) json_.key("is_recompute").value(call.has(kRecomputed));
 }
 
 void EntryWriter::write_each(std::string_view key, const std::vector<Slot>& slots,
                              const std::string& file) {
-  write_text(json_, key);
-  json_.StartArray();
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const auto* list = std::get_if<Dims>(&slots[i].scalar);
-    if (slots.size() == 1 && list != nullptr && list->empty()) break;
-    slots[i].value != 0 ? write_tensor(slots[i], fmt::format("{}.{}", file, i))
-                        : write_scalar(slots[i].scalar);
-  }
-  json_.EndArray();
+  json_.key(key).list([&] {
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const auto* list = std::get_if<Dims>(&slots[i].scalar);
+      if (slots.size() == 1 && list != nullptr && list->empty()) break;
+      slots[i].value != 0 ? write_tensor(slots[i], fmt::format("{}.{}", file, i))
+                          : write_scalar(slots[i].scalar);
+    }
+  });
 }
 
 void EntryWriter::write_nested(Leaves leaves, size_t depth, const std::string& file) {
@@ -150,63 +136,54 @@ void EntryWriter::write_nested(Leaves leaves, size_t depth, const std::string& f
     return slot.value != 0 ? write_tensor(slot, file) : write_scalar(slot.scalar);
   }
   if (!is_position(leaves[0].path[depth])) return write_members(leaves, depth, file);
-  json_.StartArray();
-  // A position without a slot held None.
-  for (size_t position = 0; !leaves.empty() && position < kMaxSlots; ++position) {
-    const std::string key = std::to_string(position);
-    const auto rest = std::ranges::find_if(
-        leaves, [&](auto& leaf) { return leaf.path.size() <= depth || leaf.path[depth] != key; });
-    write_nested({leaves.begin(), rest}, depth + 1, fmt::format("{}.{}", file, key));
-    leaves = {rest, leaves.end()};
-    const auto next = leaves.empty() || leaves[0].path.size() <= depth
-                          ? std::nullopt
-                          : number_after("", leaves[0].path[depth]);
-    if (!next || std::cmp_less_equal(*next, position)) break;
-  }
-  json_.EndArray();
+  json_.list([&] {
+    // A position without a slot held None.
+    for (size_t position = 0; !leaves.empty() && position < kMaxSlots; ++position) {
+      const std::string key = std::to_string(position);
+      const auto rest = std::ranges::find_if(
+          leaves, [&](auto& leaf) { return leaf.path.size() <= depth || leaf.path[depth] != key; });
+      write_nested({leaves.begin(), rest}, depth + 1, fmt::format("{}.{}", file, key));
+      leaves = {rest, leaves.end()};
+      const auto next = leaves.empty() || leaves[0].path.size() <= depth
+                            ? std::nullopt
+                            : number_after("", leaves[0].path[depth]);
+      if (!next || std::cmp_less_equal(*next, position)) break;
+    }
+  });
 }
 
 void EntryWriter::write_members(Leaves leaves, size_t depth, const std::string& file) {
-  json_.StartObject();
-  while (!leaves.empty() && leaves[0].path.size() > depth) {
-    const std::string& key = leaves[0].path[depth];
-    const auto rest = std::ranges::find_if(
-        leaves, [&](auto& leaf) { return leaf.path.size() <= depth || leaf.path[depth] != key; });
-    write_text(json_, key);
-    write_nested({leaves.begin(), rest}, depth + 1, fmt::format("{}.{}", file, key));
-    leaves = {rest, leaves.end()};
-  }
-  json_.EndObject();
+  json_.object([&] {
+    while (!leaves.empty() && leaves[0].path.size() > depth) {
+      const std::string& key = leaves[0].path[depth];
+      const auto rest = std::ranges::find_if(
+          leaves, [&](auto& leaf) { return leaf.path.size() <= depth || leaf.path[depth] != key; });
+      json_.key(key);
+      write_nested({leaves.begin(), rest}, depth + 1, fmt::format("{}.{}", file, key));
+      leaves = {rest, leaves.end()};
+    }
+  });
 }
 
 void EntryWriter::write_scalar(const Scalar& scalar) {
-  if (const auto* list = std::get_if<Dims>(&scalar)) {
-    json_.StartArray();
-    for (const int64_t item : *list) write_scalar(item);
-    json_.EndArray();
-    return;
-  }
+  if (const auto* list = std::get_if<Dims>(&scalar))
+    return json_.array(*list, [&](int64_t item) { write_scalar(item); });
   // numprobe.msprobe gives other arguments as their record, which the trace may have cut short.
   const auto* setting = std::get_if<Setting>(&scalar);
   if (setting != nullptr && setting->text.starts_with('{') &&
       setting->text.size() < kMaxTextBytes - 4) {
-    json_.RawValue(setting->text.data(), setting->text.size(), rapidjson::kObjectType);
-    return;
+    return json_.raw(setting->text);
   }
-  if (setting != nullptr || std::holds_alternative<std::monostate>(scalar)) {
-    json_.Null();
-    return;
-  }
+  if (setting != nullptr || std::holds_alternative<std::monostate>(scalar)) return json_.null();
   constexpr std::array kTypes{"", "bool", "int", "float", "str"};
-  json_.StartObject();
-  json_.Key("type");
-  json_.String(kTypes.at(scalar.index()));
-  json_.Key("value");
-  if (const auto* flag = std::get_if<bool>(&scalar)) json_.Bool(*flag);
-  if (const auto* integer = std::get_if<int64_t>(&scalar)) json_.Int64(*integer);
-  if (const auto* number = std::get_if<double>(&scalar)) json_.Double(*number);
-  if (const auto* text = std::get_if<std::string>(&scalar)) write_text(json_, *text);
-  json_.EndObject();
+  json_.object([&] {
+    json_.key("type").value(kTypes.at(scalar.index()));
+    json_.key("value");
+    if (const auto* flag = std::get_if<bool>(&scalar)) json_.value(*flag);
+    if (const auto* integer = std::get_if<int64_t>(&scalar)) json_.value(*integer);
+    if (const auto* number = std::get_if<double>(&scalar)) json_.value(*number);
+    if (const auto* text = std::get_if<std::string>(&scalar)) json_.value(*text);
+  });
 }
 
 void EntryWriter::write_statistics(ValueId id) {
@@ -223,55 +200,46 @@ void EntryWriter::write_statistics(ValueId id) {
   const bool has_sums = value.dtype != DType::kBool &&
                         (value.shape().empty() || is_inexact(value.dtype) || is_mindspore_);
   for (size_t i = 0; i < kKeys.size(); ++i) {
-    json_.Key(kKeys[i]);
+    json_.key(kKeys[i]);
     if (!is_known || (i >= 2 && !has_sums)) {
-      json_.Null();
+      json_.null();
     } else if (value.dtype == DType::kBool) {
-      json_.Bool(numbers[i] != 0);
+      json_.value(numbers[i] != 0);
     } else if (!is_inexact(value.dtype) && !is_mindspore_ && std::abs(numbers[i]) < 0x1p63) {
-      json_.Int64(static_cast<int64_t>(numbers[i]));
+      json_.value(static_cast<int64_t>(numbers[i]));
     } else {
-      json_.Double(value.dtype == DType::kFloat64 ? numbers[i] : static_cast<float>(numbers[i]));
+      json_.value(value.dtype == DType::kFloat64 ? numbers[i] : static_cast<float>(numbers[i]));
     }
   }
 }
 
 void EntryWriter::write_tensor(const Slot& slot, const std::string& file) {
   const Value& value = step_.values[slot.value];
-  json_.StartObject();
-  json_.Key("type");
-  json_.String(is_mindspore_ ? "mindspore.Tensor" : "torch.Tensor");
-  json_.Key("dtype");
-  write_text(json_, dtype_text(value.dtype, is_mindspore_));
-  json_.Key("shape");
-  json_.StartArray();
-  for (const int64_t size : value.shape()) json_.Int64(size);
-  json_.EndArray();
-  if (config_.summary_mode != "xor") write_statistics(slot.value);
-  if (!is_mindspore_) {
-    json_.Key("requires_grad");
-    json_.Bool(slot.requires_grad);
-  }
-  if (with_files_ && has_content(step_, slot.value)) {
-    std::string name = file.substr(0, kMaxFileName) + (is_mindspore_ ? ".npy" : ".pt");
-    if (file.size() > kMaxFileName)
-      name = fmt::format("{:x}.{}", std::hash<std::string>{}(file), name);
-    std::ranges::replace(name, '/', '_');
-    std::filesystem::create_directories(folder_);
-    (is_mindspore_ ? write_npy : write_pt)(folder_ / name, step_, slot.value);
-    json_.Key("data_name");
-    write_text(json_, name);
-  }
-  if (const std::string checksum = checksum_text(step_, slot.value, config_.summary_mode);
-      !checksum.empty()) {
-    json_.Key("md5");
-    const std::optional<double> item =
-        config_.summary_mode == "xor" && value.shape().empty() && is_inexact(value.dtype)
-            ? step_.item(slot.value)
-            : std::nullopt;
-    item ? void(json_.Double(*item)) : write_text(json_, checksum);
-  }
-  json_.EndObject();
+  json_.object([&] {
+    json_.key("type").value(is_mindspore_ ? "mindspore.Tensor" : "torch.Tensor");
+    json_.key("dtype").value(dtype_text(value.dtype, is_mindspore_));
+    json_.key("shape").array(value.shape());
+    if (config_.summary_mode != "xor") write_statistics(slot.value);
+    if (!is_mindspore_) json_.key("requires_grad").value(slot.requires_grad);
+    if (with_files_ && has_content(step_, slot.value)) {
+      std::string name = file.substr(0, kMaxFileName) + (is_mindspore_ ? ".npy" : ".pt");
+      if (file.size() > kMaxFileName)
+        name = fmt::format("{:x}.{}", std::hash<std::string>{}(file), name);
+      std::ranges::replace(name, '/', '_');
+      std::filesystem::create_directories(folder_);
+      (is_mindspore_ ? write_npy : write_pt)(folder_ / name, step_, slot.value);
+      json_.key("data_name").value(name);
+    }
+    if (const std::string checksum = checksum_text(step_, slot.value, config_.summary_mode);
+        !checksum.empty()) {
+      json_.key("md5");
+      const std::optional<double> item =
+          config_.summary_mode == "xor" && value.shape().empty() && is_inexact(value.dtype)
+              ? step_.item(slot.value)
+              : std::nullopt;
+      item ? json_.value(*item) : json_.value(checksum);
+    }
+  });
 }
 
 }  // namespace numprobe

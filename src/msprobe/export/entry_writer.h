@@ -1,24 +1,15 @@
 #pragma once
 
-#include <rapidjson/stringbuffer.h>
-#include <rapidjson/writer.h>
-
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/json_writer.h"
 #include "msprobe/export/entries.h"
 
 namespace numprobe {
-
-// With bare NaN and Infinity, as Python writes JSON.
-using LenientWriter =
-    rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::UTF8<>,
-                      rapidjson::CrtAllocator, rapidjson::kWriteNanAndInfFlag>;
-
-void write_text(LenientWriter& json, std::string_view text);
 
 // Writes entries into dump.json or debug.json, and their tensors into files.
 class EntryWriter {

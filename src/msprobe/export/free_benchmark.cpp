@@ -40,9 +40,8 @@ void write_free_benchmark(const std::filesystem::path& path, const Step& step,
     if (is_chosen && reaction.score > worst[api->first].score) worst[api->first] = reaction;
   }
   if (worst.empty() || config.fixes) return;
-  const auto file = SheetFile::create(path, SheetFile::Format::kCsv);
-  file->begin_sheet("", {"rank", "pert_mode", "stage", "step", "api_name", "max_rel", "dtype",
-                         "shape", "output_index"});
+  const auto file = SheetFile::create_csv(path, {"rank", "pert_mode", "stage", "step", "api_name",
+                                                 "max_rel", "dtype", "shape", "output_index"});
   for (const auto& [call, reaction] : worst) {
     std::vector<const Slot*> results = tensors_in(step.calls[reaction.call].outputs);
     std::erase_if(results,

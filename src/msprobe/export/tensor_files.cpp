@@ -5,10 +5,10 @@
 #include <zip.h>
 
 #include <algorithm>
-#include <array>
 #include <string>
 
 #include "base/file.h"
+#include "import/stored_tensor.h"
 #include "kernels/row_major_reader.h"
 #include "trace/bytes.h"
 #include "trace/format.h"
@@ -49,13 +49,6 @@ std::string pickled_tensor(const Value& value, size_t bytes) {
   return "\x80\x02"s + "ctorch._utils\n_rebuild_tensor_v3\n(" + storage + pickled_integer(0) +
          pickled_tuple(value.shape()) + pickled_tuple(row_major_strides(value.shape())) + "\x89" +
          "ccollections\nOrderedDict\n)R" + fmt::format("ctorch\n{}\ntR.", info(value.dtype).name);
-}
-
-std::string_view npy_code(DType dtype) {
-  constexpr std::array<std::string_view, static_cast<size_t>(DType::kLast) + 1> kCodes{
-      "",    "<f8", "<f4", "<f2", "",    "",    "",    "", "",    "|i1", "<i2",
-      "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "|b1", "", "<c8", "<c16"};
-  return kCodes[static_cast<size_t>(dtype)];
 }
 
 }  // namespace
