@@ -70,7 +70,7 @@ if(NUMPROBE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   sources_in(binding_sources bindings
-    argument_reader bind_analysis bind_cluster bind_device bind_export bind_monitor bind_recording
+    argument_reader bind_analysis bind_device bind_export bind_monitor bind_recording
     bind_replay capture dlpack_exchange module stack_reader tensor_reader)
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${binding_sources})
   expose_folder(_native bindings)

@@ -78,7 +78,7 @@ add_layer(page USES report LIBRARIES ${DEFLATE_LIBRARY}
 add_layer(msprobe USES page dialects LIBRARIES ${EXPAT_LIBRARY}
   SOURCES commands/acc_check commands/code_mapping commands/compare commands/config_check
     commands/earliest commands/entry_matching commands/file_pairs commands/first_difference
-    commands/gap commands/grad_probe commands/graph_visualize commands/judgement
+    commands/gap commands/grad_probe commands/graph_visualize
     commands/mappings commands/merge_result commands/overflow_check
     commands/precision_compare commands/result_table commands/rows commands/spelling
     commands/statistic_metrics commands/tensor_metrics commands/trainer_monitor commands/xlsx_reader

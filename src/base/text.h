@@ -1,6 +1,7 @@
 // Users' text and numbers as reports print them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -14,6 +15,11 @@ std::string valid_utf8(std::string_view text);
 std::string printable(std::string_view text);
 
 std::string lowercase(std::string_view text);
+
+bool contains_any(std::string_view text, const auto& parts) {
+  return std::ranges::any_of(
+      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
 
 // Such as "12,345".
 std::string grouped(int64_t number);

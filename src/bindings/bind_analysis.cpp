@@ -3,15 +3,19 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
 #include "check/reproduction.h"
+#include "cluster/cluster.h"
 #include "compare/any_comparison.h"
 #include "msprobe/dump/cases.h"
 #include "msprobe/dump/reader.h"
 #include "nan/search.h"
 #include "page/page.h"
 #include "record/options.h"
+#include "report/exit_code.h"
 #include "report/json.h"
 #include "report/sheets.h"
 #include "report/terminal.h"
@@ -94,6 +98,47 @@ JsonAndText rank_calls(const Path& run, const std::string& choice, int64_t warmu
   return {to_json(result), to_text(result)};
 }
 
+Transport transport_over(nb::handle mail) {
+  return {[mail](int worker, const std::string& message) {
+            const nb::gil_scoped_acquire acquired;
+            mail.attr("send")(worker, nb::bytes(message.data(), message.size()));
+          },
+          [mail](int worker) -> std::optional<std::string> {
+            const nb::gil_scoped_acquire acquired;
+            const nb::object message = mail.attr("receive")(worker);
+            if (message.is_none()) return std::nullopt;
+            const auto bytes = nb::cast<nb::bytes>(message);
+            return std::string(bytes.c_str(), bytes.size());
+          }};
+}
+
+// Compares two runs, or searches one for NaN. Only worker 0 gets the JSON, the text and
+// an exit code other than 0.
+std::tuple<std::string, std::string, int> analyse_together(const std::vector<Path>& runs,
+                                                           const std::string& choice,
+                                                           const std::optional<Path>& mapping,
+                                                           bool exact, const Page& page, int worker,
+                                                           int workers, nb::handle mail) {
+  const nb::gil_scoped_release released;
+  const RecordOptions chosen = RecordOptions::from_json(choice);
+  RunCompareOptions options{{chosen.steps, chosen.ranks, std::nullopt, mapping, exact},
+                            msprobe::reader()};
+  if (worker > 0) {
+    serve_cluster(runs, options, transport_over(mail));
+    return {};
+  }
+  Cluster cluster(runs, workers, transport_over(mail));
+  if (runs.size() == 1) {
+    const NanSearch result = cluster.find_nan(options.reader, chosen.steps, {});
+    return {to_json(result), to_text(result), exit_code(result)};
+  }
+  PageParts parts;
+  if (page) parts.follow(options);
+  const AnyComparison result = cluster.compare(options);
+  if (page) write_output(*page, to_html(result, parts));
+  return {to_json(result), to_text(result), exit_code(result)};
+}
+
 }  // namespace
 
 void bind_analysis(nb::module_& m) {
@@ -113,6 +158,8 @@ void bind_analysis(nb::module_& m) {
   m.def("compare_configurations", &compare_settings);
   m.def("find_nan", &search, "run"_a, "choice"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());
+  m.def("analyse_together", &analyse_together, "runs"_a, "choice"_a, "mapping"_a.none(), "exact"_a,
+        "page"_a.none(), "worker"_a, "workers"_a, "mail"_a);
 }
 
 }  // namespace numprobe

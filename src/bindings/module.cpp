@@ -30,5 +30,4 @@ NB_MODULE(_native, m) {
   numprobe::bind_replay(m);
   numprobe::bind_monitor(m);
   numprobe::bind_device(m);
-  numprobe::bind_cluster(m);
 }

@@ -1,6 +1,5 @@
 #include "check/case_reader.h"
 
-#include <algorithm>
 #include <ranges>
 
 #include "base/text.h"

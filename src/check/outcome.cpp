@@ -2,7 +2,6 @@
 
 #include <rapidjson/document.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/json_writer.h"

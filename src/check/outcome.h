@@ -1,7 +1,6 @@
 // What the check of one case came to. As a line of JSON it goes from a worker into the journal.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>

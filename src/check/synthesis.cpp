@@ -1,14 +1,13 @@
 #include "check/synthesis.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "check/encoding.h"
+#include "kernels/element.h"
 #include "kernels/position_keys.h"
 
 namespace numprobe {
@@ -167,27 +166,16 @@ void fill_numbers(const Recipe& recipe, std::span<Bits> elements, Workers& worke
       static_cast<Bits>(bits_nearest(summary.max, recipe.dtype));
 }
 
-template <typename Bits>
-void fill_as(const Recipe& recipe, std::span<std::byte> memory, Workers& workers) {
-  const std::span elements(reinterpret_cast<Bits*>(memory.data()), memory.size() / sizeof(Bits));
-  is_inexact(recipe.dtype) ? fill_numbers(recipe, elements, workers)
-                           : fill_integers(recipe, elements);
-}
-
 }  // namespace
 
 void synthesize(const Recipe& recipe, std::span<std::byte> memory, Workers& workers) {
   if (memory.empty()) return;
-  switch (info(recipe.dtype).bytes) {
-    case 1:
-      return fill_as<uint8_t>(recipe, memory, workers);
-    case 2:
-      return fill_as<uint16_t>(recipe, memory, workers);
-    case 4:
-      return fill_as<uint32_t>(recipe, memory, workers);
-    default:
-      return fill_as<uint64_t>(recipe, memory, workers);
-  }
+  visit_element(recipe.dtype, [&]<typename Element>(Element /*type*/) {
+    using Bits = typename Element::Bits;
+    const std::span elements(reinterpret_cast<Bits*>(memory.data()), memory.size() / sizeof(Bits));
+    is_inexact(recipe.dtype) ? fill_numbers(recipe, elements, workers)
+                             : fill_integers(recipe, elements);
+  });
 }
 
 }  // namespace numprobe

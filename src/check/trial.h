@@ -1,9 +1,6 @@
 // What a worker does with the results of one case.
 #pragma once
 
-#include <filesystem>
-#include <string>
-
 #include "check/outcome.h"
 
 namespace numprobe {

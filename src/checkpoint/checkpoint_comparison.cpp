@@ -48,8 +48,7 @@ bool is_bookkeeping(const NamedTensor& tensor) {
                               "inv_freq", "masked_bias", "loss_scale", "scale_sense"};
   return !is_inexact(tensor.dtype()) ||
          (element_count(tensor.shape) == 1 && tensor.name.find('.') == std::string::npos) ||
-         std::ranges::any_of(
-             kParts, [&](const char* part) { return tensor.name.find(part) != std::string::npos; });
+         contains_any(tensor.name, kParts);
 }
 
 // Such as "layers.#.fc.weight".

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <set>
 
 #include "base/error.h"
 #include "base/number_set.h"

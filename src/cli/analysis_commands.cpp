@@ -10,10 +10,8 @@
 #include "msprobe/export/dump_writer.h"
 #include "nan/search.h"
 #include "record/selection.h"
-#include "report/json.h"
 #include "report/listing.h"
 #include "report/sheets.h"
-#include "report/terminal.h"
 
 namespace numprobe {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include "judge/run_comparison.h"
+#include "base/progress.h"
 
 namespace numprobe {
 

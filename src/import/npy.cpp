@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/number_set.h"
 #include "import/stored_tensor.h"
 #include "trace/bytes.h"
 

@@ -1,8 +1,6 @@
 #include "import/statistics.h"
 
-#include <algorithm>
 #include <bit>
-#include <cctype>
 #include <cmath>
 #include <functional>
 #include <string>

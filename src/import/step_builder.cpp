@@ -1,8 +1,9 @@
 #include "import/step_builder.h"
 
-#include <algorithm>
 #include <array>
 #include <ranges>
+
+#include "base/text.h"
 
 namespace numprobe {
 
@@ -10,9 +11,7 @@ bool is_framework_file(std::string_view file) {
   constexpr std::array<std::string_view, 5> kFolders{"-packages/mindspore/", "/python/mindspore/",
                                                      "-packages/torch/", "-packages/torch_npu/",
                                                      "-packages/numprobe/"};
-  return std::ranges::any_of(kFolders, [&](std::string_view folder) {
-    return file.find(folder) != std::string_view::npos;
-  });
+  return contains_any(file, kFolders);
 }
 
 StepBuilder::StepBuilder(int64_t number, int rank) {

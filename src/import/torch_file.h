@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <map>
-#include <memory>
 #include <optional>
 
 #include "base/zip_archive.h"

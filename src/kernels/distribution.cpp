@@ -9,20 +9,13 @@
 namespace numprobe {
 namespace {
 
-template <typename Test>
-int64_t count_where(std::span<const double> numbers, const Test& test) {
-  int64_t count = 0;
-  for (const double number : numbers) count += test(number) ? 1 : 0;
-  return count;
-}
-
 void add_counts(std::span<const double> numbers, const DistributionRequest& request,
                 Distribution& distribution) {
   if (!request.bounds.empty()) {
-    int64_t above = count_where(numbers, [](double x) { return !std::isnan(x); });
+    int64_t above = std::ranges::count_if(numbers, [](double x) { return !std::isnan(x); });
     for (size_t bin = 0; bin < request.bounds.size(); ++bin) {
-      const int64_t rest =
-          count_where(numbers, [bound = request.bounds[bin]](double x) { return x > bound; });
+      const int64_t rest = std::ranges::count_if(
+          numbers, [bound = request.bounds[bin]](double x) { return x > bound; });
       distribution.histogram[bin] += above - rest;
       above = rest;
     }
@@ -31,12 +24,12 @@ void add_counts(std::span<const double> numbers, const DistributionRequest& requ
   for (size_t i = 0; i < distribution.ranges.size() / 2; ++i) {
     const NarrowFormat format = kNarrowFormats[i];
     distribution.ranges[2 * i] +=
-        count_where(numbers, [&](double x) { return std::abs(x) >= format.overflow; });
-    distribution.ranges[2 * i + 1] +=
-        count_where(numbers, [&](double x) { return x != 0 && std::abs(x) <= format.underflow; });
+        std::ranges::count_if(numbers, [&](double x) { return std::abs(x) >= format.overflow; });
+    distribution.ranges[2 * i + 1] += std::ranges::count_if(
+        numbers, [&](double x) { return x != 0 && std::abs(x) <= format.underflow; });
   }
   for (int64_t& tiny : distribution.tiny)
-    tiny += count_where(numbers, [&](double x) { return std::abs(x) < request.tiny; });
+    tiny += std::ranges::count_if(numbers, [&](double x) { return std::abs(x) < request.tiny; });
 }
 
 }  // namespace

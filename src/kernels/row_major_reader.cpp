@@ -41,12 +41,7 @@ RowMajorReader::RowMajorReader(const TensorView& tensor)
 }
 
 const std::byte* RowMajorReader::address_of(int64_t index) const {
-  int64_t offset = 0;
-  for (size_t axis = axes_.size() - 1; axis > 0; --axis) {
-    offset += index % axes_[axis].size * axes_[axis].stride;
-    index /= axes_[axis].size;
-  }
-  return data_ + (offset + index * axes_[0].stride) * element_bytes_;
+  return data_ + offset_of(axes_, index) * element_bytes_;
 }
 
 const std::byte* RowMajorReader::read(int64_t first, int64_t count) {

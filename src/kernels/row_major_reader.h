@@ -41,4 +41,14 @@ class NumberReader {
 // Elements [first, first + count) of a real tensor as numbers.
 std::vector<double> read_numbers(const TensorView& tensor, int64_t first, int64_t count);
 
+// In elements, where the one with this row-major index lies. There must be at least one axis.
+inline int64_t offset_of(const Axes& axes, int64_t index) {
+  int64_t offset = 0;
+  for (size_t axis = axes.size() - 1; axis > 0; --axis) {
+    offset += index % axes[axis].size * axes[axis].stride;
+    index /= axes[axis].size;
+  }
+  return offset + index * axes[0].stride;
+}
+
 }  // namespace numprobe

@@ -75,12 +75,7 @@ class WholeIndex {
   }
 
   [[nodiscard]] int64_t operator()(int64_t index) const {
-    int64_t whole = origin_;
-    for (size_t axis = axes_.size(); axis-- > 0;) {
-      whole += index % axes_[axis].size * axes_[axis].stride;
-      index /= axes_[axis].size;
-    }
-    return whole;
+    return origin_ + offset_of(axes_, index);
   }
 
  private:

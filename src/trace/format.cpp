@@ -2,8 +2,6 @@
 
 #include <libdeflate.h>
 
-#include <charconv>
-
 #include "base/number_set.h"
 
 namespace numprobe {
@@ -35,13 +33,8 @@ std::map<int64_t, std::filesystem::path> step_files_of(const std::filesystem::pa
 }
 
 std::optional<int> rank_of_trace(const std::filesystem::path& file) {
-  constexpr std::string_view kPrefix = "rank";
-  const std::string name = file.filename().string();
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  int rank = -1;
-  std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), rank);
-  if (rank < 0 || trace_path("", rank) != name) return std::nullopt;
-  return rank;
+  const auto rank = static_cast<int>(number_after("rank", file.stem().string()).value_or(-1));
+  return rank >= 0 && trace_path("", rank) == file.filename() ? std::optional(rank) : std::nullopt;
 }
 
 }  // namespace numprobe

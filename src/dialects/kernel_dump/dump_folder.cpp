@@ -44,8 +44,8 @@ std::optional<DumpedTensor> parse_file_name(std::string_view name) {
 }
 
 void list_files(const fs::path& folder, std::vector<DumpedTensor>& tensors, Unread& unread) {
-  std::map<std::string, std::string>
-      long_names;  // MindSpore numbers a file whose name is too long.
+  // MindSpore numbers a file whose name is too long.
+  std::map<std::string, std::string> long_names;
   if (fs::exists(folder / "mapping.csv")) {
     for (const CsvRow& row : read_csv(folder / "mapping.csv")) long_names[row.front()] = row.back();
   }
@@ -64,63 +64,47 @@ void list_files(const fs::path& folder, std::vector<DumpedTensor>& tensors, Unre
   }
 }
 
-class StatisticsTable {
- public:
-  explicit StatisticsTable(const fs::path& file) : rows_(read_csv(file)) {
-    if (!rows_.empty() && (!column("Op Name") || !column("Slot") || !column("Shape"))) {
-      throw Error(
-          fmt::format("{} lacks one of the columns Op Name, Slot and Shape.", file.string()));
-    }
+bool has_column(const CsvRow& header, std::string_view name) {
+  return std::ranges::count(header, name) > 0;
+}
+
+// Nothing for a row that is cut off.
+std::optional<DumpedTensor> parse_statistics(const CsvRow& header, const CsvRow& row) {
+  const auto cell = [&](std::string_view name) -> std::string_view {
+    const auto column = static_cast<size_t>(std::ranges::find(header, name) - header.begin());
+    return column < std::min(header.size(), row.size()) ? std::string_view(row[column]) : "";
+  };
+  const auto real = [&](std::string_view name) -> std::optional<double> {
+    const std::string text(cell(name));
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    return end != text.c_str() ? std::optional(value) : std::nullopt;
+  };
+  const auto slot = number_after("", cell("Slot"));
+  const size_t columns = header.size() - (header.back().empty() ? 1 : 0);
+  const std::optional<Dims> shape = shape_in(cell("Shape"));
+  if (row.size() < columns || !slot || !shape) return std::nullopt;
+  DumpedTensor tensor;
+  tensor.type = cell("Op Type");
+  tensor.kernel = cell("Op Name");
+  tensor.time = static_cast<uint64_t>(number_after("", cell("Timestamp")).value_or(0));
+  tensor.is_output =
+      (has_column(header, "IO") ? cell("IO") : cell("Input/Output")).ends_with("utput");
+  tensor.slot = static_cast<uint32_t>(*slot);
+  const DType dtype = dtype_spelled(cell("Data Type"));
+  const Statistics statistics{real("Max Value"), real("Min Value"), real("Avg Value"),
+                              real("L2Norm Value"),
+                              cell(has_column(header, "MD5") ? "MD5" : "SHA1")};
+  tensor.described = {dtype, *shape, summary_from(statistics, dtype, *shape)};
+  // The extremes may leave NaN and Inf out.
+  for (const auto& [name, count] : {std::pair("NaN Count", &Summary::nans),
+                                    std::pair("Positive Inf Count", &Summary::positive_infs),
+                                    std::pair("Negative Inf Count", &Summary::negative_infs)}) {
+    const auto counted = number_after("", cell(name));
+    if (counted && tensor.described.summary) (*tensor.described.summary).*count = *counted;
   }
-
-  [[nodiscard]] size_t size() const { return rows_.size(); }
-
-  // Nothing for a row that is cut off.
-  [[nodiscard]] std::optional<DumpedTensor> tensor(size_t number) const {
-    const CsvRow& row = rows_[number];
-    const auto cell = [&](std::string_view name) -> std::string_view {
-      const auto position = column(name);
-      return position && *position < row.size() ? std::string_view(row[*position]) : "";
-    };
-    const auto real = [&](std::string_view name) -> std::optional<double> {
-      const std::string text(cell(name));
-      char* end = nullptr;
-      const double value = std::strtod(text.c_str(), &end);
-      return end != text.c_str() ? std::optional(value) : std::nullopt;
-    };
-    const auto slot = number_after("", cell("Slot"));
-    const size_t columns = rows_[0].size() - (rows_[0].back().empty() ? 1 : 0);
-    const std::optional<Dims> shape = shape_in(cell("Shape"));
-    if (row.size() < columns || !slot || !shape) return std::nullopt;
-    DumpedTensor tensor;
-    tensor.type = cell("Op Type");
-    tensor.kernel = cell("Op Name");
-    tensor.time = static_cast<uint64_t>(number_after("", cell("Timestamp")).value_or(0));
-    tensor.is_output = (column("IO") ? cell("IO") : cell("Input/Output")).ends_with("utput");
-    tensor.slot = static_cast<uint32_t>(*slot);
-    const DType dtype = dtype_spelled(cell("Data Type"));
-    const Statistics statistics{real("Max Value"), real("Min Value"), real("Avg Value"),
-                                real("L2Norm Value"), cell(column("MD5") ? "MD5" : "SHA1")};
-    tensor.described = {dtype, *shape, summary_from(statistics, dtype, *shape)};
-    // The extremes may leave NaN and Inf out.
-    for (const auto& [name, count] : {std::pair("NaN Count", &Summary::nans),
-                                      std::pair("Positive Inf Count", &Summary::positive_infs),
-                                      std::pair("Negative Inf Count", &Summary::negative_infs)}) {
-      const auto counted = number_after("", cell(name));
-      if (counted && tensor.described.summary) (*tensor.described.summary).*count = *counted;
-    }
-    return tensor;
-  }
-
- private:
-  [[nodiscard]] std::optional<size_t> column(std::string_view name) const {
-    const auto found = std::ranges::find(rows_[0], name);
-    if (found == rows_[0].end()) return std::nullopt;
-    return static_cast<size_t>(found - rows_[0].begin());
-  }
-
-  std::vector<CsvRow> rows_;
-};
+  return tensor;
+}
 
 // Rows for tensors that have a file too are left out.
 void list_statistics(const fs::path& file, std::vector<DumpedTensor>& tensors, Unread& unread) {
@@ -129,9 +113,14 @@ void list_statistics(const fs::path& file, std::vector<DumpedTensor>& tensors, U
     if (!tensor.file.empty())
       have_files.emplace(file_spelling(tensor.kernel), tensor.is_output, tensor.slot);
   }
-  const StatisticsTable table(file);
-  for (size_t row = 1; row < table.size(); ++row) {
-    std::optional<DumpedTensor> tensor = table.tensor(row);
+  const std::vector<CsvRow> rows = read_csv(file);
+  for (const char* name : {"Op Name", "Slot", "Shape"}) {
+    if (!rows.empty() && !has_column(rows[0], name))
+      throw Error(
+          fmt::format("{} lacks one of the columns Op Name, Slot and Shape.", file.string()));
+  }
+  for (size_t row = 1; row < rows.size(); ++row) {
+    std::optional<DumpedTensor> tensor = parse_statistics(rows[0], rows[row]);
     if (!tensor) {
       unread.add(fmt::format("row {} of {} is not whole", row + 1, file.string()));
     } else if (!have_files.contains(

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <future>
+#include <set>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -11,7 +12,6 @@
 #include "msprobe/commands/commands.h"
 #include "msprobe/commands/file_pairs.h"
 #include "msprobe/commands/first_difference.h"
-#include "msprobe/commands/judgement.h"
 #include "msprobe/commands/spelling.h"
 #include "msprobe/dump/dump_cache.h"
 #include "msprobe/dump/reader.h"
@@ -68,6 +68,30 @@ std::string data_mapping_of(const Rows& rows) {
   return yaml;
 }
 
+// If the engine cannot use the dumps, the verdict is kIncomparable.
+RunComparison try_compare_runs(const fs::path& golden, const fs::path& target,
+                               const RunCompareOptions& options) {
+  try {
+    return compare_runs(golden, target, options);
+  } catch (const Error& error) {
+    RunComparison failed;
+    failed.summary = error.what();
+    return failed;
+  }
+}
+
+// The names of a golden and a target entry.
+using EntryPairs = std::set<std::pair<std::string, std::string>>;
+
+// Adds the pairs whose names differ.
+void add_entry_pairs(const Rows& rows, EntryPairs& pairs) {
+  for (const Row& row : rows.all) {
+    if (row.golden_entry != nullptr && row.golden_entry->full_name != row.entry->full_name) {
+      pairs.emplace(row.golden_entry->full_name, row.entry->full_name);
+    }
+  }
+}
+
 // With all ranks in view, the engine does not blame the call that brings another rank's error in.
 bool can_be_judged_together(const std::vector<FilePair>& files) {
   return files.size() > 1 && std::ranges::all_of(files, [](const FilePair& pair) {
@@ -91,15 +115,17 @@ class Comparer {
   }
 
  private:
+  // The engine works in a thread of its own, while this one measures the rows.
   void start_comparison(const FilePair& files, RunCompareOptions options) {
     options.reader = reader(cache_);
-    if (!is_judged_whole_) {
-      comparison_.emplace(files.golden.file, files.target.file, std::move(options));
-      return;
+    if (is_judged_whole_) {
+      options.steps = request_.steps;
+      options.ranks = request_.ranks;
     }
-    options.steps = request_.steps;
-    options.ranks = request_.ranks;
-    comparison_.emplace(request_.golden, request_.target, std::move(options));
+    comparison_ =
+        std::async(std::launch::async, try_compare_runs,
+                   is_judged_whole_ ? request_.golden : files.golden.file,
+                   is_judged_whole_ ? request_.target : files.target.file, std::move(options));
   }
 
   // What the engine must know from the dumps themselves.
@@ -144,10 +170,10 @@ class Comparer {
 
   void compare_pair(const FilePair& files) {
     if (!is_judged_whole_) {
-      comparison_.reset();
+      comparison_ = {};
       cache_->summarised.clear();
     }
-    if (!comparison_ && request_.mappings.empty() &&
+    if (!comparison_.valid() && request_.mappings.empty() &&
         !may_have_more_than_statistics(files.target.file)) {
       start_comparison(files, {});
     }
@@ -160,13 +186,13 @@ class Comparer {
     const Mode mode = mode_of(dumps, !request_.finds_first_difference);
     std::vector<TensorMetrics> measured;
     if (mode == Mode::kTensor) {
-      measured =
-          measure_tensors(rows.all, dumps, comparison_ ? nullptr : &cache_->summarised, *workers_);
+      measured = measure_tensors(rows.all, dumps,
+                                 comparison_.valid() ? nullptr : &cache_->summarised, *workers_);
     }
-    if (!comparison_) start_comparison(files, options_for(rows, mode));
+    if (!comparison_.valid()) start_comparison(files, options_for(rows, mode));
     const DumpStacks stacks =
         read_msprobe_stacks(request_.stack_folder.value_or(dumps.target.folder));
-    ResultTable table(stacks, {mode, request_.is_version_8}, std::move(measured));
+    ResultTable table(stacks, mode, request_.is_version_8, std::move(measured));
     write_result(files, rows, stacks, table);
     if (!is_judged_whole_) report_verdict();
   }
@@ -178,17 +204,17 @@ class Comparer {
                                    request_.finds_first_difference ? "json"
                                    : request_.as_xlsx              ? "xlsx"
                                                                    : "csv");
-    const Ruling ruling{*comparison_, is_judged_whole_ ? &files.target : nullptr};
+    const EngineVerdict engine{comparison_, is_judged_whole_ ? &files.target : nullptr};
     std::array<int64_t, 3> results{};
     const auto fill = [&](const auto& take) {
-      table.fill(rows.all, ruling, [&](std::span<const ResultRow> some) {
+      table.fill(rows.all, engine, [&](std::span<const ResultRow> some) {
         for (const ResultRow& row : some) ++results.at(static_cast<size_t>(row.result));
         take(some);
       });
     };
     if (request_.finds_first_difference) {
       DifferenceLog log(table.header(), stacks, files.target.rank,
-                        !comparison_->comparison().culprits.empty());
+                        !comparison_.get().culprits.empty());
       fill([&](std::span<const ResultRow> some) { log.add(some); });
       write_output(path, log.json());
       timelines_.push_back(log.timeline());
@@ -206,7 +232,7 @@ class Comparer {
   }
 
   void report_verdict() const {
-    const RunComparison& comparison = comparison_->comparison();
+    const RunComparison& comparison = comparison_.get();
     console_.say(fmt::format("{}: {}", to_string(comparison.verdict), comparison.summary));
     if (comparison.culprits.empty()) return;
     const Finding& first = comparison.culprits.front();
@@ -234,7 +260,7 @@ class Comparer {
   std::string stamp_ = time_stamp();
   std::unique_ptr<Workers> workers_ = make_thread_pool();
   std::shared_ptr<DumpCache> cache_ = std::make_shared<DumpCache>();
-  std::optional<PendingComparison> comparison_;
+  std::shared_future<RunComparison> comparison_;
   std::vector<Timeline> timelines_;  // Of the current step.
 };
 

@@ -21,8 +21,8 @@ void write_directions(const std::filesystem::path& folder, const Observation& gr
   std::string name = gradient.name;
   std::ranges::replace(name, '/', '_');
   std::filesystem::create_directories(folder);
-  write_array(folder / (name + ".npy"),
-              {signs.data(), DType::kBool, Layout::row_major(gradient.shape)}, gradient.shape);
+  write_npy(folder / (name + ".npy"),
+            {signs.data(), DType::kBool, Layout::row_major(gradient.shape)}, gradient.shape);
 }
 
 std::set<std::string> names_in(const std::filesystem::path& folder) {

@@ -36,10 +36,20 @@ void add_descriptions(const Row& row, std::vector<Cell>& cells) {
   add_both([](const DumpEntry&, const DumpLeaf& leaf) { return requires_grad_text(&leaf); });
 }
 
-const Finding* culprit_among(std::span<const ResultRow> rows, const Ruling& ruling) {
+// Null if the entry of these rows is not blamed. The engine names a repeated finding once, so in
+// other files it holds if the entry is far off there too.
+const Finding* culprit_among(std::span<const ResultRow> rows, const EngineVerdict& engine) {
   const auto is_far = [](const ResultRow& row) { return row.gap.size == kLarge; };
-  return ruling.judgement.culprit(rows.front().row.entry->full_name, ruling.where,
-                                  std::ranges::any_of(rows, is_far));
+  const DumpLocation* where = engine.where;
+  const Finding* repeated = nullptr;
+  for (const Finding& finding : engine.comparison.get().culprits) {
+    const Place& place = finding.place;
+    if (place.entry != rows.front().row.entry->full_name) continue;
+    if (where == nullptr || (place.rank == where->rank && place.step == where->step))
+      return &finding;
+    if (finding.repeats > 0 && std::ranges::any_of(rows, is_far)) repeated = &finding;
+  }
+  return repeated;
 }
 
 // Why a row that is no culprit cannot pass; empty if it can.
@@ -69,31 +79,29 @@ std::vector<std::string> metric_titles(Mode mode) {
           "MaxRelativeErr", "MinRelativeErr", "MeanRelativeErr", "NormRelativeErr"};
 }
 
-ResultTable::ResultTable(const DumpStacks& stacks, TableStyle style,
+ResultTable::ResultTable(const DumpStacks& stacks, Mode mode, bool is_version_8,
                          std::vector<TensorMetrics> measured)
-    : stacks_(stacks), style_(style), measured_(std::move(measured)) {
+    : stacks_(stacks), mode_(mode), is_version_8_(is_version_8), measured_(std::move(measured)) {
   for (const char* title : {"Name", "Dtype", "Tensor Shape", "Requires_grad"}) {
     for (const char* run : {"NPU", "Bench"}) header_.push_back(fmt::format("{} {}", run, title));
   }
-  std::ranges::move(metric_titles(style.mode), std::back_inserter(header_));
+  std::ranges::move(metric_titles(mode), std::back_inserter(header_));
   for (const char* run : {"NPU", "Bench"}) {
     for (const char* title : {"max", "min", "mean", "l2norm"}) {
-      if (style.mode != Mode::kChecksum) header_.push_back(fmt::format("{} {}", run, title));
+      if (mode != Mode::kChecksum) header_.push_back(fmt::format("{} {}", run, title));
     }
   }
-  const bool has_tensors = style.mode == Mode::kTensor;
+  const bool has_tensors = mode == Mode::kTensor;
   header_.emplace_back("Requires_grad Consistent");
-  header_.emplace_back(style.is_version_8 && has_tensors ? "Accuracy Reached or Not" : "Result");
+  header_.emplace_back(is_version_8 && has_tensors ? "Accuracy Reached or Not" : "Result");
   if (has_messages()) header_.emplace_back("Err_message");
   if (!stacks.by_entry.empty()) header_.emplace_back("NPU_Stack_Info");
   if (has_tensors) header_.emplace_back("Data_name");
 }
 
-bool ResultTable::has_messages() const {
-  return !style_.is_version_8 || style_.mode != Mode::kChecksum;
-}
+bool ResultTable::has_messages() const { return !is_version_8_ || mode_ != Mode::kChecksum; }
 
-void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling,
+void ResultTable::fill(std::span<const Row> rows, const EngineVerdict& engine,
                        const std::function<void(std::span<const ResultRow>)>& visit) {
   // Bounds the memory of rows that wait for the verdict.
   constexpr size_t kMostWaiting = 50'000;
@@ -108,10 +116,10 @@ void ResultTable::fill(std::span<const Row> rows, const Ruling& ruling,
       measure(waiting[used++], next);
       ++counts.back();
     }
-    if (next < rows.size() && used < kMostWaiting && !ruling.judgement.is_ready()) continue;
+    if (next < rows.size() && used < kMostWaiting && !engine.is_ready()) continue;
     std::span<ResultRow> rest = waiting;
     for (const size_t count : counts) {
-      conclude(rest.first(count), ruling);
+      conclude(rest.first(count), engine);
       visit(rest.first(count));
       rest = rest.subspan(count);
     }
@@ -125,17 +133,17 @@ void ResultTable::measure(ResultRow& result, size_t position) {
   std::vector<Cell>& cells = result.cells;
   cells.clear();
   add_descriptions(row, cells);
-  if (style_.mode == Mode::kChecksum) {
+  if (mode_ == Mode::kChecksum) {
     result.gap = add_checksums(row, cells);
   } else {
     fill_statistics(row.leaf, target_statistics_);
     fill_statistics(row.golden, golden_statistics_);
-    if (style_.mode == Mode::kTensor) {
+    if (mode_ == Mode::kTensor) {
       result.gap = measured_[position].gap;
       std::ranges::move(measured_[position].cells, std::back_inserter(cells));
     } else {
-      result.gap = add_statistic_metrics(row, target_statistics_, golden_statistics_,
-                                         style_.is_version_8, cells);
+      result.gap =
+          add_statistic_metrics(row, target_statistics_, golden_statistics_, is_version_8_, cells);
     }
     std::ranges::move(target_statistics_, std::back_inserter(cells));
     std::ranges::move(golden_statistics_, std::back_inserter(cells));
@@ -143,16 +151,16 @@ void ResultTable::measure(ResultRow& result, size_t position) {
   cells.push_back(Cell::of(requires_grad_text(row.leaf) == requires_grad_text(row.golden)));
 }
 
-void ResultTable::conclude(std::span<ResultRow> rows, const Ruling& ruling) {
-  const Finding* culprit = culprit_among(rows, ruling);
-  const Verdict verdict = ruling.judgement.comparison().verdict;
+void ResultTable::conclude(std::span<ResultRow> rows, const EngineVerdict& engine) {
+  const Finding* culprit = culprit_among(rows, engine);
+  const Verdict verdict = engine.comparison.get().verdict;
   for (ResultRow& one : rows) {
     std::string reason = culprit ? culprit->reason : warning_for(one.gap, verdict);
     if (culprit && one.gap.size == kNotCompared) reason += ' ' + warning_for(one.gap, verdict);
     one.result = culprit ? Result::kError : reason.empty() ? Result::kPass : Result::kWarning;
     const char* level = kResultNames.at(static_cast<size_t>(one.result));
     one.cells.push_back({level});
-    if (has_messages() && style_.is_version_8) {
+    if (has_messages() && is_version_8_) {
       one.cells.push_back({reason});
     } else if (has_messages()) {
       one.cells.push_back({reason.empty() ? "[]" : json_list({level + (": " + reason)})});
@@ -161,7 +169,7 @@ void ResultTable::conclude(std::span<ResultRow> rows, const Ruling& ruling) {
       one.cells.push_back(
           {&one == rows.data() ? stack_text(*one.row.entry) : std::string(kNotAvailable)});
     }
-    if (style_.mode == Mode::kTensor) {
+    if (mode_ == Mode::kTensor) {
       one.cells.push_back({python_list({file_name(one.row.leaf), file_name(one.row.golden)})});
     }
   }

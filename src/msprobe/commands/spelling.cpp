@@ -6,6 +6,7 @@
 #include <libdeflate.h>
 
 #include <chrono>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/json_writer.h"
@@ -16,15 +17,15 @@ namespace {
 using Kind = DumpLeaf::Kind;
 using Direction = EntryName::Direction;
 
-void append_python_string(std::string& list, std::string_view text) {
+std::string python_string(std::string_view text) {
   const auto holds = [&](char c) { return text.find(c) != std::string_view::npos; };
   const char quote = holds('\'') && !holds('"') ? '"' : '\'';
-  list += quote;
+  std::string quoted(1, quote);
   for (const char c : text) {
-    if (c == quote || c == '\\' || c == '\n' || c == '\t') list += '\\';
-    list += c == '\n' ? 'n' : c == '\t' ? 't' : c;
+    if (c == quote || c == '\\' || c == '\n' || c == '\t') quoted += '\\';
+    quoted += c == '\n' ? 'n' : c == '\t' ? 't' : c;
   }
-  list += quote;
+  return quoted + quote;
 }
 
 }  // namespace
@@ -93,28 +94,17 @@ std::string checksum_text(const DumpLeaf& leaf) {
 }
 
 std::string python_list(const std::vector<std::string_view>& items) {
-  std::string list = "[";
-  for (const std::string_view item : items) {
-    if (list.size() > 1) list += ", ";
-    append_python_string(list, item);
-  }
-  return list + ']';
+  return fmt::format("[{}]", fmt::join(items | std::views::transform(python_string), ", "));
 }
 
 std::string json_string(std::string_view text) {
-  JsonWriter json;
+  LenientWriter json;
   json.value(text);
-  std::string quoted = json.text();
-  quoted.pop_back();
-  return quoted;
+  return json.text();
 }
 
 std::string json_list(const std::vector<std::string_view>& items) {
-  std::string list = "[";
-  for (const std::string_view item : items) {
-    list.append(list.size() > 1 ? ", " : "").append(json_string(item));
-  }
-  return list + ']';
+  return fmt::format("[{}]", fmt::join(items | std::views::transform(json_string), ", "));
 }
 
 std::vector<std::string_view> frame_texts(const std::vector<DumpFrame>* stack) {

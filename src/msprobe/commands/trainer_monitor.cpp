@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <ranges>
 
 #include "base/file.h"
 #include "base/json_option.h"
@@ -278,9 +279,8 @@ void TrainerFiles::add(const Observations& step) {
   const std::filesystem::path folder =
       folder_.parent_path() / fmt::format("anomaly_detected/rank{}", step.rank);
   std::filesystem::create_directories(folder);
-  std::string members;
-  for (const auto& [order, member] : anomalies_) members += (members.empty() ? "" : ",\n") + member;
-  write_output(folder / "anomaly.json", "{\n" + members + "\n}\n");
+  write_output(folder / "anomaly.json",
+               fmt::format("{{\n{}\n}}\n", fmt::join(anomalies_ | std::views::values, ",\n")));
 }
 
 }  // namespace numprobe::msprobe

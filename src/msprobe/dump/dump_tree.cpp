@@ -1,7 +1,6 @@
 #include "msprobe/dump/dump_tree.h"
 
 #include <algorithm>
-#include <optional>
 #include <tuple>
 
 #include "base/number_set.h"

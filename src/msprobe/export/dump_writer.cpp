@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_map>
 
+#include "base/text.h"
 #include "msprobe/export/difference_check.h"
 #include "msprobe/export/entry_writer.h"
 #include "msprobe/export/free_benchmark.h"
@@ -104,11 +104,8 @@ std::string DumpWriter::data_json(const Trace& trace, const Step& step,
   const bool is_mindspore = trace.fact("framework").starts_with("MindSpore");
   const bool has_all_files = config_.task == "tensor" && config_.bench_path.empty();
   const auto has_files = [&](const Entry* entry) {
-    const auto is_part = [&](const std::string& part) {
-      return entry->name.find(part) != std::string::npos;
-    };
     return has_all_files || std::ranges::count(hits, entry) > 0 ||
-           std::ranges::any_of(config_.tensor_list, is_part);
+           contains_any(entry->name, config_.tensor_list);
   };
   return object_text([&](LenientWriter& json) {
     const std::string_view framework = trace.fact("msprobe framework");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/text.h"
 #include "msprobe/export/entries.h"
 
 namespace numprobe {
@@ -58,10 +59,7 @@ std::vector<const Entry*> chosen_entries(const StepEntries& step, const DumpConf
   for (const Entry& entry : step.entries) parents[entry.name] = entry.parent;
   const auto is_listed = [&](std::string_view name) {
     for (; !name.empty(); name = config.level == "mix" ? parents[name] : "") {
-      const auto is_part = [&](const std::string& part) {
-        return name.find(part) != std::string_view::npos;
-      };
-      if (std::ranges::any_of(config.list, is_part)) return true;
+      if (contains_any(name, config.list)) return true;
     }
     return config.list.empty();
   };

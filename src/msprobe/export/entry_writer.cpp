@@ -221,13 +221,14 @@ void EntryWriter::write_tensor(const Slot& slot, const std::string& file) {
     json_.key("shape").array(value.shape());
     if (config_.summary_mode != "xor") write_statistics(slot.value);
     if (!is_mindspore_) json_.key("requires_grad").value(slot.requires_grad);
-    if (with_files_ && has_content(step_, slot.value)) {
+    const TensorView content = with_files_ ? step_.content_of(slot.value) : TensorView{};
+    if (content.data != nullptr) {
       std::string name = file.substr(0, kMaxFileName) + (is_mindspore_ ? ".npy" : ".pt");
       if (file.size() > kMaxFileName)
         name = fmt::format("{:x}.{}", std::hash<std::string>{}(file), name);
       std::ranges::replace(name, '/', '_');
       std::filesystem::create_directories(folder_);
-      (is_mindspore_ ? write_npy : write_pt)(folder_ / name, step_, slot.value);
+      (is_mindspore_ ? write_npy : write_pt)(folder_ / name, content, value.shape());
       json_.key("data_name").value(name);
     }
     if (const std::string checksum = checksum_text(step_, slot.value, config_.summary_mode);

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 #include <zip.h>
 
-#include <algorithm>
 #include <string>
 
 #include "base/file.h"
@@ -42,23 +41,21 @@ std::string pickled_tuple(const Dims& numbers) {
 }
 
 // _rebuild_tensor_v3(storage, offset, shape, strides, requires_grad, hooks, dtype)
-std::string pickled_tensor(const Value& value, size_t bytes) {
+std::string pickled_tensor(DType dtype, const Dims& shape, size_t bytes) {
   const std::string storage = "(" + pickled_text("storage") + "ctorch.storage\nUntypedStorage\n" +
                               pickled_text("0") + pickled_text("cpu") +
                               pickled_integer(static_cast<int64_t>(bytes)) + "tQ";
   return "\x80\x02"s + "ctorch._utils\n_rebuild_tensor_v3\n(" + storage + pickled_integer(0) +
-         pickled_tuple(value.shape()) + pickled_tuple(row_major_strides(value.shape())) + "\x89" +
-         "ccollections\nOrderedDict\n)R" + fmt::format("ctorch\n{}\ntR.", info(value.dtype).name);
+         pickled_tuple(shape) + pickled_tuple(row_major_strides(shape)) + "\x89" +
+         "ccollections\nOrderedDict\n)R" + fmt::format("ctorch\n{}\ntR.", info(dtype).name);
 }
 
 }  // namespace
 
-bool has_content(const Step& step, ValueId value) { return step.content_of(value).data != nullptr; }
-
-void write_pt(const std::filesystem::path& path, const Step& step, ValueId value) {
-  RowMajorReader reader(step.content_of(value));
-  const std::string_view elements = elements_of(reader, step.content_of(value));
-  const std::string pickle = pickled_tensor(step.values[value], elements.size());
+void write_pt(const std::filesystem::path& path, const TensorView& view, const Dims& shape) {
+  RowMajorReader reader(view);
+  const std::string_view elements = elements_of(reader, view);
+  const std::string pickle = pickled_tensor(view.dtype, shape, elements.size());
   zip_t* archive = zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
   if (archive == nullptr) throw Error(fmt::format("cannot write {}", path.string()));
   using Member = std::pair<const char*, std::string_view>;
@@ -75,11 +72,7 @@ void write_pt(const std::filesystem::path& path, const Step& step, ValueId value
   throw Error(fmt::format("cannot write {}: {}", path.string(), cause));
 }
 
-void write_npy(const std::filesystem::path& path, const Step& step, ValueId value) {
-  write_array(path, step.content_of(value), step.values[value].shape());
-}
-
-void write_array(const std::filesystem::path& path, const TensorView& view, const Dims& shape) {
+void write_npy(const std::filesystem::path& path, const TensorView& view, const Dims& shape) {
   const std::string_view code = npy_code(view.dtype);
   std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    code.empty() ? "<f4" : code, fmt::join(shape, ", "),
