@@ -37,7 +37,7 @@ bool ReplayCase::draws() const { return (flags & kRandom) != 0 && !op.has(kDraws
 
 uint64_t ReplayCase::signature() const {
   Fingerprint key;
-  key.add(name).add(obstacle);
+  key.add(name).add(skip_reason);
   for (const auto* side : {&arguments, &gradients, &results}) {
     key.add(side->size());
     for (const CaseArgument& one : *side) {

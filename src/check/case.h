@@ -42,7 +42,7 @@ struct ReplayCase {
   // Those of its results. With them, the case is the backward of the call.
   std::vector<CaseArgument> gradients;
   std::vector<CaseArgument> results;  // As recorded: "out.0", or the name of what it wrote.
-  std::string obstacle;               // Why it cannot be run; empty if it can.
+  std::string skip_reason;            // Why it cannot be run; empty if it can.
 
   [[nodiscard]] bool has_kept_inputs() const;
   [[nodiscard]] const CaseArgument* argument(std::string_view label) const;

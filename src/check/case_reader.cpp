@@ -7,7 +7,7 @@
 namespace numprobe {
 namespace {
 
-std::string_view obstacle_of(const Graph& step, CallId id, const ReplayCase& replayed) {
+std::string_view skip_reason_of(const Graph& step, CallId id, const ReplayCase& replayed) {
   const Call& call = step.calls[id];
   if (call.kind == CallKind::kCollective) return "a collective needs its ranks";
   if (step.op(id).has(kCompiled) ||
@@ -49,8 +49,8 @@ std::optional<ReplayCase> CaseReader::read(CallId id) const {
   replayed.flags = call.flags;
   replayed.op = step_.op(id);
   read_call(call, replayed);
-  if (has_kernels_) replayed.obstacle = "a kernel dump lacks the attributes";
-  if (replayed.obstacle.empty()) replayed.obstacle = obstacle_of(step_, id, replayed);
+  if (has_kernels_) replayed.skip_reason = "a kernel dump lacks the attributes";
+  if (replayed.skip_reason.empty()) replayed.skip_reason = skip_reason_of(step_, id, replayed);
   return replayed;
 }
 
@@ -74,12 +74,12 @@ void CaseReader::read_call(const Call& call, ReplayCase& into) const {
     into.op = step_.op(forward);
     into.flags = forward.flags;
     if (!forward.is_operation() || call.forward == 0)
-      into.obstacle = "its forward call was not recorded";
+      into.skip_reason = "its forward call was not recorded";
     for (const Slot& slot : call.inputs) {
       if (slot.name == "grad_output" && slot.value != 0)
         into.gradients.push_back(argument_of(slot));
     }
-    if (into.gradients.empty()) into.obstacle = "no gradient reached it";
+    if (into.gradients.empty()) into.skip_reason = "no gradient reached it";
   }
   for (const Slot& slot : forward.inputs) into.arguments.push_back(argument_of(slot));
   for (const Slot& slot : call.outputs) {

@@ -86,7 +86,7 @@ class Checker {
       identity_.add(signature);
       const auto [known, is_new] =
           planned_.try_emplace(signature, Planned{report_.groups.size(), replayed->difficulty()});
-      if (is_new) report_.groups.emplace_back().outcome.skipped = replayed->obstacle;
+      if (is_new) report_.groups.emplace_back().outcome.skipped = replayed->skip_reason;
       std::vector<Place>& places = report_.groups[known->second.group].places;
       places.push_back(replayed->place);
       if (replayed->difficulty() <= known->second.difficulty) continue;
@@ -163,7 +163,7 @@ class Checker {
     for (int64_t i = 0; i < workers; ++i)
       work.commands.push_back(
           command_for(devices[static_cast<size_t>(i) % devices.size()], workers, true));
-    work.patience = std::chrono::duration<double>(options_.timeout);
+    work.timeout = std::chrono::duration<double>(options_.timeout);
     work.take = [&](const Outcome& outcome) {
       *open.at(outcome.task) = outcome;
       open.erase(outcome.task);
@@ -173,11 +173,11 @@ class Checker {
       if (options_.progress) options_.progress(1 - static_cast<double>(open.size()) / all);
     };
     run_pool(work);
-    write_scripts_of_lost(command_for(devices[0], 1, false));
+    write_scripts_of_crashes(command_for(devices[0], 1, false));
   }
 
-  // For the calls that took their worker with them.
-  void write_scripts_of_lost(std::vector<std::string> command) {
+  // For the calls that crashed or hung their worker.
+  void write_scripts_of_crashes(std::vector<std::string> command) {
     std::unordered_map<std::string, Outcome*> lost;
     PoolWork work{{std::move(command)}, {}, std::chrono::minutes(10), {}, [] {}};
     for (CheckedCalls& group : report_.groups) {
@@ -209,7 +209,7 @@ class Checker {
   }
 
   // Why no finding does not mean that the run passes; empty if it does.
-  [[nodiscard]] std::string doubt() const {
+  [[nodiscard]] std::string inconclusive_reason() const {
     if (report_.calls == 0 &&
         (left_out_ > 0 || !options_.steps.text().empty() || !options_.ranks.text().empty())) {
       return fmt::format("No operator is chosen. The run has steps {} and ranks {}.",
@@ -258,7 +258,7 @@ class Checker {
             "Reproduce it without numprobe{}: python {}",
             is_elsewhere ? ", on the machine that recorded it" : "", shell_word(script)));
       }
-    } else if (std::string reason = doubt(); !reason.empty()) {
+    } else if (std::string reason = inconclusive_reason(); !reason.empty()) {
       report_.summary = std::move(reason);
     } else {
       report_.verdict = CheckVerdict::kPassed;

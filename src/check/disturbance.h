@@ -1,4 +1,4 @@
-// The two ends of a perturbation: changing an input a little, and measuring what comes of it.
+// Perturbs an input a little, and measures the change in the outputs.
 #pragma once
 
 #include <cstdint>

@@ -117,11 +117,11 @@ std::optional<Flaw> KernelJudge::judge(const Results& results, const Results& re
     if (exact == nullptr || result.dtype == DType::kOpaque || is_scratch(results, label)) continue;
     std::optional<Flaw> flaw;
     if (real_count(result) != real_count(*exact)) {
-      // Later results may be scratch memory, and a count may hang on a rounding.
-      const bool is_firm = std::ranges::all_of(nudged, [&](const Results& other) {
+      // Later results may be scratch memory, and their element count may depend on rounding.
+      const bool is_count_stable = std::ranges::all_of(nudged, [&](const Results& other) {
         return real_count(*find_result(other, label)) == real_count(*exact);
       });
-      if (is_first && is_firm)
+      if (is_first && is_count_stable)
         flaw = flaw_of(Cause::kShape, fmt::format("Its result has shape {}, and the reference {}.",
                                                   to_string(Scalar(result.layout.shape)),
                                                   to_string(Scalar(exact->layout.shape))));

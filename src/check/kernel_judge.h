@@ -39,7 +39,7 @@ class KernelJudge {
   [[nodiscard]] double working_roundoff() const { return working_; }
 
   // `nudged` are the references for inputs that were moved so. They show how the call amplifies
-  // rounding, and can only acquit: without them a flaw is a suspicion.
+  // rounding, and can only widen the tolerance: without them a flaw may be a false alarm.
   [[nodiscard]] std::optional<Flaw> judge(const Results& results, const Results& reference,
                                           const std::vector<Results>& nudged) const;
 

@@ -71,13 +71,13 @@ void fill_operand(const ReplayCase& replayed, const CaseArgument& argument, uint
 
   Recipe recipe{info(tensor.dtype).component, *tensor.summary, mix(seed)};
   recipe.is_sorted = name.find("offset") != std::string::npos || name.starts_with("cum_seq");
-  // What adds at indices goes wrong where they meet. What only writes there has no fixed result.
+  // Repeated indices expose races in a scatter-add. A plain scatter has no fixed result for them.
   const CaseArgument* accumulate = replayed.argument("accumulate");
 
   recipe.repeats =
       !recipe.is_sorted && (replayed.op.has(kRepeatsIndices) ||
                             (accumulate != nullptr && accumulate->scalar == Scalar(true)));
-  recipe.has_mark = replayed.op.has(kLoss) && tensor.summary->min < 0;
+  recipe.has_ignore_index = replayed.op.has(kLoss) && tensor.summary->min < 0;
   synthesize(recipe, memory, workers);
 }
 

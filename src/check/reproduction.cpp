@@ -14,17 +14,17 @@ void add_reproduction(const CaseSource& source, Comparison& comparison,
   options.only = culprit.place;
   options.output = folder;
   options.python = python;
-  std::string obstacle = "the culprit is no operator of the target";
+  std::string skip_reason = "the culprit is no operator of the target";
   try {
     for (const CheckedCalls& group : check_run(source, comparison.target, options).groups) {
       culprit.script = group.outcome.script;
-      obstacle = group.outcome.flaw ? group.outcome.flaw->reason : group.outcome.skipped;
+      skip_reason = group.outcome.flaw ? group.outcome.flaw->reason : group.outcome.skipped;
     }
   } catch (const Error& error) {
-    obstacle = error.what();
+    skip_reason = error.what();
   }
   if (culprit.script.empty()) {
-    comparison.notes.push_back("No script was written: " + obstacle);
+    comparison.notes.push_back("No script was written: " + skip_reason);
   } else {
     comparison.advice.push_back("Run it alone, without numprobe: python " +
                                 shell_word(culprit.script));

@@ -105,8 +105,8 @@ template <typename Bits>
 void fill_integers(const Recipe& recipe, std::span<Bits> elements) {
   const Summary& summary = recipe.summary;
   const uint64_t count = elements.size();
-  const auto low = static_cast<int64_t>(
-      bits_nearest(recipe.has_mark ? std::min(summary.max, 0.0) : summary.min, DType::kInt64));
+  const auto low = static_cast<int64_t>(bits_nearest(
+      recipe.has_ignore_index ? std::min(summary.max, 0.0) : summary.min, DType::kInt64));
   const bool is_mask = recipe.dtype == DType::kBool && summary.min < summary.max;
   const uint64_t range =
       is_mask ? count : bits_nearest(summary.max, DType::kInt64) - static_cast<uint64_t>(low) + 1;
@@ -122,7 +122,8 @@ void fill_integers(const Recipe& recipe, std::span<Bits> elements) {
   }
   for (uint64_t i = 1; recipe.repeats && !is_mask && i < count; i += 4)
     elements[i] = elements[i - 1];
-  if (recipe.has_mark) elements.back() = static_cast<Bits>(bits_nearest(summary.min, recipe.dtype));
+  if (recipe.has_ignore_index)
+    elements.back() = static_cast<Bits>(bits_nearest(summary.min, recipe.dtype));
 }
 
 template <typename Bits>

@@ -16,8 +16,8 @@ struct Recipe {
   uint64_t seed = 0;
   bool repeats = false;    // Some integers come twice.
   bool is_sorted = false;  // For offsets.
-  // The lowest integer is a mark, such as a label to ignore, and the others are not negative.
-  bool has_mark = false;
+  // The lowest integer is a sentinel, such as ignore_index, and the others are not negative.
+  bool has_ignore_index = false;
 };
 
 // Fills `memory` with elements that have the summary's range, mean and norm, and its shares of

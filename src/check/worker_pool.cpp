@@ -21,7 +21,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::minutes kStartPatience{10};
+constexpr std::chrono::minutes kStartTimeout{10};
 
 class WorkerProcess {
  public:
@@ -103,7 +103,7 @@ class Pool {
       poll(sockets.data(), sockets.size(), 100);
       work_.tick();
       for (size_t i = 0; i < workers_.size(); ++i) {
-        if (workers_[i] && !attend(*workers_[i], sockets[i].revents != 0, work_.commands[i][0]))
+        if (workers_[i] && !serve(*workers_[i], sockets[i].revents != 0, work_.commands[i][0]))
           workers_[i].reset();
       }
     }
@@ -111,10 +111,10 @@ class Pool {
 
  private:
   // Returns whether the worker goes on.
-  bool attend(WorkerProcess& worker, bool has_news, const std::string& program) {
-    const bool is_alive = !has_news || worker.receive();
+  bool serve(WorkerProcess& worker, bool is_readable, const std::string& program) {
+    const bool is_alive = !is_readable || worker.receive();
     const bool is_late =
-        Clock::now() - worker.since > (worker.task.empty() ? kStartPatience : work_.patience);
+        Clock::now() - worker.since > (worker.task.empty() ? kStartTimeout : work_.timeout);
     if (worker.received.ends_with('\n')) {
       const std::string line = std::exchange(worker.received, "");
       if (const std::optional<Outcome> outcome = Outcome::parse(line)) {
@@ -139,7 +139,7 @@ class Pool {
     outcome.flaw =
         is_alive
             ? flaw_of(Cause::kHang,
-                      fmt::format("It did not return within {:g} s.", work_.patience.count()))
+                      fmt::format("It did not return within {:g} s.", work_.timeout.count()))
             : flaw_of(Cause::kCrash, fmt::format("It ended the process that ran it: {}.", end));
     finish(outcome);
     return false;

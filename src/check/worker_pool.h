@@ -1,4 +1,4 @@
-// Processes that run a framework's kernels, so that one which crashes or hangs takes only itself.
+// Processes that run a framework's kernels, so that a crash or a hang ends only one worker.
 #pragma once
 
 #include <chrono>
@@ -17,7 +17,7 @@ inline constexpr int kWorkerSocket = 3;
 struct PoolWork {
   std::vector<std::vector<std::string>> commands;  // One for each worker.
   std::vector<std::string> tasks;
-  std::chrono::duration<double> patience;  // For one task.
+  std::chrono::duration<double> timeout;  // For one task.
   std::function<void(const Outcome&)> take;
   std::function<void()> tick;  // Called at least ten times a second. It may throw.
 };

@@ -25,18 +25,18 @@ constexpr double kSameButRounding = 0.01;
 struct Weight {
   const NamedTensor* tensor;
   Summary summary;
-  std::optional<Summary> turned;  // That of its transpose, once it was needed.
+  std::optional<Summary> transposed_summary;  // That of its transpose, once it was needed.
   Weight* partner = nullptr;
   bool is_renamed = false;
 
   [[nodiscard]] const std::string& name() const { return tensor->name; }
   [[nodiscard]] std::string module() const { return name().substr(0, name().rfind('.') + 1); }
-  [[nodiscard]] bool is_flat() const {
+  [[nodiscard]] bool is_near_constant() const {
     return summary.norm == 0 || std::abs(summary.mean) > kRelated * summary.rms();
   }
 };
 
-double apart(const Summary& a, const Summary& b) {
+double relative_distance(const Summary& a, const Summary& b) {
   const double distance = length(a.sketch - b.sketch);
   return distance > 0 ? distance / std::max(a.norm, b.norm) : 0;
 }
@@ -98,7 +98,7 @@ class CheckpointComparer {
     judge_renaming();
     for (const std::vector<Weight>* side : {&target_, &golden_}) {
       for (const Weight& weight : *side) {
-        if (weight.partner == nullptr) add_lonely(weight, *side);
+        if (weight.partner == nullptr) add_unpaired(weight, *side);
       }
     }
   }
@@ -144,30 +144,33 @@ class CheckpointComparer {
   }
 
   // How far the target is from the golden weight if it is transposed; infinite if it cannot be.
-  double turned_distance(const Weight& golden, Weight& target) {
+  double transposed_distance(const Weight& golden, Weight& target) {
     const Dims& shape = target.tensor->shape;
     if (shape.size() != 2 || golden.tensor->shape != Dims{shape[1], shape[0]}) return HUGE_VAL;
-    if (!target.turned) target.turned = summary_of(transposed(*target.tensor), *workers_);
-    return apart(golden.summary, *target.turned);
+    if (!target.transposed_summary)
+      target.transposed_summary = summary_of(transposed(*target.tensor), *workers_);
+    return relative_distance(golden.summary, *target.transposed_summary);
   }
 
   // Equal candidates, such as norm weights of all ones, pair in the order of their names.
-  void pair_by_content(bool takes_flat) {
+  void pair_by_content(bool takes_near_constant) {
     std::multimap<int64_t, Weight*> by_count;
     for (Weight& weight : golden_) {
       if (weight.partner == nullptr) by_count.emplace(weight.summary.count, &weight);
     }
     for (Weight& weight : target_) {
-      if (weight.partner != nullptr || (weight.is_flat() && !takes_flat)) continue;
+      if (weight.partner != nullptr || (weight.is_near_constant() && !takes_near_constant))
+        continue;
       Weight* nearest = nullptr;
-      double least = weight.is_flat() || weight.summary.count < 16 ? kSameButRounding : kRelated;
+      double least =
+          weight.is_near_constant() || weight.summary.count < 16 ? kSameButRounding : kRelated;
       for (auto [item, end] = by_count.equal_range(weight.summary.count); item != end; ++item) {
         Weight& other = *item->second;
         if (other.partner != nullptr ||
             std::abs(other.summary.norm - weight.summary.norm) > least * other.summary.norm)
           continue;
-        double distance = apart(other.summary, weight.summary);
-        if (distance > kRelated) distance = turned_distance(other, weight);
+        double distance = relative_distance(other.summary, weight.summary);
+        if (distance > kRelated) distance = transposed_distance(other, weight);
         if (distance < least) {
           nearest = &other;
           least = distance;
@@ -178,15 +181,15 @@ class CheckpointComparer {
   }
 
   void pair_last_of_shape() {
-    std::map<Dims, std::array<std::vector<Weight*>, 2>> lonely;
+    std::map<Dims, std::array<std::vector<Weight*>, 2>> unpaired;
     for (std::vector<Weight>* side : {&golden_, &target_}) {
       for (Weight& weight : *side) {
         if (weight.partner == nullptr && weight.tensor->shape.size() > 1 &&
-            twin_of(weight, *side) == nullptr)
-          lonely[weight.tensor->shape][side == &target_ ? 1 : 0].push_back(&weight);
+            tied_weight_of(weight, *side) == nullptr)
+          unpaired[weight.tensor->shape][side == &target_ ? 1 : 0].push_back(&weight);
       }
     }
-    for (const auto& [shape, both] : lonely) {
+    for (const auto& [shape, both] : unpaired) {
       if (both[0].size() == 1 && both[1].size() == 1) join(*both[0][0], *both[1][0]);
     }
   }
@@ -196,7 +199,8 @@ class CheckpointComparer {
     std::map<std::string, std::map<std::string, std::vector<const Weight*>>>
         kinds;  // By golden, then target.
     for (const Weight& weight : target_) {
-      if (weight.is_renamed && !weight.is_flat() && kind_of_layer(weight.name()) != weight.name())
+      if (weight.is_renamed && !weight.is_near_constant() &&
+          kind_of_layer(weight.name()) != weight.name())
         kinds[kind_of_layer(weight.partner->name())][kind_of_layer(weight.name())].push_back(
             &weight);
     }
@@ -222,12 +226,12 @@ class CheckpointComparer {
     }
   }
 
-  static const Weight* twin_of(const Weight& weight, const std::vector<Weight>& side) {
-    const auto twin = std::ranges::find_if(side, [&](const Weight& other) {
-      return other.partner != nullptr && !weight.is_flat() &&
+  static const Weight* tied_weight_of(const Weight& weight, const std::vector<Weight>& side) {
+    const auto tied = std::ranges::find_if(side, [&](const Weight& other) {
+      return other.partner != nullptr && !weight.is_near_constant() &&
              other.summary.digest == weight.summary.digest;
     });
-    return twin == side.end() ? nullptr : &*twin;
+    return tied == side.end() ? nullptr : &*tied;
   }
 
   void blame(const std::string& name, Cause cause, std::string reason,
@@ -249,10 +253,11 @@ class CheckpointComparer {
     row.target = target.name();
     row.shape = target.tensor->shape;
     row.golden_shape = golden.tensor->shape;
-    const double direct =
-        row.shape == row.golden_shape ? apart(golden.summary, target.summary) : HUGE_VAL;
+    const double direct = row.shape == row.golden_shape
+                              ? relative_distance(golden.summary, target.summary)
+                              : HUGE_VAL;
     row.is_transposed = direct > kRelated &&
-                        turned_distance(golden, target) < std::min(direct / 2, HUGE_VAL) &&
+                        transposed_distance(golden, target) < std::min(direct / 2, HUGE_VAL) &&
                         element_count(row.shape) > std::ranges::max(row.shape);
     const bool is_reshaped = golden.tensor->parts.size() + target.tensor->parts.size() == 2 &&
                              golden.summary.count == target.summary.count &&
@@ -264,7 +269,7 @@ class CheckpointComparer {
                                to_string(Scalar(row.shape)), to_string(Scalar(row.golden_shape))));
     }
     const Summary& ours = golden.summary;
-    const Summary& theirs = row.is_transposed ? *target.turned : target.summary;
+    const Summary& theirs = row.is_transposed ? *target.transposed_summary : target.summary;
     const bool is_identical =
         ours.digest == theirs.digest && golden.tensor->dtype() == target.tensor->dtype();
     const double distance =
@@ -301,10 +306,10 @@ class CheckpointComparer {
   // Where other matrices are transposed too, that is the framework's layout, and no mistake.
   void judge_transposes() {
     bool is_layout = false;
-    std::set<std::string> turned_kinds;
+    std::set<std::string> transposed_kinds;
     for (const WeightRow& row : result_.parameters) {
       is_layout = is_layout || (row.is_transposed && row.shape != row.golden_shape);
-      if (row.is_transposed) turned_kinds.insert(kind_of_layer(row.target));
+      if (row.is_transposed) transposed_kinds.insert(kind_of_layer(row.target));
     }
     for (const WeightRow& row : result_.parameters) {
       if (row.is_transposed && !is_layout) {
@@ -313,20 +318,20 @@ class CheckpointComparer {
                   "It is the transpose of the golden {}, while matrices of other shapes are not.",
                   row.golden));
       } else if (is_layout && !row.is_transposed && row.relative < kSameButRounding &&
-                 turned_kinds.contains(kind_of_layer(row.target))) {
+                 transposed_kinds.contains(kind_of_layer(row.target))) {
         blame(row.target, Cause::kWeight,
               "It is not transposed, while the same matrix of other layers is.");
       }
     }
   }
 
-  void add_lonely(const Weight& weight, const std::vector<Weight>& side) {
+  void add_unpaired(const Weight& weight, const std::vector<Weight>& side) {
     const bool is_target = &side == &target_;
     WeightRow& row = result_.parameters.emplace_back();
     (is_target ? row.target : row.golden) = weight.name();
     (is_target ? row.shape : row.golden_shape) = weight.tensor->shape;
-    if (const Weight* twin = twin_of(weight, side)) {
-      row.tied_to = twin->name();
+    if (const Weight* tied = tied_weight_of(weight, side)) {
+      row.tied_to = tied->name();
       return;
     }
     ++(is_target ? result_.coverage.not_compared : result_.coverage.golden_not_compared);

@@ -16,8 +16,8 @@ namespace {
 constexpr int kNotFound = 127;
 constexpr int kSignalBase = 128;
 
-[[noreturn]] void become(std::vector<std::string> command,
-                         const std::map<std::string, std::string>& environment) {
+[[noreturn]] void exec_command(std::vector<std::string> command,
+                               const std::map<std::string, std::string>& environment) {
   // Killing numprobe must not leave the training running.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
@@ -45,7 +45,7 @@ int run_child(const std::vector<std::string>& command,
   if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
   if (child == 0) {
     sigprocmask(SIG_SETMASK, &before, nullptr);
-    become(command, environment);
+    exec_command(command, environment);
   }
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {

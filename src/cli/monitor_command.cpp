@@ -24,7 +24,7 @@ struct MonitorArguments : CommonArguments {
   bool resumes = false;
 };
 
-int steer(const MonitorArguments& arguments) {
+int control_monitor(const MonitorArguments& arguments) {
   const Run run(arguments.run);
   MonitorOptions::of(run);
   if (!run.first().is_being_written())
@@ -64,7 +64,8 @@ Health read_health(const MonitorArguments& arguments, const Progress& progress, 
 }
 
 int monitor_command(const MonitorArguments& arguments) {
-  if (arguments.pauses || arguments.resumes || arguments.record > 0) return steer(arguments);
+  if (arguments.pauses || arguments.resumes || arguments.record > 0)
+    return control_monitor(arguments);
   PageParts parts;
   return judge(
       arguments.outputs, to_string(HealthVerdict::kInconclusive),

@@ -10,7 +10,7 @@
 
 namespace numprobe {
 
-// Appears on a terminal's standard error once the work has taken a while, and leaves no trace.
+// Appears on a terminal's standard error once the work has taken a while, and is erased at the end.
 class ProgressBar {
  public:
   ProgressBar() = default;
@@ -27,11 +27,11 @@ class ProgressBar {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kPatience{300};
+  static constexpr std::chrono::milliseconds kDelay{300};
   static constexpr size_t kWidth = 40;
 
   void update(int percent) {
-    if (percent == shown_percent_ || Clock::now() - start_ < kPatience) return;
+    if (percent == shown_percent_ || Clock::now() - start_ < kDelay) return;
     shown_percent_ = percent;
     std::string bar(static_cast<size_t>(percent) * kWidth / 100, '#');
     bar.resize(kWidth, ' ');

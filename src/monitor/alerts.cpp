@@ -46,7 +46,7 @@ bool is_gradient(Quantity quantity) {
   return quantity >= Quantity::kActivationGradient && quantity <= Quantity::kGradient;
 }
 
-std::string why_still(const Observation& weight) {
+std::string why_not_updated(const Observation& weight) {
   if (weight.has(kFrozen)) return "it is frozen (it requires no gradient)";
   if (weight.has(kUnoptimized)) return "the optimizer was not given it";
   return weight.rate == 0 ? "its learning rate is 0" : "the optimizer leaves its bits as they are";
@@ -98,7 +98,7 @@ std::vector<Alert> AlertRules::add(const Observations& step) {
 
 void AlertRules::find_non_finite(const Observations& step) {
   std::set<Key> now;
-  bool came_in = false;
+  bool starts_at_input = false;
   for (const Observation& one : step.all) {
     const Summary& summary = one.summary;
     // Minus infinity in an activation is a mask.
@@ -107,14 +107,14 @@ void AlertRules::find_non_finite(const Observations& step) {
     const int64_t infs = summary.positive_infs + (may_mask ? 0 : summary.negative_infs);
     if (summary.nans + infs == 0 || one.is_carried) continue;
     if (step.is_skipped && is_gradient(one.quantity)) continue;
-    came_in = came_in || (now.empty() && one.is_input());
+    starts_at_input = starts_at_input || (now.empty() && one.is_input());
     const Key key(one.quantity, one.name);
     if (!now.insert(key).second || non_finite_.contains(key)) continue;
     Alert alert = alert_on(AlertKind::kNonFinite, step, one);
     alert.reason = fmt::format("{} holds {} NaN and {} Inf among {} elements.", subject_of(alert),
                                summary.nans, infs, summary.count);
     // A later stage of a pipeline only gets it from another.
-    if (came_in) alert.order += static_cast<double>(kMaxSlots);
+    if (starts_at_input) alert.order += static_cast<double>(kMaxSlots);
     raised_.push_back(std::move(alert));
   }
   non_finite_ = std::move(now);
@@ -167,10 +167,10 @@ void AlertRules::judge_jump(Alert alert, const Observation& one, double size, do
                            now < std::ranges::min(recent) - factor;
   // An expert that gets few tokens has a tiny gradient for a step or two.
   if (is_collapse && !history.is_alarmed) {
-    if (history.fallen.empty()) history.fell_in = alert.step;
-    history.fallen.push_back(now);
-    if (std::ssize(history.fallen) < kPatience) return;
-    alert.step = history.fell_in;
+    if (history.collapsed.empty()) history.collapse_step = alert.step;
+    history.collapsed.push_back(now);
+    if (std::ssize(history.collapsed) < kPatience) return;
+    alert.step = history.collapse_step;
   }
   std::string cause;
   if (alert.quantity == Quantity::kUpdate && one.rate > 0) {
@@ -192,8 +192,8 @@ void AlertRules::judge_jump(Alert alert, const Observation& one, double size, do
     raised_.push_back(std::move(alert));
   }
   history.is_alarmed = is_spike || is_collapse;
-  for (const double fallen : std::exchange(history.fallen, {}))
-    remember(history.logarithms, fallen);
+  for (const double collapsed : std::exchange(history.collapsed, {}))
+    remember(history.logarithms, collapsed);
   remember(history.logarithms, now);
 }
 
@@ -236,7 +236,7 @@ void AlertRules::find_idle(const Observations& step) {
     } else if (!is_trained || (!is_warming_up && (gradient == gradients.end() ||
                                                   gradient->second->summary.rms() > floor))) {
       idle(kStill, Quantity::kUpdate,
-           fmt::format("{} is never updated: {}.", one.name, why_still(one)),
+           fmt::format("{} is never updated: {}.", one.name, why_not_updated(one)),
            one.has(kFrozen) ? 1 : kPatience);
     }
   }

@@ -55,8 +55,8 @@ class AlertRules {
   struct History {
     std::deque<double> logarithms;
     bool is_alarmed = false;
-    std::vector<double> fallen;  // Held back until they prove to last.
-    int64_t fell_in = 0;
+    std::vector<double> collapsed;  // Held back until they prove to last.
+    int64_t collapse_step = 0;
   };
 
   struct Streak {

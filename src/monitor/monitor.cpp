@@ -25,14 +25,14 @@ std::optional<double> share_lost(const Observation& before, const Observation& g
                                  const Observation& after) {
   if (before.sample.size() != after.sample.size() || gradient.sample.size() != after.sample.size())
     return std::nullopt;
-  double pushed = 0;
+  double with_gradient = 0;
   double unmoved = 0;
   for (size_t i = 0; i < after.sample.size(); ++i) {
     if (gradient.sample[i] == 0) continue;
-    ++pushed;
+    ++with_gradient;
     unmoved += before.sample[i] == after.sample[i] ? 1 : 0;
   }
-  return pushed > 0 ? std::optional(unmoved / pushed) : std::nullopt;
+  return with_gradient > 0 ? std::optional(unmoved / with_gradient) : std::nullopt;
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ void Monitor::add_updates() {
     if (weight.quantity != Quantity::kWeight) continue;
     if (const auto found = initial.find(weight.name); found != initial.end()) {
       const Summary& before = found->second->summary;
-      // A change that the sketch is too coarse for is a change all the same.
+      // If the digest changed, the update is above zero even if the sketch does not show it.
       weight.update = before.digest == weight.summary.digest
                           ? 0
                           : std::max(length(weight.summary.sketch - before.sketch),

@@ -84,7 +84,7 @@ class DivergenceFinder {
     step_ = &target;
     compare_initial(pairs_of(golden, target, Quantity::kInitialWeight));
     if (!golden.is_skipped && !target.is_skipped) {
-      find_lonely_gradients(golden, target);
+      find_one_sided_gradients(golden, target);
       compare_gradients(pairs_of(golden, target, Quantity::kGradient), rows);
     }
     compare_updates(pairs_of(golden, target, Quantity::kWeight));
@@ -119,7 +119,7 @@ class DivergenceFinder {
     return pairs;
   }
 
-  void find_lonely_gradients(const Observations& golden, const Observations& target) {
+  void find_one_sided_gradients(const Observations& golden, const Observations& target) {
     constexpr double kRerouted = 0.01;  // From here on an expert may get tokens in one run only.
     const std::array gradients{golden.of(Quantity::kGradient), target.of(Quantity::kGradient)};
     const auto weights = golden.of(Quantity::kWeight);
@@ -137,7 +137,7 @@ class DivergenceFinder {
     }
   }
 
-  // What flips can do to one parameter's gradient.
+  // The relative error that flipped ReLUs can cause in one parameter's gradient.
   [[nodiscard]] double flip_floor() const { return std::max(0.02, 6 * std::sqrt(roundoff_)); }
 
   double limit_of(const std::string& key, double floor) {
@@ -197,17 +197,17 @@ class DivergenceFinder {
     const double least_rms = std::max(1e-3, 8 * roundoff_) * all.scale / std::sqrt(count + 1);
     const double inherited = kAmplification * weight_error_;
     std::vector<double> errors;
-    std::vector<double> telling;
+    std::vector<double> significant;
     for (const auto& [golden, target] : pairs) {
       const Summary& ours = golden->summary;
       const double least = least_rms * std::sqrt(static_cast<double>(ours.count));
       errors.push_back(
           Distance{length(ours.sketch - target->summary.sketch), ours.norm + least}.relative());
-      if (ours.norm > least) telling.push_back(errors.back());
+      if (ours.norm > least) significant.push_back(errors.back());
       rows.push_back(row_of(*golden, *target));
       recent_["raw " + target->name].add(*rows.back().relative);
     }
-    const double everywhere = telling.size() > 1 ? std::ranges::min(telling) : 0;
+    const double everywhere = significant.size() > 1 ? std::ranges::min(significant) : 0;
     const double shared_limit =
         limit_of("", std::max(std::min(2000 * roundoff_, flip_floor()), inherited));
     recent_[""].add(everywhere);
@@ -246,7 +246,7 @@ class DivergenceFinder {
     const double limit = std::min(limit_of(key, floor), std::max(4.0, 2 * recent_[key].most()));
     const size_t earlier = findings_.size();
     judge(golden, target, Quantity::kGradient, Cause::kNumerics, error, limit);
-    // A flip is gone in the next step.
+    // The error from a flipped ReLU is gone in the next step, so wait for that to confirm it.
     if (findings_.size() > earlier && !is_exact_ && !is_scaled &&
         error < std::min(kUnrelated, kGrowth * flip_floor()) &&
         findings_.back().cause == Cause::kNumerics) {
@@ -322,7 +322,7 @@ class DivergenceFinder {
   double gradient_error_ = 0;
 };
 
-std::set<Dims> cuts_of(const Run& run) {
+std::set<Dims> shard_shapes_of(const Run& run) {
   std::set<Dims> shapes;
   if (!run.first().has_steps()) return shapes;
   const Step first = run.load(std::nullopt, std::nullopt);
@@ -398,7 +398,8 @@ TrainingComparison compare_trainings(const Run& golden, const Run& target,
   const std::optional<Run> second =
       options.noise ? std::optional<Run>(*options.noise) : std::nullopt;
   const double roundoff = std::max(roundoff_of(golden), roundoff_of(target));
-  const bool is_by_rank = golden.ranks() == target.ranks() && cuts_of(golden) == cuts_of(target);
+  const bool is_by_rank =
+      golden.ranks() == target.ranks() && shard_shapes_of(golden) == shard_shapes_of(target);
   std::map<std::optional<int>, std::pair<DivergenceFinder, DivergenceFinder>> ranks;
   for (const auto& [rank, trace] : target.traces()) {
     if (!options.ranks.contains(rank)) continue;

@@ -17,7 +17,7 @@ struct TrainingComparison : Comparison {
   std::vector<SettingPair> configuration;          // The settings that differ.
 };
 
-// Finds the first step and parameter in which two monitored runs part by more than noise.
+// Finds the first step and parameter in which two monitored runs diverge by more than noise.
 TrainingComparison compare_trainings(const Run& golden, const Run& target,
                                      const CompareOptions& options);
 

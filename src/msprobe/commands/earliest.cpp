@@ -29,7 +29,7 @@ Exchange exchange_of(const DumpEntry& entry, int rank) {
   return {api + group, Role::kMember};
 }
 
-struct Meeting {
+struct Rendezvous {
   int missing = 0;  // Ranks that give to it and have not arrived.
   int64_t latest = 0;
 };
@@ -37,23 +37,23 @@ struct Meeting {
 // A rank's logical clock, which counts the exchanges that lead up to a point.
 struct Clock {
   const Timeline* timeline = nullptr;
-  std::vector<Meeting*> meetings;
+  std::vector<Rendezvous*> rendezvous_points;
   std::vector<int64_t> times{0};  // At the start, and after each exchange so far.
   bool has_arrived = false;
 
   // Returns whether it moved.
   bool advance(bool is_forced) {
     const size_t next = times.size() - 1;
-    if (next == meetings.size()) return false;
-    Meeting& meeting = *meetings[next];
+    if (next == rendezvous_points.size()) return false;
+    Rendezvous& rendezvous = *rendezvous_points[next];
     const Role role = timeline->exchanges[next].role;
     if (!has_arrived && role != Role::kReceiver) {
-      --meeting.missing;
-      meeting.latest = std::max(meeting.latest, times.back());
+      --rendezvous.missing;
+      rendezvous.latest = std::max(rendezvous.latest, times.back());
       return has_arrived = true;
     }
-    if (meeting.missing > 0 && !is_forced) return false;
-    times.push_back(std::max(times.back(), meeting.latest) + 1);
+    if (rendezvous.missing > 0 && !is_forced) return false;
+    times.push_back(std::max(times.back(), rendezvous.latest) + 1);
     has_arrived = false;
     return true;
   }
@@ -73,11 +73,11 @@ void run_clocks(std::vector<Clock>& clocks) {
 
 }  // namespace
 
-void Timeline::pass(const DumpEntry& entry) {
+void Timeline::add_entry(const DumpEntry& entry) {
   if (communicates(entry.name)) exchanges.push_back(exchange_of(entry, rank));
 }
 
-void Timeline::blame(const DumpEntry& entry, std::string json) {
+void Timeline::set_first_anomaly(const DumpEntry& entry, std::string json) {
   first = std::move(json);
   first_name = entry.full_name;
   exchanges_before = exchanges.size();
@@ -85,15 +85,15 @@ void Timeline::blame(const DumpEntry& entry, std::string json) {
 }
 
 std::vector<const Timeline*> earliest_anomalies(const std::vector<Timeline>& ranks) {
-  std::map<std::pair<std::string, int>, Meeting> meetings;
+  std::map<std::pair<std::string, int>, Rendezvous> rendezvous_points;
   std::vector<Clock> clocks(ranks.size());
   for (size_t i = 0; i < ranks.size(); ++i) {
     clocks[i].timeline = &ranks[i];
     std::map<std::string, int> uses;
     for (const Exchange& exchange : ranks[i].exchanges) {
-      Meeting& meeting = meetings[{exchange.channel, uses[exchange.channel]++}];
-      if (exchange.role != Role::kReceiver) ++meeting.missing;
-      clocks[i].meetings.push_back(&meeting);
+      Rendezvous& rendezvous = rendezvous_points[{exchange.channel, uses[exchange.channel]++}];
+      if (exchange.role != Role::kReceiver) ++rendezvous.missing;
+      clocks[i].rendezvous_points.push_back(&rendezvous);
     }
   }
   run_clocks(clocks);

@@ -28,9 +28,9 @@ struct Timeline {
   bool is_exchange = false;  // The anomaly is the last of those.
 
   // Call for each entry in order.
-  void pass(const DumpEntry& entry);
+  void add_entry(const DumpEntry& entry);
   // Takes the entry passed last for the first anomaly.
-  void blame(const DumpEntry& entry, std::string json);
+  void set_first_anomaly(const DumpEntry& entry, std::string json);
 };
 
 // Those whose anomaly no other can have caused.

@@ -53,9 +53,9 @@ void DifferenceLog::add(std::span<const ResultRow> rows) {
     entries_.append(&row == rows.data() ? "\n  " : ",\n  ").append(item(row, &row == rows.data()));
   }
   entries_ += "]}";
-  timeline_.pass(entry);
+  timeline_.add_entry(entry);
   if (timeline_.first || !(has_culprits_ ? is_culprit : differs)) return;
-  timeline_.blame(
+  timeline_.set_first_anomaly(
       entry,
       fmt::format(
           R"({{"op_name": {}, "data_info": {{"input": {}, "output": {}}}, "stack_info": {}}})",

@@ -8,7 +8,7 @@
 
 namespace numprobe::msprobe {
 
-// How the two values of a row stand to each other, whatever the reason.
+// How far apart the two values of a row are, whatever the cause.
 struct Gap {
   enum class Size : uint8_t { kNone, kSmall, kLarge, kNotCompared };
 

@@ -23,7 +23,7 @@ bool holds_non_finite(const DumpEntry& entry, Side side) {
   });
 }
 
-// Fresh memory holds anything, and a fill writes what it is told to.
+// Uninitialised memory may hold NaN or Inf, and a fill may write them on purpose.
 bool is_exempt(const EntryName& name) {
   return !name.is_module() && (name.name.starts_with("empty") ||
                                name.name.starts_with("new_empty") || name.name.starts_with("fill"));
@@ -62,10 +62,10 @@ Timeline timeline_of(const DumpLocation& location, const Console& console) {
   timeline.rank = location.rank;
   bool has_warned = false;
   for (const DumpEntry& entry : dump.entries) {
-    timeline.pass(entry);
+    timeline.add_entry(entry);
     if (timeline.first) continue;
     if (is_anomaly(entry)) {
-      timeline.blame(entry, describe(entry, location));
+      timeline.set_first_anomaly(entry, describe(entry, location));
     } else if (!has_warned && holds_non_finite(entry, Side::kInput)) {
       has_warned = true;
       console.warn(fmt::format("{}: {} takes NaN or Inf that no recorded call made.",

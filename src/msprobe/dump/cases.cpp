@@ -45,7 +45,7 @@ class DumpCaseReader final : public CaseReader {
     const auto forward = entries_.find(is_backward ? step_.entries[call.forward]
                                                    : std::string_view(into.place.entry));
     if (forward == entries_.end()) {
-      into.obstacle = "its forward call was not recorded";
+      into.skip_reason = "its forward call was not recorded";
       return;
     }
     into.flags = step_.calls[is_backward ? call.forward : into.place.call].flags;
@@ -58,13 +58,13 @@ class DumpCaseReader final : public CaseReader {
       (leaf.side == DumpLeaf::Side::kOutput ? into.results : into.arguments)
           .push_back(std::move(argument));
     }
-    if (into.arguments.empty()) into.obstacle = "the dump lacks its arguments";
+    if (into.arguments.empty()) into.skip_reason = "the dump lacks its arguments";
     if (!is_backward) return;
     for (const DumpLeaf& leaf : entries_.at(into.place.entry).second->leaves) {
       if (leaf.side == DumpLeaf::Side::kInput && leaf.kind == DumpLeaf::Kind::kTensor)
         into.gradients.push_back(argument_of_leaf(*dump, leaf));
     }
-    if (into.gradients.empty()) into.obstacle = "no gradient reached it";
+    if (into.gradients.empty()) into.skip_reason = "no gradient reached it";
   }
 
   std::vector<MsprobeDump> dumps_;

@@ -11,7 +11,7 @@ namespace {
 
 // clang-format off
 // They only move, cast or make numbers. The risk level FOCUS leaves them out.
-constexpr std::string_view kHarmless =
+constexpr std::string_view kLowRiskApis =
     " __bool__ align_as align_to arange atleast_1d atleast_2d atleast_3d bfloat16 bool byte cat cfloat char chunk "
     "clamp clone column_stack concat concatenate diag diag_embed diagflat double dsplit dstack expand expand_as eye "
     "flatten float full full_like half hsplit hstack identity int linspace logspace long moveaxis movedim numpy ones "
@@ -26,7 +26,7 @@ constexpr std::array<std::string_view, 15> kCore{
 
 bool is_risky(std::string_view api, std::string_view risk_level) {
   if (risk_level == "FOCUS") {
-    return kHarmless.find(fmt::format(" {} ", api.substr(api.find('.') + 1))) ==
+    return kLowRiskApis.find(fmt::format(" {} ", api.substr(api.find('.') + 1))) ==
            std::string_view::npos;
   }
   return risk_level == "ALL" || std::ranges::any_of(kCore, [&](std::string_view part) {
