@@ -40,7 +40,7 @@ void scatter(const TensorView& from, const CaseTensor& to, std::span<std::byte> 
   const Axis inner = axes.back();
   if (extent(to.layout) != count) std::ranges::fill(memory, std::byte{});
   for (int64_t first = 0; first < count; first += inner.size) {
-    const int64_t offset = offset_of(axes, first);
+    const int64_t offset = element_offset(axes, first);
     const std::byte* row = reader.read(first, inner.size);
     const auto run = static_cast<size_t>(inner.stride == 1 ? inner.size : 1);
     for (size_t i = 0; i < static_cast<size_t>(inner.size); i += run) {

@@ -2,6 +2,8 @@
 // (1), a type's name (2) and elements (3). A large tensor's elements go on in further entries.
 #include <fmt/core.h>
 
+#include <map>
+
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "trace/bytes.h"

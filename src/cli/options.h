@@ -4,6 +4,8 @@
 #include <sys/auxv.h>
 #include <CLI/CLI.hpp>
 
+#include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>

@@ -41,7 +41,7 @@ RowMajorReader::RowMajorReader(const TensorView& tensor)
 }
 
 const std::byte* RowMajorReader::address_of(int64_t index) const {
-  return data_ + offset_of(axes_, index) * element_bytes_;
+  return data_ + element_offset(axes_, index) * element_bytes_;
 }
 
 const std::byte* RowMajorReader::read(int64_t first, int64_t count) {

@@ -42,7 +42,7 @@ class NumberReader {
 std::vector<double> read_numbers(const TensorView& tensor, int64_t first, int64_t count);
 
 // In elements, where the one with this row-major index lies. There must be at least one axis.
-inline int64_t offset_of(const Axes& axes, int64_t index) {
+inline int64_t element_offset(const Axes& axes, int64_t index) {
   int64_t offset = 0;
   for (size_t axis = axes.size() - 1; axis > 0; --axis) {
     offset += index % axes[axis].size * axes[axis].stride;

@@ -75,7 +75,7 @@ class WholeIndex {
   }
 
   [[nodiscard]] int64_t operator()(int64_t index) const {
-    return origin_ + offset_of(axes_, index);
+    return origin_ + element_offset(axes_, index);
   }
 
  private:

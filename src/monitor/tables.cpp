@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <chrono>
+#include <fstream>
 
 #include "base/text.h"
 #include "trace/bytes.h"
