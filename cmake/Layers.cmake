@@ -49,15 +49,17 @@ add_layer(dialects USES graph import record
 add_layer(result USES trace
   SOURCES finding)
 add_layer(match USES graph
-  SOURCES arguments measure module_names module_pairing operator_pairing pairing)
+  SOURCES arguments measure module_names module_pairing operator_pairing pairing
+    tied_weights)
 add_layer(judge USES match result
-  SOURCES advice arrival_judge blame carried_errors error_model error_track explanation norm_test
-    operator_judge propagation rank_comparer region replicas run_comparison state_judge step_diff
-    totals update_judge)
+  SOURCES accounting advice arrival_judge audit blame carried_errors doubts error_model error_track
+    explanation host_numbers location masked_rows norm_test one_sided_judge operator_judge
+    outcome_pairing outcomes propagation rank_comparer region replicas run_comparison state_judge
+    step_diff totals update_judge verdict)
 add_layer(nan USES graph result
   SOURCES origin propagation search)
 add_layer(check USES graph import record result
-  SOURCES accuracy case case_reader check disturbance encoding figures kernel_judge operands outcome
+  SOURCES accuracy case case_reader case_result check disturbance encoding figures kernel_judge operands
     reproduction sensitivity synthesis trial worker_pool)
 add_layer(monitor USES match record result
   SOURCES alerts control drift health monitor monitor_options observation tables

@@ -13,6 +13,7 @@ from bench.accuracy.jobs import Job
 from bench.accuracy.models import gpt2, llama, moe, resnet
 from bench.accuracy.plan import Trial
 from bench.accuracy.workload import Recorder, Workload
+from bench.kernels import Call
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BUILDERS = {"llama": llama.build, "moe": moe.build, "resnet": resnet.build}
@@ -20,7 +21,7 @@ _BUILDERS = {"llama": llama.build, "moe": moe.build, "resnet": resnet.build}
 
 class Workshop:
     def __init__(self) -> None:
-        self._surveys: dict[tuple[str, str, int], list[kernel_faults.Call]] = {}
+        self._surveys: dict[tuple[str, str, int], list[Call]] = {}
 
     @cached_property
     def _gpt2(self) -> gpt2.Pretrained:
@@ -53,7 +54,7 @@ class Workshop:
         workload.set_precision(_DTYPES[trial.precision])
         return workload, answer
 
-    def _calls(self, trial: Trial) -> list[kernel_faults.Call]:
+    def _calls(self, trial: Trial) -> list[Call]:
         key = trial.architecture, trial.precision, trial.seed
         if key not in self._surveys:
             self._surveys[key] = kernel_faults.survey(self._target(trial, 0)[0])

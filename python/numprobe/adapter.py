@@ -103,6 +103,7 @@ class Adapter(Protocol):
     """Feeds one framework's calls to a capture."""
 
     capture: Capture
+    tensor_type: type
 
     def finish_step(self) -> None:
         """Record what is only known at the end of a step."""

@@ -91,6 +91,8 @@ class Comparison(Result):
 
     def _read(self, fields: dict[str, Any]) -> None:
         self.culprits = [Culprit(**culprit) for culprit in fields["culprits"]]
+        #: The first that is not accounted for, or else the one that is furthest off.
+        self.outcome: dict[str, Any] | None = fields["outcome"]
         self.calls: list[dict[str, Any]] = fields["calls"]
         #: Of checkpoints, and with ``calls`` of monitored runs.
         self.parameters: list[dict[str, Any]] = fields["parameters"]

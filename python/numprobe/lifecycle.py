@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from numprobe import _native, operator_rules
-from numprobe.adapter import Adapter
+from numprobe.adapter import Adapter, Guard
 from numprobe.options import StrPath
+from numprobe.saved_values import readable
 
 #: Takes the run's folder, the encoded options and the model.
 MakeAdapter = Callable[[Path, str, object], Adapter]
@@ -53,9 +54,12 @@ class BaseRecording:
     def save(self, name: str, value: object) -> None:
         """Record ``value`` whole under ``name``, and its gradient when that arrives.
 
-        It may be a tensor, a number, text, or lists, tuples and dicts of those.
+        It may be a tensor, an array, a number, text, or lists, tuples and dicts of those.
         """
-        self._running().save(name, value)
+        adapter = self._running()
+        if adapter.capture.is_active:
+            with Guard(adapter.capture):
+                adapter.save(name, readable(adapter.capture, value, adapter.tensor_type))
 
     def _running(self) -> Adapter:
         if self._adapter is None:

@@ -97,6 +97,19 @@ class Models:
                     values = {"out": gradient}
                     self._capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final)
 
+    def record_final_state(self) -> None:
+        """What a step leaves in buffers, and in weights that no optimizer has updated.
+
+        For steps whose writes are not all seen as operators.
+        """
+        for root in self._roots:
+            if root.recorded_in_step != self._capture.step:
+                continue
+            for path, is_parameter, name, tensor in self._state(root):
+                if self.has_open_gradients or not is_parameter:
+                    kind, values = Kind.PARAMETER if is_parameter else Kind.BUFFER, {"out": tensor}
+                    self._capture.snapshot(kind, name, path, values, Phase.OPTIMIZER, opaque=True)
+
     def parameters(self) -> Iterator[tuple[str, str, Tensor]]:
         """Each with the path of its module and its name there. A tied one comes for each."""
         for place, _ in list(self._places.values()):

@@ -16,16 +16,27 @@ namespace numprobe {
   throw YAML::Exception(node.Mark(), advice);
 }
 
-// Returns what `read` makes of the file. Throws Error, which names the file and the line.
+// Returns what `read` makes of the documents of a file. Throws Error, which names the file and the
+// line.
 template <typename Read>
-auto read_yaml(const std::filesystem::path& path, const Read& read) {
+auto read_yaml_documents(const std::filesystem::path& path, const Read& read) {
   const Mapping file = map_input(path);
   try {
-    return read(YAML::Load(std::string(text_of(file))));
+    return read(YAML::LoadAll(std::string(text_of(file))));
   } catch (const YAML::Exception& error) {
     throw Error(fmt::format("{}: line {}: {}.", path.string(), std::max(error.mark.line, 0) + 1,
                             error.msg));
   }
+}
+
+// For a file of one document.
+template <typename Read>
+auto read_yaml(const std::filesystem::path& path, const Read& read) {
+  return read_yaml_documents(path, [&](const std::vector<YAML::Node>& documents) {
+    if (documents.size() > 1 && !documents[1].IsNull())
+      refuse(documents[1], "it has a second document");
+    return read(documents.empty() ? YAML::Node() : documents[0]);
+  });
 }
 
 // Empty if `parent` lacks the key.

@@ -75,7 +75,7 @@ class Replayer {
       reader_ = source_.read(run_, rank, number);
     case_ = reader_->read(id).value();
     operands_.clear();
-    outcome_ = {};
+    result_ = {};
     task_ = task;
   }
 
@@ -113,9 +113,9 @@ class Replayer {
                                                            const std::vector<Described>& moved) {
     TrialRuns runs{results_of(first), results_of(second), results_of(reference), {}};
     for (const Described& one : moved) runs.nudged.push_back(results_of(one));
-    outcome_ = judge_trial(case_, runs, with_figures_, *workers_);
-    if (!outcome_.flaw) return std::nullopt;
-    return std::pair(outcome_.flaw->label, outcome_.flaw->reason);
+    result_ = judge_trial(case_, runs, with_figures_, *workers_);
+    if (!result_.flaw) return std::nullopt;
+    return std::pair(result_.flaw->label, result_.flaw->reason);
   }
 
   // A script holds a result against the reference rounded to its dtype, where a correct kernel has
@@ -123,16 +123,16 @@ class Replayer {
   [[nodiscard]] double script_limit() const {
     const double roundoff = info(case_.precision()).roundoff;
     const double correct = roundoff > info(DType::kFloat32).roundoff ? 2 * roundoff : 64 * roundoff;
-    if (!outcome_.flaw || !outcome_.flaw->error) return correct;
-    return outcome_.flaw->limit.value_or(std::min(outcome_.flaw->error.value() / 64, correct));
+    if (!result_.flaw || !result_.flaw->error) return correct;
+    return result_.flaw->limit.value_or(std::min(result_.flaw->error.value() / 64, correct));
   }
 
   // `skipped` counts only if the recorded results could not be judged either.
   std::string outcome(const std::string& skipped, const std::string& script) {
-    outcome_.task = task_;
-    outcome_.script = script;
-    if (!outcome_.judged_recorded && !outcome_.flaw) outcome_.skipped = skipped;
-    return outcome_.line();
+    result_.task = task_;
+    result_.script = script;
+    if (!result_.judged_recorded && !result_.flaw) result_.skipped = skipped;
+    return result_.line();
   }
 
  private:
@@ -162,7 +162,7 @@ class Replayer {
   std::string task_;
   ReplayCase case_;
   std::map<const CaseArgument*, nb::bytearray> operands_;
-  Outcome outcome_;
+  CaseResult result_;
 };
 
 class Perturbations {

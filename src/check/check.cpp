@@ -116,7 +116,7 @@ class Checker {
   }
 
   // The journal begins with a line that tells which check it is of.
-  std::ofstream open_journal(std::unordered_map<std::string, Outcome*>& open) {
+  std::ofstream open_journal(std::unordered_map<std::string, CaseResult*>& open) {
     for (const auto* words : {&options_.devices, &options_.imports}) {
       for (const std::string& word : *words) identity_.add(word);
     }
@@ -132,7 +132,7 @@ class Checker {
                       path.string()));
     }
     while (std::getline(earlier, line)) {
-      const std::optional<Outcome> outcome = Outcome::parse(line);
+      const std::optional<CaseResult> outcome = CaseResult::parse(line);
       if (!outcome || !open.contains(outcome->task)) continue;
       *open.extract(outcome->task).mapped() = *outcome;
       kept += line + '\n';
@@ -147,7 +147,7 @@ class Checker {
   }
 
   void replay() {
-    std::unordered_map<std::string, Outcome*> open;
+    std::unordered_map<std::string, CaseResult*> open;
     for (CheckedCalls& group : report_.groups) {
       if (group.outcome.skipped.empty()) open[task_at(group.places[0])] = &group.outcome;
     }
@@ -164,7 +164,7 @@ class Checker {
       work.commands.push_back(
           command_for(devices[static_cast<size_t>(i) % devices.size()], workers, true));
     work.timeout = std::chrono::duration<double>(options_.timeout);
-    work.take = [&](const Outcome& outcome) {
+    work.take = [&](const CaseResult& outcome) {
       *open.at(outcome.task) = outcome;
       open.erase(outcome.task);
       journal << outcome.line() << std::flush;
@@ -178,14 +178,14 @@ class Checker {
 
   // For the calls that crashed or hung their worker.
   void write_scripts_of_crashes(std::vector<std::string> command) {
-    std::unordered_map<std::string, Outcome*> lost;
+    std::unordered_map<std::string, CaseResult*> lost;
     PoolWork work{{std::move(command)}, {}, std::chrono::minutes(10), {}, [] {}};
     for (CheckedCalls& group : report_.groups) {
       const std::optional<Flaw>& flaw = group.outcome.flaw;
       if (!flaw || (flaw->cause != Cause::kCrash && flaw->cause != Cause::kHang)) continue;
       lost[work.tasks.emplace_back(group.outcome.task)] = &group.outcome;
     }
-    work.take = [&](const Outcome& outcome) { lost.at(outcome.task)->script = outcome.script; };
+    work.take = [&](const CaseResult& outcome) { lost.at(outcome.task)->script = outcome.script; };
     run_pool(work);
   }
 

@@ -8,7 +8,7 @@
 
 #include "base/progress.h"
 #include "check/case_reader.h"
-#include "check/outcome.h"
+#include "check/case_result.h"
 
 namespace numprobe {
 
@@ -47,7 +47,7 @@ std::string_view to_string(CheckVerdict verdict);
 
 struct CheckedCalls {
   std::vector<Place> places;  // Of equal calls; the one that was run is the first.
-  Outcome outcome;
+  CaseResult outcome;
 };
 
 struct CheckReport {

@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "check/outcome.h"
+#include "check/case_result.h"
 
 namespace numprobe {
 

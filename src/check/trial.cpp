@@ -27,10 +27,10 @@ Results recorded_results(const ReplayCase& replayed, std::deque<StoredTensor>& f
 
 }  // namespace
 
-Outcome judge_trial(const ReplayCase& replayed, const TrialRuns& runs, bool with_figures,
-                    Workers& workers) {
+CaseResult judge_trial(const ReplayCase& replayed, const TrialRuns& runs, bool with_figures,
+                       Workers& workers) {
   const KernelJudge judge(replayed, workers);
-  Outcome outcome;
+  CaseResult outcome;
   outcome.flaw = judge.judge_repeat(runs.first, runs.second);
   if (!outcome.flaw) outcome.flaw = judge.judge(runs.first, runs.reference, runs.nudged);
   std::deque<StoredTensor> files;

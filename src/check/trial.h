@@ -1,7 +1,7 @@
 // What a worker does with the results of one case.
 #pragma once
 
-#include "check/outcome.h"
+#include "check/case_result.h"
 
 namespace numprobe {
 
@@ -13,7 +13,7 @@ struct TrialRuns {
 };
 
 // Judges the device's results, and those that the run recorded if it kept them with their inputs.
-Outcome judge_trial(const ReplayCase& replayed, const TrialRuns& runs, bool with_figures,
-                    Workers& workers);
+CaseResult judge_trial(const ReplayCase& replayed, const TrialRuns& runs, bool with_figures,
+                       Workers& workers);
 
 }  // namespace numprobe

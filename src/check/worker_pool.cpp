@@ -117,7 +117,7 @@ class Pool {
         Clock::now() - worker.since > (worker.task.empty() ? kStartTimeout : work_.timeout);
     if (worker.received.ends_with('\n')) {
       const std::string line = std::exchange(worker.received, "");
-      if (const std::optional<Outcome> outcome = Outcome::parse(line)) {
+      if (const std::optional<CaseResult> outcome = CaseResult::parse(line)) {
         finish(*outcome);
       } else if (line != "ready\n") {
         throw Error(line.substr(0, line.size() - 1));
@@ -134,7 +134,7 @@ class Pool {
                       "run's framework; choose another with --python.",
                       end, program));
     }
-    Outcome outcome;
+    CaseResult outcome;
     outcome.task = worker.task;
     outcome.flaw =
         is_alive
@@ -145,7 +145,7 @@ class Pool {
     return false;
   }
 
-  void finish(const Outcome& outcome) {
+  void finish(const CaseResult& outcome) {
     ++done_;
     work_.take(outcome);
   }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "check/outcome.h"
+#include "check/case_result.h"
 
 namespace numprobe {
 
@@ -18,7 +18,7 @@ struct PoolWork {
   std::vector<std::vector<std::string>> commands;  // One for each worker.
   std::vector<std::string> tasks;
   std::chrono::duration<double> timeout;  // For one task.
-  std::function<void(const Outcome&)> take;
+  std::function<void(const CaseResult&)> take;
   std::function<void()> tick;  // Called at least ten times a second. It may throw.
 };
 

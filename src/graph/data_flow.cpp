@@ -7,14 +7,25 @@ namespace numprobe {
 std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots) {
   std::vector<const Slot*> tensors;
   for (const Slot& slot : slots) {
-    const bool is_scratch = slot.name == "workspace" || slot.name.starts_with("reserve");
-    if (slot.value != 0 && !is_scratch) tensors.push_back(&slot);
+    const bool is_workspace = slot.name == "workspace" || slot.name.starts_with("reserve");
+    if (slot.value != 0 && !is_workspace) tensors.push_back(&slot);
   }
   return tensors;
 }
 
+bool scatters_into_new_memory(const Graph& step, const Call& call) {
+  if (step.op(call).kind != OperatorKind::kScatter || call.inputs.empty()) return false;
+  const Value& into = step.values[call.inputs[0].value];
+  return into.origin == Origin::kUnseen && !into.parents.empty() &&
+         step.values[into.parents.back()].origin == Origin::kUninitialized &&
+         std::any_of(call.inputs.begin() + 1, call.inputs.end(), [&](const Slot& source) {
+           return source.value != 0 && step.values[source.value].shape() == into.shape();
+         });
+}
+
 std::vector<const Slot*> inputs_for(const Graph& step, const Call& call, const Slot& output) {
   std::vector<const Slot*> inputs = tensors_in(call.inputs);
+  if (scatters_into_new_memory(step, call)) inputs.erase(inputs.begin());
   if (output.index != 0 && step.op(call).has(kListwise)) {
     std::erase_if(inputs,
                   [&](auto* input) { return input->index != 0 && input->index != output.index; });
@@ -24,6 +35,17 @@ std::vector<const Slot*> inputs_for(const Graph& step, const Call& call, const S
 
 const Slot& result_slot(const Step& step, ValueId value) {
   return *std::ranges::find(step.calls[step.values[value].producer].outputs, value, &Slot::value);
+}
+
+bool is_scratch(const Graph& step, ValueId value) {
+  if (step.values[value].base != 0) value = step.values[value].base;
+  const CallId producer = step.values[value].producer;
+  if (step.op(producer).scratch == 0) return false;
+  // Absent outputs have no slot, so the position is the slot's own if it is one of a list.
+  const Slot& slot = result_slot(step, value);
+  return step.op(producer).is_scratch(
+      slot.index > 0 ? slot.index - 1
+                     : static_cast<size_t>(&slot - step.calls[producer].outputs.data()));
 }
 
 CallId forward_of(const Step& step, CallId call) {

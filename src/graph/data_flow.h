@@ -45,6 +45,13 @@ std::vector<const Slot*> inputs_for(const Graph& step, const Call& call, const S
 // The slot in which its producer returned `value`, which must have one.
 const Slot& result_slot(const Step& step, ValueId value);
 
+// Whether the call fills uninitialised memory, its first input, with as many elements from another.
+// What that memory held does not count.
+bool scatters_into_new_memory(const Graph& step, const Call& call);
+
+// Whether an operator's rule says that `value`, or what it is a view of, is no result.
+bool is_scratch(const Graph& step, ValueId value);
+
 // Leaves out a kernel's scratch memory, which is partly garbage.
 std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots);
 

@@ -59,15 +59,16 @@ enum Trait : uint32_t {
   kPointToPoint = 1U << 13,
   kScalesLoss = 1U << 14,  // Multiplies by its first input, the gradient scaler's factor.
   kUnscalesGradients = 1U << 15,
+  kStopsGradient = 1U << 16,
 
   // How its source records it. Dialects set these.
-  kListwise = 1U << 16,      // Applies to each position of its lists separately.
-  kComposite = 1U << 17,     // A function above the kernels: it may cast, and run several.
-  kCompiled = 1U << 18,      // Compiled code, of which no operator is seen.
-  kNamed = 1U << 19,         // A region whose name is the same in every run.
-  kOpaqueExtras = 1U << 20,  // What it returns after its first result differs by device.
-  kUnordered = 1U << 21,     // Splits its sums by timing, so their last bits vary.
-  kMayUpdate = 1U << 22,     // May make a gradient or an update that no other call shows.
+  kListwise = 1U << 17,      // Applies to each position of its lists separately.
+  kComposite = 1U << 18,     // A function above the kernels: it may cast, and run several.
+  kCompiled = 1U << 19,      // Compiled code, of which no operator is seen.
+  kNamed = 1U << 20,         // A region whose name is the same in every run.
+  kOpaqueExtras = 1U << 21,  // What it returns after its first result differs by device.
+  kUnordered = 1U << 22,     // Splits its sums by timing, so their last bits vary.
+  kMayUpdate = 1U << 23,     // May make a gradient or an update that no other call shows.
 };
 
 struct OperatorRule {

@@ -63,8 +63,9 @@ constexpr Row kRows[] = {
     {"_log_softmax log_softmax logsumexp", {kLogSoftmax}},
     {"_softmax_backward_data", {kSoftmaxBackward}},
     {"_log_softmax_backward_data", {kLogSoftmaxBackward}},
+    {"cudnn_batch_norm", {kNormalization, 0, 1U << 3}},
     {"native_layer_norm layer_norm native_batch_norm batch_norm _native_batch_norm_legit "
-     "_native_batch_norm_legit_no_training cudnn_batch_norm miopen_batch_norm native_group_norm group_norm "
+     "_native_batch_norm_legit_no_training miopen_batch_norm native_group_norm group_norm "
      "_fused_rms_norm rms_norm", {kNormalization}},
     {"native_layer_norm_backward native_batch_norm_backward cudnn_batch_norm_backward "
      "miopen_batch_norm_backward native_group_norm_backward _fused_rms_norm_backward", {kNormalizationBackward}},
@@ -73,15 +74,19 @@ constexpr Row kRows[] = {
     {"threshold_backward hardtanh_backward leaky_relu_backward hardswish_backward hardsigmoid_backward",
      {kKinkedBackward}},
     {"_scaled_dot_product_*attention*_backward", {kAttentionBackward, kDrawsForDropout}},
-    {"scaled_dot_product_attention _scaled_dot_product_*attention*", {kAttention, kDrawsForDropout}},
+    {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu", {kAttention, kDrawsForDropout}},
+    // A device pads the row sums, and writes the seeds only for dropout.
+    {"_scaled_dot_product_*attention*", {kAttention, kDrawsForDropout, kAllButFirst}},
     {"round floor ceil trunc sign sgn frac floor_divide remainder fmod heaviside histc", {kDiscrete}},
     {"tan acos asin atanh acosh atan2 logit erfinv linalg_inv_ex _linalg_solve_ex linalg_solve_triangular "
      "linalg_cholesky_ex cholesky_solve _linalg_svd _linalg_eigh linalg_eig linalg_qr linalg_lstsq "
      "linalg_pinv _linalg_det _linalg_slogdet linalg_lu_factor_ex linalg_matrix_exp", {kIllConditioned}},
+    {"detach", {kGeneric, kStopsGradient}},
     {"_local_scalar_dense", {kGeneric, kReadsToHost}},
     {"*ctc_loss", {kGeneric, kLoss, kAllButFirst}},
     {"*ctc_loss_backward", {kGeneric, kLoss | kDependentInputs}},
-    {"*rnn_layer", {kGeneric, 0, kAllButFirst}},
+    {"*rnn_layer", {kGeneric, 0, 1U << 3}},
+    {"_cudnn_rnn miopen_rnn", {kGeneric, 0, 1U << 3 | 1U << 4}},
     {"*rnn_layer_backward *segment_reduce*", {kGeneric, kDependentInputs}},
     // Families of which only a trait is known.
     {"*[Ll]oss* *entropy*", {kGeneric, kLoss}},

@@ -21,7 +21,8 @@ std::string_view common_argument(std::string_view name) {
   static const Synonyms kCommon(
       "weight=gamma,w,embedding_table bias=beta eps=epsilon running_mean=moving_mean "
       "running_var=moving_variance dim=axis padding=pad_mode stride=strides groups=group "
-      "keepdim=keep_dims training=is_training");
+      "keepdim=keep_dims training=is_training state.exp_avg=state.moment1,state.moments1 "
+      "state.exp_avg_sq=state.moment2,state.moments2");
   return kCommon(name);
 }
 

@@ -49,8 +49,11 @@ struct Tolerances {
     double hyperparameter = 1e-7;
     // The most that a subnormal scalar, as 1e-5 is in float16, may be off through rounding.
     double subnormal_scalar = 0.05;
-    // A scalar may be off by this many times the error of a tensor that was read as a number.
-    double host_scalar = 8;
+    // A scalar that was computed from a tensor's number is off by a power of that number's factor,
+    // to within this share. One that was summed from several is off by at most their largest error.
+    double host_power = 0.1;
+    // Nobody types a number of more digits than this, so one that has them was computed.
+    int typed_digits = 6;
   } rounding;
 
   // How many times its typical error an operator may show, where the error lies as badly as it can.
@@ -58,7 +61,7 @@ struct Tolerances {
     double activation = 1.2;  // The steepest slope of GELU and SiLU is 1.13.
     double product = 4;       // Errors and weights can share their leading directions.
     double attention = 8;     // Two products and a softmax.
-    double scatter = 16;      // Equal errors add up in full where many elements land in one place.
+    double scatter = 6;       // Equal errors add up in full where many elements land in one place.
     double unknown = 30;      // An operator without a rule: wide enough for a norm or a softmax.
     double unknown_backward = 100;  // A backward subtracts nearly equal terms as well.
     double ill_conditioned = 1e6;   // Inverses and factorisations have no useful bound.
@@ -70,7 +73,7 @@ struct Tolerances {
     double linear_range = 0.15;
     // The worst case is seldom near. A limit is this many times the geometric mean of the typical
     // and the worst error,
-    double mean_margin = 3;
+    double mean_margin = 4;
     // and at most this many times the worst, as a sketch may be off by a third either way.
     double worst_margin = 2;
     // A choice flips where candidates are within the error of each other. For normal data that
@@ -103,27 +106,37 @@ struct Tolerances {
 
   struct NormTest {
     double fewest_elements = 16;  // With fewer, rounding does not average out of a norm.
+    double fewest_dominant = 5;   // Down to so few, the rest of the error can still show a factor.
     double deviations = 3;        // Of the part of the error that lies along the tensor.
     double most_explained = 0.5;  // Past this the test's first-order terms mean nothing.
     double highest_degree = 3;    // A cube triples a change of its input's norm.
-    // The share of the error that may lie along the tensor by structure. A matrix product amplifies
-    // signal and error along the same directions.
+    // The share of the error that may lie along the tensor by structure, if every element counts
+    // alike. A product or a curve weighs signal and error along the same directions.
     double aligned = 0.3;
-    double aligned_in_products = 1.5;
+    double aligned_if_weighted = 1.5;
+    // Whatever the operator, noise moves a norm by less than this many times the rest of the error.
+    double along_to_across = 2.5;
   } norm_test;
 
   struct Updates {
     double slope_margin = 4;  // Momentum and bias correction scale a step by less than this.
     double decay = 0.1;       // Weight decay passes on at most this share of a weight's error.
     double reversal = 3;      // A step that turns around is off by twice its size; and a margin.
-    // An update with this many elements and a gradient this near keeps its size within this factor.
-    double steady_elements = 32;
-    double steady_gradient = 0.1;
-    double steady_size = 1.8;
+    // Noise turns an update, and a wrong rate or bias correction scales it. Of an update with at
+    // least this many elements, the factor may be off by this share of the rest of the error.
+    double fewest_elements = 16;
+    double scale_share = 0.75;
+    // An adaptive rule turns the elements around whose gradient is within its error e of zero,
+    // which moves the update by sqrt(e). Most updates of a step stay within this many times that.
+    double turned_margin = 10;
+    // A moment is at most quadratic in the gradient, whose largest elements weigh most.
+    double moment_margin = 8;
+    // Some optimizers take 1 - beta in float32, which is this far off for 0.9999.
+    double rounded_factor = 2e-4;
     // After steps that were not compared, a weight is blamed if it drifted this many times as far
-    // as the median, and a buffer, which follows activations, if it is this far off.
+    // as the median.
     double outlying_drift = 30;
-    double far_buffer = 0.25;
+
   } updates;
 
   struct Blame {
@@ -142,13 +155,32 @@ struct Tolerances {
     double coarse_sine = 0.02;
   } blame;
 
-  struct Verdict {
-    // A model's first outputs cannot be this far apart through rounding, nor this many roundings.
-    double unrelated_output = 0.5;
-    double most_roundings = 1e6;
-    // A module that is this far off is not passed on the wide margin of unseen work.
-    double plainly_off = 0.05;
-  } verdict;
+  // For the audit of outcomes, which trusts the limits above only where they mean something.
+  struct Audit {
+    // The plain ceiling for results that were computed with roundoff u is this many times sqrt(u):
+    // 4e-4 in float32, 0.035 in float16, 0.1 in bfloat16. Of a gradient's elements a share u lies
+    // within rounding of a kink and changes sides, which moves it by sqrt(u).
+    double half_digits = 1.6;
+    // A forward pass has no such jumps, and stays within this many roundings: 6e-5 in float32.
+    double forward_roundings = 1000;
+    // Unjudged work may amplify an error e that was measured before it this many times, up to
+    // sqrt(e) and to the largest limit that means something.
+    double amplification = 30;
+    double meaningful_limit = 0.3;
+    // Under a larger limit, an error is accounted for up to this many times the typical one.
+    double typical_margin = 3;
+    // Predictions compound. They are trusted through this many unmeasured operators in a row,
+    // which is more than attention or a norm takes when it is written out.
+    int longest_stretch = 24;
+    // An outcome is plainly wrong at this many times its ceiling, or this far off with a norm that
+    // noise cannot give it.
+    double far = 30;
+    double unrelated = 0.5;
+    double other_norm = 2;
+    // A module's bias gradient or running mean may be zero in exact arithmetic. Its error counts
+    // against this share of the size of its module's other tensors.
+    double sibling_share = 0.25;
+  } audit;
 };
 
 inline constexpr Tolerances kTolerances;

@@ -75,8 +75,8 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
                                               : "For exact measures:",
                                           options_to_keep(place)));
     }
-  } else if (nearest_to_limit && nearest_to_limit->place.entry.empty() &&
-             !nearest_to_limit->measure.exact &&
+  } else if (result.verdict == Verdict::kEquivalent && nearest_to_limit &&
+             nearest_to_limit->place.entry.empty() && !nearest_to_limit->measure.exact &&
              nearest_to_limit->measure.relative() * kTolerances.measuring.sketch_error >
                  nearest_to_limit->error_limit) {
     result.advice.push_back(

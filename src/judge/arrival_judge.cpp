@@ -92,25 +92,17 @@ double gradient_scale(const StepDiff& diff, const Link& link,
   return std::max(size.norm, module_rms.at(call.module) * std::sqrt(size.count));
 }
 
-bool is_linear(const Graph& step, CallId id) {
-  const Call& call = step.calls[id];
-  const OperatorKind kind = step.op(id).kind;
-  const bool scales = (kind == OperatorKind::kProduct || kind == OperatorKind::kQuotient) &&
-                      tensors_in(call.inputs).size() == 1;
-  return call.kind == CallKind::kCollective || kind == OperatorKind::kCopy ||
-         kind == OperatorKind::kSum || scales;
-}
-
-// Whether `value` is what in-place operators have made of a buffer.
-bool is_updated_buffer(const ErrorTrack& track, ValueId value) {
-  const Graph& step = track.step;
-  while (step.values[value].producer != 0) {
-    const Slot* before =
-        find_slot(step.calls[step.values[value].producer].inputs, result_slot(step, value).name);
-    if (before == nullptr) return false;
-    value = before->value;
+// If the runs cut the batch differently, only gradients can be compared. What such runs most
+// often get wrong is how the loss is averaged.
+void blame_loss(const Graph& step, Suspect& suspect) {
+  for (const Call& call : step.calls) {
+    const Slot* loss =
+        call.kind == CallKind::kBackward ? find_slot(call.inputs, "tensors", 1) : nullptr;
+    if (loss == nullptr || step.values[loss->value].producer == 0) continue;
+    suspect.cause = Cause::kBatching;
+    suspect.call = step.values[loss->value].producer;
+    return;
   }
-  return step.calls[track.flow.state_of(value)].kind == CallKind::kBuffer;
 }
 
 class ArrivalJudge {
@@ -128,9 +120,7 @@ class ArrivalJudge {
     const Graph& step = diff_.sides.target;
     if (link.slot->name.starts_with("state") && step.calls[link.call].kind == CallKind::kUpdate)
       return;
-    // Checkpointing updates running statistics once more.
-    if (step.calls[link.call].has(kRecomputed) && is_updated_buffer(diff_.target, link.target))
-      return;
+
     // What was measured before, with another counterpart, is already judged.
     const auto expected = [&](const ErrorTrack& track, ValueId value, const Link* first) {
       return first != &link ? track.error(value) : track.predicted(value);
@@ -139,20 +129,14 @@ class ArrivalJudge {
         reconcile(link, expected(diff_.golden, link.golden, diff_.golden_link(link.golden)),
                   expected(diff_.target, link.target, diff_.target_link(link.target)));
     Suspect suspect;
-    suspect.cause = Cause::kWiring;
-    suspect.call = link.call;
     suspect.link = &link;
     suspect.error_in = link.measure.scale > 0 ? std::min(error / link.measure.scale, 2.0) : 0;
     suspect.limit = limit_for(link, error, kTolerances.unpaired.margin);
-    suspect.must_persist = !diff_.context.exact;
     if (!diff_.exceeds(link, suspect.limit) && !diff_.context.exact) tighten_limit(suspect, error);
-    assessment_.note(diff_, link, suspect.error_in, suspect.limit);
+    assessment_.note(diff_, link, {suspect.error_in, suspect.limit});
     if (!diff_.exceeds(link, suspect.limit) && !suspect.has_wrong_norm) return;
-
-    const Slot golden_slot{{}, 0, link.golden, {}};
-    blame_what_precedes(diff_, {{&golden_slot, link.slot}}, suspect);
-    if (diff_.pairing.resized_target != 0) blame_loss(suspect);
-    assessment_.suspects.push_back(std::move(suspect));
+    assessment_.suspects.emplace_back(suspect_arrival(diff_, link, suspect.error_in, suspect.limit))
+        .has_wrong_norm = suspect.has_wrong_norm;
   }
 
   // For a module that is given the same in both runs, and returns more or fewer elements.
@@ -216,19 +200,24 @@ class ArrivalJudge {
     if (link.measure.distance <= expected / 2) return;
     const Region golden = golden_region(diff_, {link.golden}, &link);
     const Region target = target_region(diff_, {link.target}, &link);
-    const auto all_work = [&](const auto& test) {
-      return std::ranges::all_of(golden.work,
-                                 [&](CallId id) { return test(diff_.sides.golden, id); }) &&
-             std::ranges::all_of(target.work,
-                                 [&](CallId id) { return test(diff_.sides.target, id); });
-    };
     if (!golden.is_all_seen() || !target.is_all_seen() ||
         (golden.work.empty() && target.work.empty()))
       return;
-    if (all_work(is_linear))
+    Weighting weighting = Weighting::kEven;
+    bool has_collective = false;
+    for (const auto& [step, region] :
+         {std::pair(&diff_.sides.golden, &golden), std::pair(&diff_.sides.target, &target)}) {
+      for (const CallId id : region->work) {
+        const bool is_collective = step->calls[id].kind == CallKind::kCollective;
+        has_collective = has_collective || is_collective;
+        if (!is_collective) weighting = std::max(weighting, weighting_of(*step, id));
+      }
+    }
+    if (weighting == Weighting::kEven)
       suspect.limit = limit_for(link, expected, kTolerances.unpaired.linear_margin);
-    if (diff_.exceeds(link, suspect.limit) || !all_work(suits_norm_test)) return;
-    suspect.has_wrong_norm = has_unexplained_norm(diff_, link, target.inputs, suspect.error_in);
+    suspect.has_wrong_norm =
+        !has_collective && !diff_.exceeds(link, suspect.limit) &&
+        has_unexplained_norm(diff_, link, target.inputs, suspect.error_in, weighting);
   }
 
   [[nodiscard]] double limit_for(const Link& link, double expected, double margin) const {
@@ -254,20 +243,6 @@ class ArrivalJudge {
         margin * expected + kTolerances.unpaired.margin *
                                 (is_noise ? kTolerances.unpaired.vanishing_margin * floor : floor),
         diff_.noise_limit(link));
-  }
-
-  // If the runs cut the batch differently, only gradients can be compared. What such runs most
-  // often get wrong is how the loss is averaged.
-  void blame_loss(Suspect& suspect) const {
-    const Graph& step = diff_.sides.target;
-    for (const Call& call : step.calls) {
-      const Slot* loss =
-          call.kind == CallKind::kBackward ? find_slot(call.inputs, "tensors", 1) : nullptr;
-      if (loss == nullptr || step.values[loss->value].producer == 0) continue;
-      suspect.cause = Cause::kBatching;
-      suspect.call = step.values[loss->value].producer;
-      return;
-    }
   }
 
   const StepDiff& diff_;
@@ -310,6 +285,32 @@ bool blame_what_precedes(const StepDiff& diff, const std::vector<SlotPair>& from
   }
   suspect.must_persist = !diff.context.exact;
   return true;
+}
+
+Suspect suspect_arrival(const StepDiff& diff, const Link& link, double error_in, double limit) {
+  Suspect suspect;
+  suspect.cause = Cause::kWiring;
+  suspect.call = link.call;
+  suspect.link = &link;
+  suspect.error_in = error_in;
+  suspect.limit = limit;
+  suspect.must_persist = !diff.context.exact;
+  const Slot golden_slot{{}, 0, link.golden, {}};
+  blame_what_precedes(diff, {{&golden_slot, link.slot}}, suspect);
+  const Graph& step = diff.sides.target;
+  // What unseen work leaves in a buffer is the doing of the buffer's module.
+  for (CallId id = 1; id < link.call && step.calls[link.call].kind == CallKind::kBuffer &&
+                      suspect.cause == Cause::kUnseen;
+       ++id) {
+    if (step.calls[id].kind != CallKind::kModule ||
+        step.calls[id].module != step.calls[link.call].module)
+      continue;
+    suspect.cause = Cause::kInside;
+    suspect.call = id;
+  }
+  if (diff.pairing.resized_target != 0 && step.calls[link.call].phase != Phase::kForward)
+    blame_loss(diff.sides.target, suspect);
+  return suspect;
 }
 
 void judge_arrivals(const StepDiff& diff, Assessment& assessment) {

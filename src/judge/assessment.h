@@ -21,6 +21,7 @@ struct Suspect {
   // Another difference may cancel it, so it counts only if it reaches a result.
   bool must_persist = false;
   bool has_wrong_norm = false;  // Found by the norm test, and within `limit`.
+  bool is_confirmed = false;    // The audit has traced an outcome that is far off to it.
   int64_t others = 0;           // Further parameters with the same difference.
 };
 
@@ -31,14 +32,19 @@ struct Assessment {
   struct Judged {
     double error_in = 0;
     double limit = 0;
+    double first_order = limit;  // As in Allowance.
+    double typical = 0;
   };
   std::vector<Judged> judged;
   // The relative distance of all weights, if they came to differ in steps that were not compared.
   double unexplained_drift = 0;
   bool trains_other_parameters = false;
 
-  void note(const StepDiff& diff, const Link& link, double error_in, double limit) {
-    judged[static_cast<size_t>(&link - diff.links().data())] = {error_in, limit};
+  void note(const StepDiff& diff, const Link& link, Judged how) {
+    judged[diff.index_of(link)] = how;
+  }
+  [[nodiscard]] const Judged& of(const StepDiff& diff, const Link& link) const {
+    return judged[diff.index_of(link)];
   }
 };
 
@@ -48,11 +54,21 @@ void judge_operators(const StepDiff& diff, Assessment& assessment);
 // Inputs, and the results of work that could not be paired or was not seen.
 void judge_arrivals(const StepDiff& diff, Assessment& assessment);
 
-// Parameters and buffers at the start of the step.
+// Parameters and buffers at the start of the step. The audit bounds what earlier steps left in
+// buffers.
 void judge_state(const StepDiff& diff, Assessment& assessment);
 
-// Optimizer updates, and gradients and updates that only one run has.
+// Optimizer updates, with the optimizer's state.
 void judge_updates(const StepDiff& diff, Assessment& assessment);
+
+// Parameters, gradients and updates that only one run has.
+void judge_one_sided(const StepDiff& diff, Assessment& assessment);
+
+// The sketch of what an update adds to its parameter: that of the weight after less that before.
+std::optional<Sketch> change_of(const Step& step, const Call& update);
+
+// A suspect for a link that arrives further off than `limit`, placed by what leads to it.
+Suspect suspect_arrival(const StepDiff& diff, const Link& link, double error_in, double limit);
 
 // Walks back from the values `from` to the last ones that were measured, and moves the blame to
 // what it passes: unpaired operators, unseen work, or an input. Returns whether there was any.

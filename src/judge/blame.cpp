@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "graph/tolerances.h"
+#include "judge/masked_rows.h"
 
 namespace numprobe {
 namespace {
@@ -124,11 +125,19 @@ class Rerouting {
     }
   }
 
-  [[nodiscard]] bool any() const { return !first_use_.empty(); }
+  // Whether a module lies in one that has used other indices, and so may not have been called.
+  [[nodiscard]] bool covers(std::string_view module) const {
+    const std::vector<std::string_view> paths = paths_around(module);
+    return std::ranges::any_of(first_use_, [&](const auto& use) {
+      const Call& user = step_.calls[use.first];
+      return std::ranges::count(paths, user.module) > 0 && user.module != module;
+    });
+  }
 
   [[nodiscard]] bool excuses(const Suspect& suspect, const Graph& golden) const {
     // A draw of another size moves the generator for all that follows.
-    if (suspect.cause == Cause::kRandom) return any() && first_unpaired_draw_ < suspect.call;
+    if (suspect.cause == Cause::kRandom)
+      return !first_use_.empty() && first_unpaired_draw_ < suspect.call;
     if (!is_inside(suspect.link->call) && !is_inside(suspect.call)) return false;
     const Call& call =
         suspect.call != 0 ? step_.calls[suspect.call] : golden.calls[suspect.golden_call];
@@ -176,13 +185,15 @@ class BlameResolver {
     }
   }
 
-  Blame resolve(const Assessment& assessment) {
+  Blame resolve(const Assessment& assessment, const Audit& audit) {
     std::vector<Blame::Culprit> candidates;
-    for (const Suspect& suspect : assessment.suspects) {
-      const ValueId moment = moment_of(suspect);
-      const auto before =
-          std::ranges::lower_bound(collective_moments_, moment) - collective_moments_.begin();
-      candidates.push_back({&suspect, 0, before, moment});
+    for (const std::vector<Suspect>* suspects : {&assessment.suspects, &audit.suspects}) {
+      for (const Suspect& suspect : *suspects) {
+        const ValueId moment = moment_of(suspect);
+        const auto before =
+            std::ranges::lower_bound(collective_moments_, moment) - collective_moments_.begin();
+        candidates.push_back({&suspect, 0, before, moment});
+      }
     }
     // A weight comes before the operator that first uses it.
     std::ranges::stable_sort(candidates, {}, [](const Blame::Culprit& one) {
@@ -198,6 +209,7 @@ class BlameResolver {
       if (is_tie(link)) blame.ties.push_back(link.call);
     }
     blame.downstream = downstream_;
+    blame.unexplained = audit.unexplained;
     return blame;
   }
 
@@ -216,20 +228,40 @@ class BlameResolver {
   }
 
   bool is_at_fault(const Suspect& suspect) {
-    if (suspect.link == nullptr) return !rerouting_.any();
-    if (suspect.cause == Cause::kWeight && !suspect.must_persist) return true;
+    if (suspect.link == nullptr) {
+      // Numbers and text have no edges, so any earlier culprit may have caused them.
+      if (suspect.is_confirmed) return blamed_calls_.empty();
+      const std::string module = module_of(suspect);
+      return !rerouting_.covers(module) && !blamed_modules_.contains(module);
+    }
+    if (suspect.cause == Cause::kWeight && !suspect.must_persist && !suspect.is_confirmed)
+      return true;
     const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
     if (blamed_calls_.contains(place)) return false;
-    if (rerouting_.excuses(suspect, diff_.sides.golden)) return false;
+    if (!suspect.is_confirmed &&
+        (rerouting_.excuses(suspect, diff_.sides.golden) || follows_masked_rows(suspect)))
+      return false;
     const bool is_reached =
         downstream_[suspect.link->target] ||
         std::ranges::any_of(step_.calls[suspect.link->call].inputs, [&](const Slot& input) {
           return suspect.cause == Cause::kWiring && downstream_[input.value];
         });
+    if (suspect.is_confirmed) return blamed_calls_.empty();
     if (is_reached && !is_independent(suspect, place)) return false;
-    if (!suspect.must_persist) return true;
+    if (!suspect.must_persist || (suspect.link->is_outcome && suspect.link->measure.is_known() &&
+                                  !diff_.context.layouts_differ))
+      return true;
     if (!persistence_) persistence_.emplace(diff_);
     return persistence_->persists(*suspect.link);
+  }
+
+  // Two kernels, or a kernel and the formula, need not agree on such rows.
+  [[nodiscard]] bool follows_masked_rows(const Suspect& suspect) const {
+    const auto any_in = [](const Graph& step, const std::vector<CallId>& work) {
+      return std::ranges::any_of(work, [&](CallId id) { return has_masked_rows(step, id); });
+    };
+    return suspect.cause == Cause::kOtherWork &&
+           (any_in(step_, suspect.target_work) || any_in(diff_.sides.golden, suspect.golden_work));
   }
 
   // Whether a suspect that an earlier culprit's error reaches has a fault of its own. That error is
@@ -326,8 +358,8 @@ CallId first_use_of_state(const StepDiff& diff, CallId state) {
   return use != 0 ? use : state;
 }
 
-Blame resolve_blame(const StepDiff& diff, const Assessment& assessment) {
-  return BlameResolver(diff).resolve(assessment);
+Blame resolve_blame(const StepDiff& diff, const Assessment& assessment, const Audit& audit) {
+  return BlameResolver(diff).resolve(assessment, audit);
 }
 
 }  // namespace numprobe

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "judge/assessment.h"
+#include "judge/audit.h"
 
 namespace numprobe {
 
@@ -19,12 +20,14 @@ struct Blame {
   std::vector<Culprit> culprits;
   // Operators that chose differently between candidates within rounding of each other.
   std::vector<CallId> ties;
-  std::vector<bool> downstream;  // By target value: whether a culprit's error reaches it.
+  std::vector<bool> unexplained;  // As in Audit.
+  std::vector<bool> downstream;   // By target value: whether a culprit's error reaches it.
 };
 
 // Dismisses the suspects whose error cancels before it reaches a result, those that a tie excuses,
 // and those that only repeat or pass on an earlier culprit.
-Blame resolve_blame(const StepDiff& diff, const Assessment& assessment);
+// What the audit confirms is never dismissed for the first two.
+Blame resolve_blame(const StepDiff& diff, const Assessment& assessment, const Audit& audit);
 
 // Whether the suspicion rests on no error model: an argument or a weight simply differs.
 bool is_stated_difference(const Suspect& suspect);

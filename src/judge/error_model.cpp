@@ -55,13 +55,13 @@ Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& si
   if (relative == 0) return {0, accompanies_values ? kUnbounded : 0};
   const double flips =
       std::min(relative * kTolerances.propagation.flips_per_error, 1.0) * size.count;
-  const double step = std::max(2 * size.peak, 1.0);
+  const double step = result.output_type == DType::kBool ? 1 : std::max(2 * size.peak, 1.0);
   const bool is_unbounded = accompanies_values ||
                             size.count < kTolerances.propagation.few_choices ||
                             relative > kTolerances.propagation.linear_range;
-  return {flips < kTolerances.propagation.unlikely_flips
-              ? 0
-              : std::sqrt(flips / kTolerances.propagation.flips_per_error) * step / 4,
+  if (flips < kTolerances.propagation.unlikely_flips)
+    return {0, is_unbounded ? kUnbounded : kTolerances.measuring.sketch_error * step};
+  return {std::sqrt(flips / kTolerances.propagation.flips_per_error) * step / 4,
           is_unbounded ? kUnbounded : 2 * step * std::sqrt(flips + 2)};
 }
 

@@ -37,7 +37,9 @@ struct OperatorResult {
 
 struct Allowance {
   double typical = 0;  // The error to expect, for carrying an estimate through unpaired calls.
-  double limit = 0;    // Beyond this the call is guilty. Infinite if nothing can be said.
+  double limit = 0;    // Beyond this the call is at fault. Infinite if nothing can be said.
+  // The limit to first order, even where the errors are too large to blame a call by it.
+  double first_order = limit;
 };
 
 Allowance allowance_for(const OperatorResult& result);

@@ -5,6 +5,7 @@
 
 #include "graph/synonyms.h"
 #include "graph/tolerances.h"
+#include "judge/outcomes.h"
 
 namespace numprobe {
 namespace {
@@ -32,7 +33,7 @@ ErrorTrack::ErrorTrack(const Graph& own, RunContext run, KernelPrecision kernels
       collective_keys_(collective_keys(own)),
       sizes_(own.values.size()) {
   for (const Call& call : step.calls) {
-    if (!call.is_state() || call.outputs.empty()) continue;
+    if (!is_initial_state(call) || call.outputs.empty()) continue;
     for (const std::string_view path : paths_around(call.module))
       weights_below_[path].push_back(call.outputs[0].value);
   }
@@ -43,6 +44,30 @@ ErrorTrack::ErrorTrack(const Graph& own, RunContext run, KernelPrecision kernels
       size.norm = std::max(size.norm, sizes_[source].rms() * std::sqrt(size.count));
       size.peak = std::max(size.peak, sizes_[source].peak);
     }
+  }
+  find_roundoffs();
+}
+
+void ErrorTrack::find_roundoffs() {
+  using enum OperatorKind;
+  const bool has_filters = std::ranges::any_of(
+      weights_below_[""], [&](ValueId id) { return step.values[id].shape().size() > 2; });
+  double unseen = std::max(kernels_.matmul, has_filters ? kernels_.convolution : 0);
+  roundoffs_.resize(step.values.size());
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    const Operator& op = step.op(step.values[id].producer);
+    double roundoff =
+        is_quantised(step.values[id].dtype) ? 0 : info(step.values[id].dtype).roundoff;
+    if (op.has(kConvolution)) {
+      roundoff = std::max(roundoff, kernels_.convolution);
+    } else if (op.kind == kContraction || op.kind == kAttention || op.kind == kAttentionBackward ||
+               op.kind == kDerivative) {
+      roundoff = std::max(roundoff, kernels_.matmul);
+    }
+    for (const ValueId source : flow.sources(id))
+      roundoff = std::max<double>(roundoff, roundoffs_[source]);
+    unseen = std::max(unseen, roundoff);
+    roundoffs_[id] = static_cast<float>(is_unseen(step, id) ? unseen : roundoff);
   }
 }
 
@@ -109,17 +134,16 @@ OperatorResult ErrorTrack::describe(CallId id, const Slot& output) const {
 
 double ErrorTrack::predict(ValueId id, const std::vector<double>& errors, double ambient) const {
   const Value& value = step.values[id];
-  const Call& producer = step.calls[value.producer];
-  if (value.origin == Origin::kUninitialized) return 0;
-  if (value.origin == Origin::kUnseen || (value.producer != 0 && !producer.is_operation())) {
-    return predict_unseen(id, errors, ambient);
-  }
+  if (value.origin == Origin::kUninitialized || is_scratch(step, id)) return 0;
+  if (is_unseen(step, id)) return predict_unseen(id, errors, ambient);
   if (value.producer == 0) {
     return flow.sources(id).empty() ? carried(id).value_or(0) : predict_assembled(id, errors);
   }
 
   OperatorResult result = describe(value.producer, result_slot(step, id));
   const std::span<const ValueId> sources = flow.sources(id);
+  if (result.op.has(kTransfer) && is_quantised(result.coarsest) && !sources.empty())
+    return errors[sources.back()];
   for (size_t i = 0; i < sources.size(); ++i) result.inputs[i].error = errors[sources[i]];
   return allowance_for(result).typical;
 }

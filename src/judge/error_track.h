@@ -28,6 +28,9 @@ class ErrorTrack {
   [[nodiscard]] double predicted(ValueId value) const { return predicted_[value]; }
   // For a value that was never read, a guess from its sources.
   [[nodiscard]] const Magnitude& size(ValueId value) const { return sizes_[value]; }
+  // That of the coarsest arithmetic on the way to the value.
+  [[nodiscard]] double roundoff(ValueId value) const { return roundoffs_[value]; }
+
   [[nodiscard]] std::optional<double> carried(ValueId value) const;
 
   // An operator's output, ready for the error model but for the errors of the inputs.
@@ -43,6 +46,7 @@ class ErrorTrack {
   DataFlow flow;
 
  private:
+  void find_roundoffs();
   template <typename Choose>
   void sweep(std::vector<double>& errors, bool with_peers, const Choose& choose) const;
   [[nodiscard]] double predict(ValueId id, const std::vector<double>& errors, double ambient) const;
@@ -55,9 +59,22 @@ class ErrorTrack {
   std::unordered_map<CallId, CollectiveKey> collective_keys_;
   std::unordered_map<std::string_view, std::vector<ValueId>> weights_below_;  // By module path.
   std::vector<Magnitude> sizes_;
+  std::vector<float> roundoffs_;
   std::vector<double> errors_;
   std::vector<double> predicted_;
 };
+
+// Whether work that was not recorded made the value.
+inline bool is_unseen(const Step& step, ValueId id) {
+  const Value& value = step.values[id];
+  return value.origin == Origin::kUnseen ||
+         (value.producer != 0 && !step.calls[value.producer].is_operation());
+}
+
+// Nothing computes in a type of fewer than 16 bits, so a cast to one is work and not rounding.
+inline bool is_quantised(DType dtype) {
+  return info(dtype).roundoff > info(DType::kBFloat16).roundoff;
+}
 
 // The coarsest type among a call's tensors.
 DType coarsest_type(const Graph& step, const Call& call);

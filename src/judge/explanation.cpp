@@ -4,26 +4,28 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/text.h"
+#include "graph/tolerances.h"
+#include "judge/location.h"
+#include "match/tied_weights.h"
 
 namespace numprobe {
 namespace {
 
 std::string names_of(const Graph& step, const std::vector<CallId>& calls) {
   constexpr size_t kMostNames = 6;
-  std::string names =
-      calls.size() > kMostNames
-          ? counted(static_cast<int64_t>(calls.size() - kMostNames), "earlier operator")
-          : "";
-  for (size_t i = calls.size() - std::min(calls.size(), kMostNames); i < calls.size(); ++i) {
-    const Call& call = step.calls[calls[i]];
+  std::string names;
+  for (const CallId id : calls | std::views::take(kMostNames)) {
+    const Call& call = step.calls[id];
     names += fmt::format("{}{}", names.empty() ? "" : ", ", call.name);
     const Slot* operand = find_slot(call.inputs, "other");
     if (operand != nullptr && operand->value == 0) names += " with " + to_string(operand->scalar);
   }
-  return names;
+  return calls.size() > kMostNames ? fmt::format("{} and {} more", names, calls.size() - kMostNames)
+                                   : names;
 }
 
 std::string describe_scalars(const std::vector<SlotPair>& scalars) {
@@ -125,23 +127,27 @@ class Explainer {
   [[nodiscard]] Finding explain() const {
     Finding finding;
     finding.cause = suspect_.cause;
-    finding.place = locate();
-    finding.reason = reason();
+    const Location location = narrow();
+    finding.place = locate(location);
+    if (location.is_gradient_stop && suspect_.cause == Cause::kWiring)
+      finding.cause = Cause::kMissingWork;
+    const bool is_batch = finding.place.phase == Phase::kInput &&
+                          suspect_.cause != Cause::kArgument && suspect_.cause != Cause::kRandom &&
+                          suspect_.cause != Cause::kNumerics;
+    finding.reason =
+        is_batch ? fmt::format("The batches differ: {}, step {}.", subject(), sides_.target.number)
+        : location.is_gradient_stop && suspect_.link != nullptr
+            ? location.remark.substr(1)
+            : reason(location) + location.remark;
+    finding.reason += tied_weights(finding.place);
     if (const Link* link = suspect_.link; link != nullptr) {
-      if (suspect_.has_wrong_norm) {
-        finding.reason += fmt::format(
-            " Its norm is {:.4g} times the golden one, which noise of this size cannot cause.",
-            diff_.target.size(link->target).norm / link->measure.scale);
-      } else {
-        finding.reason += describe_difference(sides_, *link);
-      }
+      finding.reason += suspect_.has_wrong_norm ? wrong_norm() : describe_difference(sides_, *link);
       finding.exact = link->measure.exact;
       if (link->measure.is_known() && link->measure.scale > 0) {
         finding.error_in = suspect_.error_in;
         finding.error_out = link->measure.relative();
-        if (!suspect_.has_wrong_norm && std::isfinite(suspect_.limit) &&
-            (suspect_.cause != Cause::kUpdate || suspect_.limit < link->measure.distance) &&
-            !link->measure.specials_differ)
+        // A call that is blamed for an argument, a norm or a NaN may be within its limit.
+        if (suspect_.limit < link->measure.distance)
           finding.error_limit = suspect_.limit / link->measure.scale;
       }
     }
@@ -153,15 +159,61 @@ class Explainer {
  private:
   [[nodiscard]] const Call& call() const { return sides_.target.calls[suspect_.call]; }
 
-  [[nodiscard]] Place locate() const {
-    if (suspect_.call == 0) {
-      Place place = place_of(sides_.golden, suspect_.golden_call);
+  [[nodiscard]] bool is_of_work() const {
+    return suspect_.cause == Cause::kExtraWork || suspect_.cause == Cause::kMissingWork ||
+           suspect_.cause == Cause::kOtherWork;
+  }
+
+  [[nodiscard]] Location narrow() const {
+    const Call& own = suspect_.call != 0 ? call() : sides_.golden.calls[suspect_.golden_call];
+    if (own.phase == Phase::kBackward &&
+        (is_of_work() || suspect_.cause == Cause::kOneSided || suspect_.cause == Cause::kWiring)) {
+      if (Location stop = where_gradient_stops(diff_, suspect_); stop.call != 0) return stop;
+    }
+    if (is_of_work()) return first_own_work(diff_, suspect_);
+    return {suspect_.call != 0 ? suspect_.call : suspect_.golden_call, suspect_.call == 0, ""};
+  }
+
+  [[nodiscard]] Place locate(const Location& location) const {
+    const Graph& step = location.in_golden ? sides_.golden : sides_.target;
+    Place place = location.in_golden || location.call != suspect_.call
+                      ? place_of(step, location.call)
+                      : locate_in_target();
+    if (suspect_.cause == Cause::kOneSided && step.calls[location.call].is_state())
+      place = place_at_first_use(location);
+    // A gradient that stops in forward is missed in backward.
+    const Graph& own = suspect_.call != 0 ? sides_.target : sides_.golden;
+    const CallId blamed = suspect_.call != 0 ? suspect_.call : suspect_.golden_call;
+    if (own.calls[blamed].phase == Phase::kBackward) place.phase = Phase::kBackward;
+    if (suspect_.cause == Cause::kOneSided) place.parameter = qualified_name(own.calls[blamed]);
+    if (location.in_golden) {
       place.rank = sides_.target.rank;
       place.call = 0;
       place.module = diff_.pairing.names.to_target(place.module);
-      place.parameter = diff_.pairing.names.to_target(place.parameter);
-      return with_parameter(place);
     }
+    if (suspect_.call == 0) place.parameter = diff_.pairing.names.to_target(place.parameter);
+    if (suspect_.link != nullptr && suspect_.cause != Cause::kWeight &&
+        step.calls[location.call].parent == 0 && place.phase == Phase::kForward &&
+        is_batch_input(step.calls[location.call]))
+      place.phase = Phase::kInput;
+    return with_parameter(place);
+  }
+
+  [[nodiscard]] Place place_at_first_use(const Location& location) const {
+    const ErrorTrack& track = location.in_golden ? diff_.golden : diff_.target;
+    return place_of(track.step,
+                    track.flow.first_use(track.step.calls[location.call].outputs[0].value));
+  }
+
+  [[nodiscard]] bool is_batch_input(const Call& blamed) const {
+    if (blamed.kind == CallKind::kSaved || suspect_.cause == Cause::kInside ||
+        sides_.target.calls[suspect_.link->call].is_state())
+      return false;
+    return (suspect_.cause == Cause::kInput && !is_carried_over(diff_, suspect_.link->target)) ||
+           (!suspect_.link->is_outcome && prepares_input(diff_, *suspect_.link));
+  }
+
+  [[nodiscard]] Place locate_in_target() const {
     if (suspect_.cause == Cause::kWeight) {
       Place place = place_of(sides_.target, first_use_of_state(diff_, suspect_.call));
       place.phase = Phase::kForward;
@@ -177,20 +229,20 @@ class Explainer {
     }
     Place place = place_of(sides_.target, id);
     if (id != suspect_.call) place.source = place_of(sides_.target, suspect_.call).source;
-    const bool is_at_top =
-        call().parent == 0 && call().phase == Phase::kForward && call().kind != CallKind::kSaved;
-    if (is_at_top && suspect_.link != nullptr && suspect_.cause != Cause::kInside &&
-        ((suspect_.cause == Cause::kInput && !is_carried_over(diff_, suspect_.link->target)) ||
-         prepares_input(diff_, *suspect_.link))) {
-      place.phase = Phase::kInput;
+    if (call().kind == CallKind::kUpdate && suspect_.link != nullptr) {
+      if (const CallId inside = operator_behind_update(diff_, suspect_))
+        place.source = place_of(sides_.target, inside).source;
     }
-    return with_parameter(place);
+    return place;
   }
 
   // Work on the way to one parameter's gradient is blamed on that parameter.
   [[nodiscard]] Place with_parameter(Place place) const {
     if (suspect_.link == nullptr || suspect_.cause == Cause::kBatching) return place;
-    const Call* owner = &sides_.target.calls[suspect_.link->call];
+    const Outcome* outcome = outcome_of(*suspect_.link);
+    const Call* owner =
+        &sides_.target.calls[outcome != nullptr && outcome->state != 0 ? outcome->state
+                                                                       : suspect_.link->call];
     if (owner->is_operation() && owner->phase == Phase::kOptimizer)
       owner = gradient_made_of(diff_, suspect_.link->target);
     if (owner == nullptr || !concerns_parameter(owner->kind)) return place;
@@ -199,8 +251,17 @@ class Explainer {
     return place;
   }
 
+  [[nodiscard]] const Outcome* outcome_of(const Link& link) const {
+    const auto found = std::ranges::find(diff_.target_outcomes, &link,
+                                         [&](const Outcome& one) { return diff_.link_of(one); });
+    return found == diff_.target_outcomes.end() ? nullptr : &*found;
+  }
+
   [[nodiscard]] std::string subject() const {
     const Call& met_at = sides_.target.calls[suspect_.link->call];
+    if (const Outcome* outcome = outcome_of(*suspect_.link))
+      return describe(sides_.target, *outcome);
+    if (met_at.is_state()) return qualified_name(met_at);
     if (met_at.kind == CallKind::kUpdate)
       return fmt::format("{} in the update of {}", suspect_.link->slot->name,
                          qualified_name(met_at));
@@ -220,7 +281,9 @@ class Explainer {
     const std::string others =
         suspect_.others > 0 ? fmt::format(" and {} more parameters", suspect_.others) : "";
     return fmt::format("Only the {} {} {}{}.", in_golden ? "golden run" : "target",
-                       own.kind == CallKind::kGradient ? "has a gradient for" : "updates",
+                       own.is_state()                    ? "has the parameter"
+                       : own.kind == CallKind::kGradient ? "has a gradient for"
+                                                         : "updates",
                        qualified_name(own), others);
   }
 
@@ -231,13 +294,80 @@ class Explainer {
                        suspect_.scalars.empty() ? "" : ": ", describe_scalars(suspect_.scalars));
   }
 
-  [[nodiscard]] std::string other_work() const {
-    if (!suspect_.scalars.empty())
+  [[nodiscard]] std::string wrong_norm() const {
+    double factor = diff_.target.size(suspect_.link->target).norm / suspect_.link->measure.scale;
+    const bool is_update = suspect_.call != 0 && call().kind == CallKind::kUpdate;
+    if (is_update)
+      factor = length(change_of(sides_.target, call()).value()) /
+               length(change_of(sides_.golden, diff_.partner_of(suspect_.call)).value());
+    if (is_update && (!std::isfinite(factor) || std::abs(factor - 1) < 1e-3)) return "";
+    return fmt::format(
+        " {} is {:.3g}% {} than the golden one, which noise of this size cannot cause.",
+        is_update ? "The step" : "Its norm", 100 * std::abs(factor - 1),
+        factor > 1 ? "larger" : "smaller");
+  }
+
+  // A sentence if the culprit concerns a weight that only one run ties to another.
+  [[nodiscard]] std::string tied_weights(const Place& place) const {
+    const bool concerns_weight =
+        !place.parameter.empty() || (place.phase == Phase::kBackward && is_of_work());
+    for (const UntiedWeight& weight :
+         concerns_weight ? tied_on_one_side(sides_, diff_.pairing) : std::vector<UntiedWeight>{}) {
+      const Graph& step = weight.in_target ? sides_.target : sides_.golden;
+      for (const CallId id : {weight.own, weight.twin}) {
+        const std::string_view module = step.calls[id].module;
+        if (place.module !=
+            (weight.in_target ? std::string(module) : diff_.pairing.names.to_target(module)))
+          continue;
+        return fmt::format(
+            " {} is tied to {} only in the {}.", qualified_name(step.calls[weight.own]),
+            qualified_name(step.calls[weight.twin]), weight.in_target ? "golden run" : "target");
+      }
+    }
+    return "";
+  }
+
+  // Whether the work adds one more single number to the loss.
+  [[nodiscard]] bool adds_loss_term(const ErrorTrack& track,
+                                    const std::vector<CallId>& work) const {
+    return std::ranges::any_of(work, [&](CallId id) {
+      const Call& sum = track.step.calls[id];
+      return sum.phase == Phase::kForward && track.step.op(id).kind == OperatorKind::kSum &&
+             tensors_in(sum.inputs).size() == 2 &&
+             track.step.item(sum.outputs.at(0).value).has_value();
+    });
+  }
+
+  [[nodiscard]] std::string own_work(bool in_golden, const Location& location) const {
+    const ErrorTrack& track = in_golden ? diff_.golden : diff_.target;
+    const std::vector<CallId>& work = in_golden ? suspect_.golden_work : suspect_.target_work;
+    const std::string_view side = in_golden ? "golden run" : "target";
+    return fmt::format("{}Only the {} does {} on the way to {}, which then differs.{}",
+                       adds_loss_term(track, work)
+                           ? fmt::format("A term of the loss is missing in the {}. ",
+                                         in_golden ? "target" : "golden run")
+                           : "",
+                       side, names_of(track.step, work), subject(),
+                       location.in_golden ? " The source line is the golden run's." : "");
+  }
+
+  [[nodiscard]] std::string other_work(const Location& location) const {
+    if (std::ssize(suspect_.target_work) > 4 * kTolerances.audit.longest_stretch) {
+      return fmt::format(
+          "The runs diverge somewhere on the way to {}. The weights and inputs agree, and the {} "
+          "in between could not be paired.",
+          subject(), counted(std::ssize(suspect_.target_work), "operator"));
+    }
+    if (!suspect_.scalars.empty() && location.call == suspect_.call)
       return fmt::format("Argument {}, and {} then differs.", describe_scalars(suspect_.scalars),
                          subject());
+    const std::string target = names_of(sides_.target, suspect_.target_work);
+    const std::string golden = names_of(sides_.golden, suspect_.golden_work);
+    if (target == golden)
+      return fmt::format("Both runs do {}, but not to the same values, and {} then differs.",
+                         target, subject());
     return fmt::format("The target does {} where the golden run does {}, and {} then differs.",
-                       names_of(sides_.target, suspect_.target_work),
-                       names_of(sides_.golden, suspect_.golden_work), subject());
+                       target, golden, subject());
   }
 
   [[nodiscard]] std::string precision() const {
@@ -251,7 +381,28 @@ class Explainer {
         sides_.target.calls[suspect_.link->call].name);
   }
 
-  [[nodiscard]] std::string reason() const {
+  [[nodiscard]] std::string update() const {
+    const std::string_view slot = suspect_.link->slot->name;
+    const bool is_given = sides_.target.values[suspect_.link->target].origin == Origin::kExternal;
+    if (slot.starts_with("state") && is_given)
+      return fmt::format("The optimizer's {} for {} differs before it is used.",
+                         slot.substr(slot.find('.') + 1), qualified_name(call()));
+    return fmt::format(
+        "The update of {} differs by more than its gradient and the optimizer's state explain.",
+        slot.starts_with("state") ? subject() : qualified_name(call()));
+  }
+
+  [[nodiscard]] std::string reason(const Location& location) const {
+    if (suspect_.link == nullptr && !suspect_.scalars.empty()) {
+      const SlotPair number = suspect_.scalars[0];
+      const auto kind =
+          call().kind == CallKind::kSaved ? Outcome::Kind::kSaved : Outcome::Kind::kOutput;
+      return fmt::format(
+          "The tensors agree, but {} is {:.60} in the target and {:.60} in the golden run.",
+          describe(sides_.target, {kind, suspect_.call, number.target}),
+          to_string(number.target->scalar),
+          number.golden->value != 0 ? "a tensor" : to_string(number.golden->scalar));
+    }
     const bool is_given = suspect_.cause == Cause::kInput || suspect_.cause == Cause::kWeight;
     if (is_given && is_carried_over(diff_, suspect_.link->target)) {
       return fmt::format(
@@ -280,18 +431,18 @@ class Explainer {
       case Cause::kShape:
         return shapes();
       case Cause::kExtraWork:
-        return fmt::format("Only the target does {}, and {} then differs.",
-                           names_of(sides_.target, suspect_.target_work), subject());
       case Cause::kMissingWork:
-        return fmt::format(
-            "Only the golden run does {}, and {} then differs. The source line is the golden "
-            "run's.",
-            names_of(sides_.golden, suspect_.golden_work), subject());
+        return own_work(suspect_.cause == Cause::kMissingWork, location);
       case Cause::kOtherWork:
-        return other_work();
+        return other_work(location);
       case Cause::kWiring:
-        return fmt::format("The runs pass different tensors as {}, each of them sound in itself.",
-                           subject());
+        return call().has(kRecomputed)
+                   ? fmt::format(
+                         "This call finds {} changed since it first ran, perhaps by itself.",
+                         subject())
+                   : fmt::format(
+                         "The runs pass different tensors as {}, each of them correct in itself.",
+                         subject());
       case Cause::kInside:
         return fmt::format(
             "What goes in agrees, but {} does not. The operators in between were not recorded in "
@@ -301,9 +452,7 @@ class Explainer {
         return fmt::format("Work that was not recorded comes before this, and {} differs after it.",
                            subject());
       case Cause::kUpdate:
-        return fmt::format(
-            "The update of {} differs by more than its gradient and the optimizer's state explain.",
-            qualified_name(call()));
+        return update();
       case Cause::kOneSided:
         return one_sided();
       case Cause::kPrecision:

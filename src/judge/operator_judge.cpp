@@ -3,6 +3,7 @@
 
 #include "graph/tolerances.h"
 #include "judge/assessment.h"
+#include "judge/host_numbers.h"
 #include "judge/norm_test.h"
 
 namespace numprobe {
@@ -40,11 +41,9 @@ class OperatorJudge {
     const Call& target = sides_.target.calls[id];
     const Call& golden = sides_.golden.calls[partner];
     const std::vector<SlotPair> inputs = paired_inputs(sides_, golden, target);
-    if (sides_.target.op(id).has(kReadsToHost) && !inputs.empty()) {
-      host_error_ = std::max(host_error_, largest_relative(inputs));
-    }
+    if (sides_.target.op(id).has(kReadsToHost) && !inputs.empty()) host_numbers_.add(id, inputs[0]);
     const bool in_optimizer = is_inside_optimizer(sides_.target, id);
-    const ScalarDifferences scalars = sort_scalars(golden, target);
+    const ScalarDifferences scalars = sort_scalars(golden, id);
     if (in_optimizer && !(scalars.decisive.empty() && scalars.other.empty())) return;
 
     const double error_in = largest_relative(inputs);
@@ -76,7 +75,8 @@ class OperatorJudge {
     const Allowance allowance =
         is_identical ? Allowance{} : allowance_of(link, output, inputs, scalars);
     suspect.limit = std::max(allowance.limit, diff_.noise_limit(link));
-    assessment_.note(diff_, link, suspect.error_in, suspect.limit);
+    assessment_.note(diff_, link,
+                     {suspect.error_in, suspect.limit, allowance.first_order, allowance.typical});
     if (is_identical) return std::nullopt;
 
     suspect.has_wrong_norm =
@@ -100,11 +100,19 @@ class OperatorJudge {
 
   [[nodiscard]] bool has_wrong_norm(const Link& link, const std::vector<SlotPair>& inputs,
                                     Allowance allowance) const {
-    if (!suits_norm_test(sides_.target, link.call) || link.measure.scale == 0) return false;
+    if (link.measure.scale == 0) return false;
     std::vector<const Link*> links(inputs.size());
     std::ranges::transform(inputs, links.begin(),
                            [&](SlotPair input) { return diff_.link_of(input); });
-    return has_unexplained_norm(diff_, link, links, allowance.typical / link.measure.scale);
+    // Whatever an operator does, 16-bit rounding does not scale its result. An approximation in
+    // float32 may, and there the limit is tight enough.
+    Weighting weighting = weighting_of(sides_.target, link.call);
+    const Call& call = sides_.target.calls[link.call];
+    if (weighting == Weighting::kUnknown && !inputs.empty() && largest_relative(inputs) == 0 &&
+        link.slot == call.outputs.data() && diff_.roundoff(link) > info(DType::kFloat32).roundoff)
+      weighting = Weighting::kWeighted;
+    return has_unexplained_norm(diff_, link, links, allowance.typical / link.measure.scale,
+                                weighting);
   }
 
   [[nodiscard]] Suspect find_cause(Suspect suspect, std::vector<SlotPair> inputs) const {
@@ -215,7 +223,8 @@ class OperatorJudge {
     return pair.target->name == "dim" && a != nullptr && b != nullptr && std::abs(*a - *b) != axes;
   }
 
-  [[nodiscard]] ScalarDifferences sort_scalars(const Call& golden, const Call& target) const {
+  [[nodiscard]] ScalarDifferences sort_scalars(const Call& golden, CallId id) const {
+    const Call& target = sides_.target.calls[id];
     ScalarDifferences sorted;
     const DType golden_type = coarsest_type(sides_.golden, golden);
     const DType target_type = coarsest_type(sides_.target, target);
@@ -236,14 +245,16 @@ class OperatorJudge {
         (is_mode ? sorted.decisive : sorted.other).push_back(pair);
         continue;
       }
-      // A number that was read from a tensor brings that tensor's error along.
+
       const double relative = std::abs(*a - *b) / std::max(std::abs(*a), std::abs(*b));
       const DTypeInfo& type = info(coarser(golden_type, target_type));
       // A subnormal number, as 1e-5 is in float16, has fewer digits.
       const double rounding =
           std::clamp(type.roundoff * type.smallest / std::abs(*a), type.roundoff,
                      std::max(type.roundoff, kTolerances.rounding.subnormal_scalar));
-      if (relative <= std::max(rounding, kTolerances.rounding.host_scalar * host_error_) &&
+      const bool is_same_float =
+          static_cast<float>(*a) == static_cast<float>(*b) && &type != &info(DType::kFloat64);
+      if ((relative <= rounding || is_same_float || host_numbers_.explain(id, *a, *b)) &&
           !diff_.context.exact) {
         sorted.rounding += relative;
       } else {
@@ -267,7 +278,7 @@ class OperatorJudge {
   const StepDiff& diff_;
   Sides sides_;
   Assessment& assessment_;
-  double host_error_ = 0;  // The largest relative error of a tensor read as a number so far.
+  HostNumbers host_numbers_{sides_};
 };
 
 }  // namespace

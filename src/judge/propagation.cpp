@@ -221,8 +221,12 @@ class Propagator {
     const Dims& shape = a.value->shape();
     const Dims& weight = b.value->shape();
     if (shape.empty() || weight.empty()) return generic();
-    const double terms = b.name == "weight" ? ratio(b.size.count, static_cast<double>(weight[0]))
-                                            : static_cast<double>(shape.back());
+    // A grouped product shares the inner axis out among its results.
+    const auto inner = static_cast<double>(shape.back());
+    const double terms =
+        b.name == "weight"
+            ? ratio(b.size.count, static_cast<double>(weight[0]))
+            : std::min(inner, ratio(a.size.count * b.size.count, out_.count * inner));
     Spread spread = dot_products(a, b, terms);
     for (const Input* other : data_) {
       if (other != &a && other != &b) spread += Spread{broadcast(*other)};

@@ -35,6 +35,7 @@ struct RankComparer::StepJob {
   StepContext context;
   std::optional<StepDiff> diff;
   Assessment assessment;
+  Audit audit;
   Blame blame;
   Totals totals;
 };
@@ -167,8 +168,11 @@ void RankComparer::decide(StepJob& job) {
   judge_operators(diff, assessment);
   judge_arrivals(diff, assessment);
   judge_updates(diff, assessment);
-  job.blame = resolve_blame(diff, assessment);
-  job.totals.count(diff, assessment, job.blame, options_.list_calls, job.number == first_step_);
+  judge_one_sided(diff, assessment);
+  job.audit = audit_outcomes(diff, assessment);
+  job.blame = resolve_blame(diff, assessment, job.audit);
+  job.totals.count(diff, assessment, job.audit, job.blame, options_.list_calls,
+                   job.number == first_step_);
   for (const auto& [target, golden] : names_.declarations()) {
     if (has_module(job.target, target) && has_module(job.golden, golden))
       job.totals.used_mappings[target] = golden;

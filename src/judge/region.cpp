@@ -14,10 +14,11 @@ bool is_exact_copy(const ErrorTrack& track, ValueId source, ValueId copy) {
   const Graph& step = track.step;
   const Measure measure = estimate({step, step}, source, copy);
   const DType dtype = coarser(step.values[source].dtype, step.values[copy].dtype);
+  if (is_quantised(step.values[copy].dtype) && !is_quantised(step.values[source].dtype))
+    return false;
   if (measure.specials_differ || !track.size(source).is_known || !track.size(copy).is_known)
     return true;
-  const bool has_sketches =
-      step.values[source].summary && step.values[copy].summary && measure.is_known();
+  const bool has_sketches = measure.is_known();
   const double repeats =
       std::sqrt(track.size(copy).count / std::max(track.size(source).count, 1.0));
   const double distance = has_sketches

@@ -40,7 +40,8 @@ void gather(const Step& step, std::map<ReplicaKey, Replica>& replicas) {
   std::map<std::string, CallId> last_gradients;
   for (CallId id = 1; id < step.call_end(); ++id) {
     const Call& call = step.calls[id];
-    if (call.kind == CallKind::kParameter) add(0, "parameter", id, find_slot(call.outputs, "out"));
+    if (call.kind == CallKind::kParameter && call.phase == Phase::kForward)
+      add(0, "parameter", id, find_slot(call.outputs, "out"));
     if (call.kind == CallKind::kGradient) last_gradients[qualified_name(call)] = id;
     if (call.kind == CallKind::kUpdate)
       add(2, "updated parameter", id, find_slot(call.outputs, "param"));

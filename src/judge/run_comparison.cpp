@@ -8,6 +8,7 @@
 
 #include "judge/advice.h"
 #include "judge/rank_comparer.h"
+#include "judge/verdict.h"
 
 namespace numprobe {
 namespace {
@@ -55,7 +56,7 @@ class RunComparer {
     result_.coverage.ranks = steps.empty() ? 0 : std::ssize(ranks_);
     add_notes();
     totals_.finish();
-    decide(steps.empty());
+    decide_verdict(golden_, target_, ranks_, options_, totals_);
     advise(result_, totals_.nearest_to_limit(), options_.reader);
     return std::move(result_);
   }
@@ -126,66 +127,6 @@ class RunComparer {
         result_.notes.push_back(
             fmt::format("{} holds only a selection ({}).", run->path().string(), selection));
       }
-    }
-  }
-
-  // Why no verdict can be given if no culprit was found; empty if one can.
-  [[nodiscard]] std::string doubt(bool has_no_common_step) const {
-    if (has_no_common_step) {
-      return fmt::format("The runs have no step in common{}: the golden run has {}, the target {}.",
-                         options_.steps.text().empty() ? "" : " among " + options_.steps.text(),
-                         format_ranges(golden_.steps()), format_ranges(target_.steps()));
-    }
-    if (ranks_.empty()) return "The runs have no chosen rank in common.";
-    if (golden_.first().fact("level") == "structure" ||
-        target_.first().fact("level") == "structure") {
-      return "A run at level 'structure' holds no values to compare.";
-    }
-    if (totals_.are_other_models())
-      return "The runs have no parameter of the same shape in common. Are they of the same model?";
-    if (!totals_.has_common_work())
-      return "The runs have no computed value in common. Are they of the same model and batch "
-             "size?";
-    for (const Run* run : {&golden_, &target_}) {
-      if (!chosen(run->missing_ranks(), options_.ranks).empty())
-        return "What was compared agrees, but a rank is missing.";
-    }
-    const bool lost_steps = std::ranges::any_of(ranks_, [&](const RankPair& pair) {
-      const auto lost = [&](const Trace& own, const Trace& other) {
-        return !own.interruption().empty() &&
-               !chosen(without(other.steps(), own.steps()), options_.steps).empty();
-      };
-      const Trace& golden = golden_.traces().at(pair.first);
-      const Trace& target = target_.traces().at(pair.second);
-      return lost(golden, target) || lost(target, golden);
-    });
-    if (totals_.has_unfinished_step() || lost_steps)
-      return "What was compared agrees, but a recording ends early. Use --steps to judge the whole "
-             "steps alone.";
-    return totals_.doubt();
-  }
-
-  void decide(bool has_no_common_step) {
-    const Coverage& coverage = result_.coverage;
-    if (totals_.are_other_models() &&
-        4 * coverage.compared < coverage.at_boundary + coverage.not_compared) {
-      result_.culprits.clear();
-      result_.more_culprits = 0;
-    }
-    if (!result_.culprits.empty()) {
-      result_.verdict = Verdict::kDiverged;
-      result_.summary = options_.exact ? "The runs differ in their bits."
-                                       : "The runs differ by more than rounding.";
-    } else if (std::string reason = doubt(has_no_common_step); !reason.empty()) {
-      result_.summary = std::move(reason);
-    } else if (coverage.identical == coverage.values) {
-      result_.verdict = Verdict::kIdentical;
-      result_.summary = "Every value that was compared has the same bits in both runs.";
-    } else if (options_.exact) {
-      result_.summary = "Some values differ in their bits, but where that starts was not recorded.";
-    } else {
-      result_.verdict = Verdict::kEquivalent;
-      result_.summary = "The runs differ by rounding only.";
     }
   }
 

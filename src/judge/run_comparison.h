@@ -32,8 +32,21 @@ struct MeasuredCall {
   auto fields() { return std::tie(place, slot, measure, error_in, error_limit); }
 };
 
+// One outcome, as the audit found it.
+struct AuditedOutcome {
+  std::string name;  // Such as "the gradient of fc.weight".
+  Place place;
+  std::optional<double> error;  // Relative; nothing if it could not be measured.
+  // If it is not accounted for: why, as a sentence, and what would settle it.
+  std::string problem;
+  std::string remedy;
+
+  auto fields() { return std::tie(name, place, error, problem, remedy); }
+};
+
 struct RunComparison : Comparison {
-  std::optional<MeasuredCall> largest;     // The result that is furthest off.
+  // The first that is not accounted for, or else the one that is furthest off.
+  std::optional<AuditedOutcome> outcome;
   std::vector<MeasuredCall> calls;         // Only on request.
   std::vector<SettingPair> configuration;  // The settings that differ.
 };

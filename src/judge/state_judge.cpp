@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/synonyms.h"
 #include "graph/tolerances.h"
 #include "judge/assessment.h"
 
@@ -18,8 +17,15 @@ double storage_error(const StepDiff& diff, const Link& link) {
 
 void hold_to_limit(const StepDiff& diff, const Link& link, double limit, Assessment& assessment) {
   limit = std::max(limit, diff.noise_limit(link));
-  assessment.note(diff, link, 0, limit);
+  assessment.note(diff, link, {0, limit});
   if (!diff.exceeds(link, limit)) return;
+  const auto is_written = [](const Graph& step, ValueId id) {
+    return step.calls[step.values[id].producer].is_operation() && step.values[id].producer != 0;
+  };
+  if (is_written(diff.sides.golden, link.golden) || is_written(diff.sides.target, link.target)) {
+    assessment.suspects.emplace_back(suspect_arrival(diff, link, 0, limit)).must_persist = false;
+    return;
+  }
   Suspect& suspect = assessment.suspects.emplace_back();
   suspect.cause = Cause::kWeight;
   suspect.call = link.call;
@@ -35,15 +41,13 @@ void judge_drifted(const StepDiff& diff, const std::vector<const Link*>& links,
   const auto root_count = [&](const Link& link) {
     return std::sqrt(diff.target.size(link.target).count);
   };
-  const auto is_buffer = [&](const Link& link) {
-    return diff.sides.target.calls[link.call].kind == CallKind::kBuffer;
-  };
+
   std::vector<double> per_element{0};
   double distance = 0;
   double norm = 0;
   double explained = 0;
   for (const Link* link : links) {
-    if (is_buffer(*link) || root_count(*link) == 0) continue;
+    if (root_count(*link) == 0) continue;
     per_element.push_back(link->measure.distance / root_count(*link));
     distance = std::hypot(distance, link->measure.distance);
     norm = std::hypot(norm, link->measure.scale);
@@ -53,11 +57,7 @@ void judge_drifted(const StepDiff& diff, const std::vector<const Link*>& links,
   const auto middle = per_element.begin() + std::ssize(per_element) / 2;
   std::ranges::nth_element(per_element, middle);
   for (const Link* link : links) {
-    // The mean of activations may be all noise, as it is after another normalisation.
-    if (common_argument(diff.sides.target.calls[link->call].name) == "running_mean") continue;
-    const double drift = is_buffer(*link)
-                             ? kTolerances.updates.far_buffer * link->measure.scale
-                             : kTolerances.updates.outlying_drift * *middle * root_count(*link);
+    const double drift = kTolerances.updates.outlying_drift * *middle * root_count(*link);
     const double rounding = steps * storage_error(diff, *link);
     hold_to_limit(diff, *link, diff.context.exact ? 0 : drift + rounding + explained, assessment);
   }
@@ -79,8 +79,11 @@ void judge_state(const StepDiff& diff, Assessment& assessment) {
           assessment);
     } else if (diff.sides.target.number == 0) {
       hold_to_limit(diff, link, storage_error(diff, link), assessment);
-    } else {
+    } else if (diff.sides.target.calls[link.call].kind == CallKind::kParameter) {
       drifted.push_back(&link);
+    } else {
+      // A buffer follows the activations, of which nothing is known here. The audit bounds it.
+      hold_to_limit(diff, link, diff.context.exact ? 0 : kUnbounded, assessment);
     }
   }
   if (!drifted.empty()) judge_drifted(diff, drifted, assessment);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "graph/tolerances.h"
+#include "judge/outcome_pairing.h"
 
 namespace numprobe {
 namespace {
@@ -13,11 +14,6 @@ uint64_t key_of(SlotPair slots) {
 }
 
 }  // namespace
-
-bool is_inside_optimizer(const Graph& step, CallId call) {
-  return step.calls[call].phase == Phase::kOptimizer && step.calls[call].is_operation() &&
-         step.enclosing(call, CallKind::kOptimizer) != 0;
-}
 
 StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& known,
                    Workers& workers)
@@ -36,8 +32,10 @@ StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& kno
       golden_links_(steps.golden.values.size(), kNoLink),
       target_links_(steps.target.values.size(), kNoLink),
       nearest_links_(target_links_) {
+  for (const Outcome& outcome : target_outcomes) outcome_links_.emplace(outcome.slot, kNoLink);
   link_results(workers);
   link_arrivals(workers);
+  link_outcomes(workers);
 }
 
 void StepDiff::propagate_errors() {
@@ -99,20 +97,63 @@ void StepDiff::link_arrivals(Workers& workers) {
   close_until(0);
 }
 
-void StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& workers) {
-  const auto index = static_cast<uint32_t>(links_.size());
-  const auto [known, is_new] = link_indices_.emplace(key_of(slots), index);
-  if (!is_new) return;
+void StepDiff::link_outcomes(Workers& workers) {
+  for (const OutcomePair& pair : pair_remaining_outcomes(*this))
+    outcome_links_[pair.slots.target] = add(pair.slots, Link::Role::kArrival, pair.call, workers);
+  for (const auto& [slot, index] : outcome_links_) {
+    if (index != kNoLink) links_[index].is_outcome = true;
+  }
+}
+
+uint32_t StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& workers) {
+  const auto [known, is_new] = link_indices_.emplace(key_of(slots), links_.size());
+  const uint32_t index = known->second;
+  if (const auto outcome = outcome_links_.find(slots.target); outcome != outcome_links_.end())
+    outcome->second = std::min(outcome->second, index);
+  if (!is_new) return index;
   const ValueId golden_value = slots.golden->value;
   const ValueId target_value = slots.target->value;
-  links_.push_back({golden_value, target_value, role, call, slots.target,
-                    measure(sides, golden_value, target_value, workers)});
-  if (!links_.back().measure.is_known()) return;
+  Measure found = measure(sides, golden_value, target_value, workers);
+  if (!found.is_known() && sides.target.calls[call].kind == CallKind::kModule)
+    found = estimate_permuted(sides, golden_value, target_value);
+  links_.push_back({golden_value, target_value, role, call, slots.target, found});
+  if (!found.is_known()) return index;
   golden_links_[golden_value] = std::min(golden_links_[golden_value], index);
   target_links_[target_value] = std::min(target_links_[target_value], index);
   const Link* nearest = nearest_link(target_value);
-  if (nearest == nullptr || links_.back().measure.error() < nearest->measure.error())
+  if (nearest == nullptr || found.error() < nearest->measure.error())
     nearest_links_[target_value] = index;
+  return index;
+}
+
+const Link* StepDiff::link_of(const Outcome& outcome) const {
+  const auto found = outcome_links_.find(outcome.slot);
+  return found == outcome_links_.end() ? nullptr : at(found->second);
+}
+
+std::vector<bool> StepDiff::covered(const ErrorTrack& track,
+                                    const std::vector<uint32_t>& links) const {
+  std::vector<bool> is_covered(links.size());
+  // The loss of a part of a batch has no partner, and leads to the gradients.
+  const bool has_parts =
+      pairing.resized_target != 0 && std::ranges::any_of(target_outcomes, [&](const Outcome& one) {
+        return one.kind == Outcome::Kind::kGradient && nearest_link(one.value()) != nullptr;
+      });
+  for (const Outcome& outcome : &track == &golden ? golden_outcomes : target_outcomes) {
+    if (has_parts && outcome.kind == Outcome::Kind::kLoss) is_covered[outcome.value()] = true;
+  }
+  // Where no operators lead from a module to the loss, its backward shows that it counts.
+  for (const Call& call : track.step.calls) {
+    if (!has_parts || call.kind != CallKind::kModule) continue;
+    for (const Slot& output : track.step.calls[call.forward].outputs)
+      is_covered[output.value] = true;
+  }
+  for (auto id = static_cast<ValueId>(links.size()); id-- > 1;) {
+    if (!is_covered[id] && links[id] == kNoLink) continue;
+    is_covered[id] = is_covered[track.step.values[id].base] = true;
+    for (const ValueId source : track.flow.sources(id)) is_covered[source] = true;
+  }
+  return is_covered;
 }
 
 std::vector<double> StepDiff::errors_of(const std::vector<uint32_t>& links) const {

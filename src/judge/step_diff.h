@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "judge/error_track.h"
+#include "judge/outcomes.h"
 #include "judge/step_context.h"
 #include "match/arguments.h"
 #include "match/pairing.h"
@@ -27,6 +28,7 @@ struct Link {
   CallId call;  // The target call at which they first meet.
   const Slot* slot;
   Measure measure;
+  bool is_outcome = false;
 };
 
 // Everything that was paired and measured in one step of one rank.
@@ -39,6 +41,9 @@ class StepDiff {
   void propagate_errors();
 
   [[nodiscard]] const std::vector<Link>& links() const { return links_; }
+  [[nodiscard]] size_t index_of(const Link& link) const {
+    return static_cast<size_t>(&link - links_.data());
+  }
   [[nodiscard]] const Link* link_of(SlotPair slots) const;
 
   // The first measured link of a value; null if it has none.
@@ -48,8 +53,23 @@ class StepDiff {
   // Where work is regrouped, a target value meets several golden ones. This is the nearest.
   [[nodiscard]] const Link* nearest_link(ValueId value) const { return at(nearest_links_[value]); }
 
+  // The link of a target outcome to its partner; null if it has none.
+  [[nodiscard]] const Link* link_of(const Outcome& outcome) const;
+
+  // By value: whether it was measured, or leads to one that was.
+  [[nodiscard]] std::vector<bool> covered_in_golden() const {
+    return covered(golden, golden_links_);
+  }
+  [[nodiscard]] std::vector<bool> covered_in_target() const {
+    return covered(target, target_links_);
+  }
+
   // The error of a pair of arguments: measured, or else estimated.
   [[nodiscard]] double error_of(SlotPair slots) const;
+
+  [[nodiscard]] double roundoff(const Link& link) const {
+    return std::max(golden.roundoff(link.golden), target.roundoff(link.target));
+  }
 
   // The least limit that a second golden run justifies for a link.
   [[nodiscard]] double noise_limit(const Link& link) const;
@@ -72,6 +92,8 @@ class StepDiff {
   std::pair<ErrorTrack, ErrorTrack> tracks;
   ErrorTrack& golden = tracks.first;
   ErrorTrack& target = tracks.second;
+  const std::vector<Outcome> golden_outcomes = outcomes_of(sides.golden, golden.flow);
+  const std::vector<Outcome> target_outcomes = outcomes_of(sides.target, target.flow);
 
  private:
   static constexpr uint32_t kNoLink = UINT32_MAX;
@@ -82,19 +104,20 @@ class StepDiff {
   [[nodiscard]] const Link* at(uint32_t index) const {
     return index == kNoLink ? nullptr : &links_[index];
   }
+  [[nodiscard]] std::vector<bool> covered(const ErrorTrack& track,
+                                          const std::vector<uint32_t>& links) const;
   void link_results(Workers& workers);
   void link_arrivals(Workers& workers);
-  void add(SlotPair slots, Link::Role role, CallId call, Workers& workers);
+  void link_outcomes(Workers& workers);
+  uint32_t add(SlotPair slots, Link::Role role, CallId call, Workers& workers);
   [[nodiscard]] std::vector<double> errors_of(const std::vector<uint32_t>& links) const;
 
   std::vector<Link> links_;
   std::unordered_map<uint64_t, uint32_t> link_indices_;
+  std::unordered_map<const Slot*, uint32_t> outcome_links_;
   std::vector<uint32_t> golden_links_;
   std::vector<uint32_t> target_links_;
   std::vector<uint32_t> nearest_links_;
 };
-
-// Whether the call lies inside an optimizer's step, which is judged by its updates.
-bool is_inside_optimizer(const Graph& step, CallId call);
 
 }  // namespace numprobe

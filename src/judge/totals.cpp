@@ -13,11 +13,12 @@ namespace {
 
 bool counts(const Graph& step, const Call& call) {
   if (call.has(kView) || call.has(kAllocates) || call.kind == CallKind::kGradient ||
-      call.kind == CallKind::kApi)
+      call.kind == CallKind::kApi || (call.is_state() && !is_initial_state(call)))
     return false;
   return std::ranges::any_of(call.outputs, [&](const Slot& slot) {
     const CallId producer = step.values[slot.value].producer;
-    return slot.value != 0 && (call.kind != CallKind::kModule || &step.calls[producer] == &call);
+    return slot.value != 0 && !is_scratch(step, slot.value) &&
+           (call.kind != CallKind::kModule || &step.calls[producer] == &call);
   });
 }
 
@@ -27,15 +28,8 @@ struct Reach {
   int64_t not_compared = 0;
 };
 
-template <typename IsMeasured>
-Reach reach_of(const ErrorTrack& track, const IsMeasured& is_measured) {
-  const Graph& step = track.step;
-  std::vector<bool> leads_to_measured(step.values.size());
-  for (auto id = static_cast<ValueId>(step.values.size()); id-- > 1;) {
-    if (!leads_to_measured[id] && !is_measured(id)) continue;
-    for (const ValueId source : track.flow.sources(id)) leads_to_measured[source] = true;
-    leads_to_measured[step.values[id].base] = true;
-  }
+Reach reach_of(const Graph& step, const std::vector<bool>& leads_to_measured,
+               const auto& is_measured) {
   Reach reach;
   for (const Call& call : step.calls) {
     if (!counts(step, call)) continue;
@@ -59,45 +53,6 @@ MeasuredCall measured_call(const Graph& step, const Link& link, Assessment::Judg
           scale > 0 ? judged.limit / scale : 0};
 }
 
-// A module may also be handed gradients, which can be all rounding.
-bool is_activation(const Graph& step, ValueId value) {
-  return step.calls[step.values[value].producer].phase == Phase::kForward;
-}
-
-// A safety net: a model's first outputs cannot be unrelated through rounding, even if no single
-// call is past its limit.
-std::string doubt_outputs(const StepDiff& diff) {
-  double roundoff = std::max({info(DType::kFloat32).roundoff, diff.context.kernels.matmul,
-                              diff.context.kernels.convolution});
-  for (const Graph* step : {&diff.sides.golden, &diff.sides.target}) {
-    for (const Value& value : step->values)
-      roundoff = std::max(roundoff, info(value.dtype).roundoff);
-  }
-  for (const Call& call : diff.sides.target.calls) {
-    // A dump may have no modules. Its last number before the backward pass is the loss.
-    const bool is_loss = &call != &diff.sides.target.calls.back() && call.is_operation() &&
-                         diff.sides.target.op(call).has(kComposite) &&
-                         call.phase == Phase::kForward && (&call + 1)->phase == Phase::kBackward;
-    if ((!is_loss && (call.kind != CallKind::kModule || call.parent != 0)) ||
-        diff.context.layouts_differ)
-      continue;
-    for (const Slot& output : call.outputs) {
-      const Link* link = diff.nearest_link(output.value);
-      if (link == nullptr || !is_activation(diff.sides.target, output.value) ||
-          link->measure.relative() < std::min(kTolerances.verdict.unrelated_output,
-                                              kTolerances.verdict.most_roundings * roundoff) ||
-          link->measure.distance <= diff.noise_limit(*link))
-        continue;
-      return fmt::format(
-          "No call can be blamed, yet the output of {} is {:.0f}% off. A second golden run "
-          "(--noise) "
-          "shows whether the model is that sensitive.",
-          call.name, 100 * link->measure.relative());
-    }
-  }
-  return "";
-}
-
 int64_t count_top_modules(const Graph& step) {
   return std::ranges::count_if(step.calls, [](const Call& call) {
     return call.kind == CallKind::kModule && call.parent == 0;
@@ -117,32 +72,30 @@ void Totals::merge(int64_t step, Totals&& part) {
                            &Coverage::exactly})
     result.coverage.*count += part.result.coverage.*count;
   paired_work_ += part.paired_work_;
-  const auto error = [](const std::optional<MeasuredCall>& call) {
-    return call ? call->measure.relative() : 0;
+
+  const auto share_of_limit = [](const std::optional<MeasuredCall>& call) {
+    return call ? call->measure.relative() / call->error_limit : 0;
   };
-  const auto share_of_limit = [&](const std::optional<MeasuredCall>& call) {
-    return call ? error(call) / call->error_limit : 0;
-  };
-  if (error(part.result.largest) > error(result.largest))
-    result.largest = std::move(part.result.largest);
+  if (!unaccounted) unaccounted = std::move(part.unaccounted);
+  if (part.largest && (!largest || part.largest->error > largest->error))
+    largest = std::move(part.largest);
   if (share_of_limit(part.nearest_to_limit_) > share_of_limit(nearest_to_limit_))
     nearest_to_limit_ = std::move(part.nearest_to_limit_);
-  if (doubt_.empty() && !(part.doubt_yields_to_ties_ && ties_.count > 0))
-    doubt_ = std::move(part.doubt_);
+  if (doubt_.empty()) doubt_ = std::move(part.doubt_);
   for (const auto counted :
-       {&Totals::ties_, &Totals::unjudged_, &Totals::regions_, &Totals::graphs_,
-        &Totals::by_statistics_, &Totals::altered_, &Totals::unpaired_state_, &Totals::resized_,
-        &Totals::coarse_angles_}) {
+       {&Totals::ties_, &Totals::regions_, &Totals::graphs_, &Totals::by_statistics_,
+        &Totals::altered_, &Totals::unpaired_state_, &Totals::resized_, &Totals::by_norm_}) {
     if ((this->*counted).count == 0) (this->*counted).first = std::move((part.*counted).first);
     (this->*counted).count += (part.*counted).count;
   }
-  for (const auto flag : {&Totals::trains_other_parameters_, &Totals::both_have_parameters_,
-                          &Totals::has_common_parameter_, &Totals::has_unfinished_step_})
+  for (const auto flag :
+       {&Totals::numbers_differ, &Totals::trains_other_parameters_, &Totals::both_have_parameters_,
+        &Totals::has_common_parameter_, &Totals::has_unfinished_step_})
     this->*flag = this->*flag || part.*flag;
 }
 
-void Totals::count(const StepDiff& diff, const Assessment& assessment, const Blame& blame,
-                   bool lists_calls, bool is_first_step) {
+void Totals::count(const StepDiff& diff, const Assessment& assessment, const Audit& audit,
+                   const Blame& blame, bool lists_calls, bool is_first_step) {
   list_calls_ = lists_calls;
   is_first_step_ = is_first_step;
   has_unfinished_step_ = !diff.sides.golden.finished || !diff.sides.target.finished;
@@ -159,22 +112,26 @@ void Totals::count(const StepDiff& diff, const Assessment& assessment, const Bla
                           (has_parameters(diff.sides.golden) && has_parameters(diff.sides.target));
   add_coverage(diff);
   add_links(diff, assessment);
-  add_largest(diff, assessment);
+  unaccounted = audit.unaccounted;
+  largest = audit.largest;
+  numbers_differ = audit.numbers_differ;
+  by_norm_.count = audit.by_norm;
   add_remarks(diff, assessment, blame);
   if (diff.pairing.resized_target != 0) add_resized(diff);
 }
 
 void Totals::add_coverage(const StepDiff& diff) {
-  const Reach target =
-      reach_of(diff.target, [&](ValueId id) { return diff.target_link(id) != nullptr; });
+  const Reach target = reach_of(diff.sides.target, diff.covered_in_target(),
+                                [&](ValueId id) { return diff.target_link(id) != nullptr; });
   Coverage& coverage = result.coverage;
   coverage.compared += target.compared;
   coverage.at_boundary += target.at_boundary;
   coverage.not_compared += target.not_compared;
   if (diff.context.layouts_differ) return;  // Another rank may hold the rest.
-  coverage.golden_not_compared += reach_of(diff.golden, [&](ValueId id) {
-                                    return diff.golden_link(id) != nullptr;
-                                  }).not_compared;
+  coverage.golden_not_compared +=
+      reach_of(diff.sides.golden, diff.covered_in_golden(), [&](ValueId id) {
+        return diff.golden_link(id) != nullptr;
+      }).not_compared;
 }
 
 void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
@@ -185,7 +142,9 @@ void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
     const Call& call = step.calls[link.call];
     if (!link.measure.is_known()) continue;
     const Assessment::Judged judged = assessment.judged[i];
-    has_common_parameter_ = has_common_parameter_ || call.kind == CallKind::kParameter;
+    has_common_parameter_ =
+        has_common_parameter_ ||
+        step.calls[diff.target.flow.state_of(link.target)].kind == CallKind::kParameter;
     ++coverage.values;
     coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
     if (link.measure.likely_distance) add_rough(diff, link);
@@ -194,7 +153,9 @@ void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
         link.role == Link::Role::kState || step.values[link.target].origin == Origin::kExternal;
     paired_work_ += is_given && call.kind != CallKind::kSaved ? 0 : 1;
     if (list_calls_) result.calls.push_back(measured_call(step, link, judged));
-    if (call.has(kView) || !is_inexact(step.values[link.target].dtype)) continue;
+    if (call.has(kView) || !is_inexact(step.values[link.target].dtype) ||
+        is_inside_optimizer(step, link.call))
+      continue;
 
     const double error = link.measure.relative();
     if (judged.limit >= link.measure.distance && std::isfinite(judged.limit) && judged.limit > 0) {
@@ -204,35 +165,7 @@ void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
         if (error > 0) nearest_to_limit_ = measured_call(step, link, judged);
       }
     }
-    if (link.role == Link::Role::kArrival) doubt_boundary(step, link, judged.limit);
-    if (std::isinf(judged.limit) && link.role == Link::Role::kResult &&
-        link.slot == call.outputs.data() && !is_inside_optimizer(step, link.call)) {
-      unjudged_.add(unjudged_.count == 0 ? describe(place_of(step, link.call)) : "");
-    }
-
-    if (step.op(call).kind == OperatorKind::kPeriodic && link.role == Link::Role::kResult &&
-        error > 0.05 && judged.error_in < 0.01) {
-      coarse_angles_.add(
-          fmt::format("{} is off by {:.0f}%", describe(place_of(step, link.call)), 100 * error));
-    }
   }
-}
-
-// Without its operators a module gets a wide margin, which must not pass what is plainly far off.
-void Totals::doubt_boundary(const Graph& step, const Link& link, double limit) {
-  const Call& call = step.calls[link.call];
-  const bool is_unseen = !step.calls[step.values[link.target].producer].is_operation() ||
-                         step.values[link.target].producer == 0;
-  if (!doubt_.empty() || ties_.count > 0 || step.number > 0 || call.kind != CallKind::kModule ||
-      call.phase != Phase::kForward || !is_unseen ||
-      link.measure.relative() < kTolerances.verdict.plainly_off ||
-      link.measure.distance < limit / 2)
-    return;
-  doubt_yields_to_ties_ = true;
-  doubt_ = fmt::format(
-      "At {} the error jumps to {:.0f}%: far for rounding, but too little to tell without "
-      "operators. Record those too.",
-      describe(place_of(step, link.call)), 100 * link.measure.relative());
 }
 
 void Totals::add_rough(const StepDiff& diff, const Link& link) {
@@ -242,28 +175,6 @@ void Totals::add_rough(const StepDiff& diff, const Link& link) {
     doubt_ = "Statistics cannot show that bits are equal. Dump tensors or checksums.";
   } else if (std::isinf(*link.measure.likely_distance) && !link.measure.specials_differ) {
     doubt_ = "Checksums differ, and no statistics say by how much. --exact shows where it starts.";
-  }
-}
-
-// The headline is the error of what a module returns, not of some term that cancels inside it.
-void Totals::add_largest(const StepDiff& diff, const Assessment& assessment) {
-  const Graph& step = diff.sides.target;
-  for (CallId id = 1; id < step.call_end(); ++id) {
-    const Call& call = step.calls[id];
-    if (call.kind != CallKind::kModule || call.phase != Phase::kForward) continue;
-    for (const Slot& output : call.outputs) {
-      const Link* link = diff.nearest_link(output.value);
-      if (link == nullptr || !is_activation(step, output.value) ||
-          !is_inexact(step.values[output.value].dtype))
-        continue;
-      // Where ranks split a layer, its output may be only a term of the golden one.
-      const double limit = assessment.judged[static_cast<size_t>(link - diff.links().data())].limit;
-      if (diff.context.layouts_differ && !(link->measure.distance <= limit && std::isfinite(limit)))
-        continue;
-      if (link->measure.relative() > (result.largest ? result.largest->measure.relative() : 0)) {
-        result.largest = MeasuredCall{place_of(step, id), slot_label(output), link->measure};
-      }
-    }
   }
 }
 
@@ -279,10 +190,7 @@ void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, con
         "compared.",
         assessment.unexplained_drift, step.number);
   }
-  if (step.number == 0 && ties_.count == 0 && doubt_.empty()) {
-    doubt_ = doubt_outputs(diff);
-    doubt_yields_to_ties_ = true;
-  }
+
   for (const auto& [side, partners] : {std::pair(&diff.sides.golden, &diff.pairing.target_of),
                                        std::pair(&diff.sides.target, &diff.pairing.golden_of)}) {
     const bool is_target = side == &step;
@@ -292,7 +200,7 @@ void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, con
         (side->op(id).has(kNamed) ? graphs_ : regions_).add(place_of(*side, id).source.brief());
       }
       if (call.has(kAltered)) altered_.add(std::string(call.name));
-      if (call.kind != CallKind::kParameter || !is_first_step_) continue;
+      if (call.kind != CallKind::kParameter || !is_initial_state(call) || !is_first_step_) continue;
       const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
       const bool is_unmeasured = is_target ? diff.target_link(value) == nullptr
                                            : (*partners)[id] == 0 && !diff.context.layouts_differ;
@@ -323,7 +231,7 @@ void Totals::add_resized(const StepDiff& diff) {
   finding.place = place_of(sides.target, diff.pairing.resized_target);
   finding.place.phase = Phase::kInput;
   finding.cause = Cause::kInput;
-  finding.reason = shapes + ".";
+  finding.reason = "The batches differ. " + shapes + ".";
   is_resized_ = true;
   step_findings_.clear();
   step_findings_.push_back({{0, 0}, false, std::move(finding)});
@@ -362,7 +270,7 @@ void Totals::finish() {
   note(resized_, "{1}, so only weights, gradients and updates were compared.");
   note(ties_,
        "Choices that flip on a tie within rounding: {0} (first: {1}). What follows from them is "
-       "not blamed.");
+       "not blamed, and passes only if its outcomes stay near.");
   note(regions_,
        "Compiled regions, recorded at their boundary only: {0} (first called at {1}). The "
        "operators and modules inside were not seen.");
@@ -378,11 +286,9 @@ void Totals::finish() {
   if (trains_other_parameters_)
     result.notes.emplace_back(
         "The runs train different parameters; gradients that only one has were not compared.");
-  if (!result.culprits.empty()) return;
-  note(coarse_angles_,
-       "{1}: large angles amplify the rounding of the weights or buffers behind them. Keep those "
-       "in float32.");
-  note(unjudged_, "Calls whose inputs are too far apart to judge them: {0} (first: {1}).");
+  note(by_norm_,
+       "Modules whose weights one run fuses or transposes, so that their gradients were compared "
+       "by their norm alone: {0}.");
 }
 
 }  // namespace numprobe

@@ -15,22 +15,26 @@ namespace numprobe {
 // own, on any thread or machine, and those are merged in order.
 class Totals {
  public:
-  void count(const StepDiff& diff, const Assessment& assessment, const Blame& blame,
-             bool lists_calls, bool is_first_step);
+  void count(const StepDiff& diff, const Assessment& assessment, const Audit& audit,
+             const Blame& blame, bool lists_calls, bool is_first_step);
   void merge(int64_t step, Totals&& part);
   // Writes the last culprits and the notes.
   void finish();
 
   auto fields() {
-    return std::tie(result.coverage, result.largest, result.calls, used_mappings, step_findings_,
-                    nearest_to_limit_, paired_work_, doubt_, doubt_yields_to_ties_, is_resized_,
-                    ties_, unjudged_, regions_, graphs_, by_statistics_, altered_, unpaired_state_,
-                    resized_, coarse_angles_, trains_other_parameters_, both_have_parameters_,
+    return std::tie(result.coverage, result.calls, used_mappings, unaccounted, largest,
+                    numbers_differ, step_findings_, nearest_to_limit_, paired_work_, doubt_,
+                    is_resized_, ties_, regions_, graphs_, by_statistics_, by_norm_, altered_,
+                    unpaired_state_, resized_, trains_other_parameters_, both_have_parameters_,
                     has_common_parameter_, has_unfinished_step_);
   }
 
   RunComparison result;
   std::map<std::string, std::string> used_mappings;
+  // As in Audit, over all steps and ranks.
+  std::optional<AuditedOutcome> unaccounted;
+  std::optional<AuditedOutcome> largest;
+  bool numbers_differ = false;
 
   [[nodiscard]] bool has_unfinished_step() const { return has_unfinished_step_; }
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
@@ -69,9 +73,9 @@ class Totals {
   void add_coverage(const StepDiff& diff);
   void add_links(const StepDiff& diff, const Assessment& assessment);
   void add_remarks(const StepDiff& diff, const Assessment& assessment, const Blame& blame);
-  void doubt_boundary(const Graph& step, const Link& link, double limit);
+
   void add_rough(const StepDiff& diff, const Link& link);
-  void add_largest(const StepDiff& diff, const Assessment& assessment);
+
   void add_resized(const StepDiff& diff);
 
   bool list_calls_ = false;
@@ -82,18 +86,18 @@ class Totals {
   std::optional<MeasuredCall> nearest_to_limit_;
   int64_t paired_work_ = 0;
   std::string doubt_;
-  bool doubt_yields_to_ties_ = false;
+
   bool is_resized_ = false;
   bool has_unfinished_step_ = false;
   Counted ties_;
-  Counted unjudged_;
+
   Counted regions_;
   Counted graphs_;
   Counted by_statistics_;
   Counted altered_;
   Counted unpaired_state_;
   Counted resized_;
-  Counted coarse_angles_;
+  Counted by_norm_;
   bool trains_other_parameters_ = false;
   bool both_have_parameters_ = false;
   bool has_common_parameter_ = false;

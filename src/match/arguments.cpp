@@ -5,6 +5,7 @@
 
 #include "graph/data_flow.h"
 #include "graph/synonyms.h"
+#include "graph/tolerances.h"
 
 namespace numprobe {
 namespace {
@@ -14,24 +15,59 @@ bool same_label(const Slot* a, const Slot* b) {
          (a->name == b->name || common_argument(a->name) == common_argument(b->name));
 }
 
+// A module may return its tensors bare, in a tuple or under names, and more of them in one run.
+// Each pairs with the nearest of a shape that corresponds.
+void pair_by_value(Sides sides, std::vector<const Slot*> goldens,
+                   const std::vector<const Slot*>& targets, std::vector<SlotPair>& pairs) {
+  constexpr size_t kMostCandidates = 16;
+  for (const Slot* target : targets) {
+    auto nearest = goldens.end();
+    // Of several, one must be related. A single one of its shape is the partner however far off.
+    double distance = HUGE_VAL;
+    size_t candidates = 0;
+    for (auto golden = goldens.begin(); golden != goldens.end() && candidates < kMostCandidates;
+         ++golden) {
+      const Measure measure = estimate(sides, (*golden)->value, target->value);
+      candidates += measure.is_known() ? 1 : 0;
+      if (measure.is_known() && measure.relative() < distance)
+        std::tie(nearest, distance) = std::pair(golden, measure.relative());
+    }
+    const bool is_only =
+        candidates == 1 && std::ranges::count_if(targets, [&](const Slot* other) {
+                             return correspond(sides.target.values[other->value].shape(),
+                                               sides.target.values[target->value].shape());
+                           }) == 1;
+    if (!is_only && distance > kTolerances.matching.related_result) continue;
+    pairs.push_back({*nearest, target});
+    goldens.erase(nearest);
+  }
+}
+
+enum class PairBy : uint8_t { kPosition, kLabel, kLabelOrValue };
+
 std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_slots,
-                                   const std::vector<Slot>& target_slots, bool by_position) {
+                                   const std::vector<Slot>& target_slots, PairBy rule) {
   std::vector<const Slot*> goldens = tensors_in(golden_slots);
   std::vector<const Slot*> targets = tensors_in(target_slots);
   std::vector<SlotPair> pairs;
 
-  by_position = (by_position && goldens.size() == targets.size()) ||
-                std::ranges::equal(goldens, targets, same_label);
+  std::erase_if(goldens, [&](const Slot* slot) { return is_scratch(sides.golden, slot->value); });
+  std::erase_if(targets, [&](const Slot* slot) { return is_scratch(sides.target, slot->value); });
+  const bool by_position = (rule == PairBy::kPosition && goldens.size() == targets.size()) ||
+                           std::ranges::equal(goldens, targets, same_label);
+  // A position in a tuple means nothing if the tuples have other lengths.
+  const bool has_positions = rule == PairBy::kLabelOrValue && goldens.size() != targets.size();
   if (!by_position) {
     std::erase_if(targets, [&](const Slot* target) {
       const auto golden =
           std::ranges::find_if(goldens, [&](auto* slot) { return same_label(slot, target); });
-      if (golden == goldens.end()) return false;
+      if (golden == goldens.end() || (has_positions && target->index != 0)) return false;
       pairs.push_back({*golden, target});
       goldens.erase(golden);
       return true;
     });
-    if (goldens.size() != targets.size()) return pairs;
+    if (rule == PairBy::kLabelOrValue) pair_by_value(sides, goldens, targets, pairs);
+    if (rule == PairBy::kLabelOrValue || goldens.size() != targets.size()) return pairs;
   }
   for (size_t i = 0; i < goldens.size(); ++i) {
     const Value& golden = sides.golden.values[goldens[i]->value];
@@ -59,7 +95,9 @@ bool have_other_conventions(Sides sides, const Call& golden, const Call& target)
 
 std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call& target) {
   std::vector<SlotPair> pairs =
-      pair_tensors(sides, golden.inputs, target.inputs, target.is_operation());
+      pair_tensors(sides, golden.inputs, target.inputs,
+                   target.is_operation() ? PairBy::kPosition : PairBy::kLabel);
+  if (!pairs.empty() && scatters_into_new_memory(sides.target, target)) pairs.erase(pairs.begin());
   // Conventions disagree on whether a table comes before its indices.
   const bool may_swap =
       sides.target.op(target).has(kCommutative) || have_other_conventions(sides, golden, target);
@@ -82,14 +120,12 @@ std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call
       return {};
     return {{golden.outputs.data(), target.outputs.data()}};
   }
-  std::vector<SlotPair> pairs =
-      pair_tensors(sides, golden.outputs, target.outputs, target.is_operation());
-  // Recurrent and cuDNN kernels return their scratch memory last, as bytes.
-  const Value& last = sides.target.values[pairs.empty() ? 0 : pairs.back().target->value];
-  if (target.is_operation() && pairs.size() > 3 && last.dtype == DType::kUInt8 &&
-      last.shape().size() == 1)
-    pairs.pop_back();
-  return pairs;
+  const bool is_returned = (target.kind == CallKind::kModule || target.kind == CallKind::kSaved) &&
+                           target.phase != Phase::kBackward;
+  return pair_tensors(sides, golden.outputs, target.outputs,
+                      target.is_operation() ? PairBy::kPosition
+                      : is_returned         ? PairBy::kLabelOrValue
+                                            : PairBy::kLabel);
 }
 
 std::vector<SlotPair> differing_scalars(Sides sides, const Call& golden, const Call& target) {

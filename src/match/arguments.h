@@ -17,7 +17,8 @@ struct SlotPair {
 bool have_other_conventions(Sides sides, const Call& golden, const Call& target);
 
 // Operators' tensors pair by position, with the operands of a sum or product in either order.
-// Other calls' pair by name, and what is left over by position if the shapes agree.
+// Other calls' pair by name, and what is left over by position if the shapes agree. What
+// modules return pairs however it is wrapped. Scratch memory does not pair.
 std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call& target);
 std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call& target);
 

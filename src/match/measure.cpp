@@ -168,6 +168,17 @@ Measure estimate(Sides sides, ValueId golden_id, ValueId target_id) {
   return compare_summaries(golden, target);
 }
 
+Measure estimate_permuted(Sides sides, ValueId golden_id, ValueId target_id) {
+  const Value& golden = sides.golden.values[golden_id];
+  const Value& target = sides.target.values[target_id];
+  if (!golden.summary || !target.summary || golden.shard != target.shard ||
+      !is_inexact(golden.dtype) || !is_inexact(target.dtype) ||
+      !std::ranges::is_permutation(golden.shape(), target.shape()))
+    return {};
+  return compare_statistics(*golden.summary, *target.summary,
+                            info(coarser(golden.dtype, target.dtype)).roundoff);
+}
+
 Measure measure(Sides sides, ValueId golden_id, ValueId target_id, Workers& workers) {
   Measure result = estimate(sides, golden_id, target_id);
   const Value& golden = sides.golden.values[golden_id];

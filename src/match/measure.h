@@ -49,6 +49,10 @@ bool correspond(const Dims& a, const Dims& b);
 // From the summaries alone.
 Measure estimate(Sides sides, ValueId golden, ValueId target);
 
+// For shapes that hold the same axes in another order, such as [batch, seq] and [seq, batch]: from
+// the statistics, which no order changes. Unknown for other shapes.
+Measure estimate_permuted(Sides sides, ValueId golden, ValueId target);
+
 // Exactly if both runs kept the tensors, else like estimate().
 Measure measure(Sides sides, ValueId golden, ValueId target, Workers& workers);
 

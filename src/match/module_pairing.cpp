@@ -34,7 +34,9 @@ class ModuleTree {
       : step_(step), names_(names), children_(step.calls.size()) {
     for (CallId id = 1; id < step.call_end(); ++id) {
       const Call& call = step.calls[id];
-      if (call.kind == CallKind::kParameter && !call.outputs.empty()) add_parameter(call);
+      if (call.kind == CallKind::kParameter && call.phase == Phase::kForward &&
+          !call.outputs.empty())
+        add_parameter(call);
       if (call.kind != CallKind::kModule || call.phase != Phase::kForward ||
           call.has(kRecomputed)) {
         continue;

@@ -211,7 +211,8 @@ class Pairer {
   void pair_state() {
     pair_in_order([](const Side& side, CallId id) -> Key {
       const Call& call = side.step.calls[id];
-      return call.is_state() ? Key(side.state_name(call)) : std::nullopt;
+      return call.is_state() && call.phase == Phase::kForward ? Key(side.state_name(call))
+                                                              : std::nullopt;
     });
     pair_state_by_use();
 
@@ -249,7 +250,8 @@ class Pairer {
   // Renamed weights are the same weights if the same operators use them.
   void pair_state_by_use() {
     const auto is_unpaired_state = [](const Side& side, CallId id) {
-      return side.step.calls[id].is_state() && side.pair_of(id) == 0;
+      const Call& call = side.step.calls[id];
+      return call.is_state() && call.phase == Phase::kForward && side.pair_of(id) == 0;
     };
     bool any = false;
     for (CallId id = 1; id < sides_.target.call_end(); ++id)

@@ -188,9 +188,10 @@ StepView view_of_step(const StepDiff& diff, const Assessment& assessment, const 
   for (CallId id = 1; id < target.call_end(); ++id) {
     const Call& call = target.calls[id];
     if (const Link* link = links[id]) {
-      statuses[id] = blame.downstream[link->target] && link->measure.error() > 0
-                         ? CallStatus::kVictim
-                         : CallStatus::kClean;
+      statuses[id] = link->measure.error() == 0        ? CallStatus::kClean
+                     : blame.downstream[link->target]  ? CallStatus::kVictim
+                     : blame.unexplained[link->target] ? CallStatus::kUnexplained
+                                                       : CallStatus::kClean;
     } else if (!call.has(kView) && !call.has(kAllocates) && !tensors_in(call.outputs).empty()) {
       statuses[id] = CallStatus::kNotCompared;
     }

@@ -11,7 +11,7 @@ namespace numprobe {
 // Of all views of a page together.
 inline constexpr size_t kMostPageCalls = 250'000;
 
-enum class CallStatus : uint8_t { kNone, kClean, kNotCompared, kVictim, kGuilty };
+enum class CallStatus : uint8_t { kNone, kClean, kNotCompared, kUnexplained, kVictim, kGuilty };
 
 struct StepView {
   int64_t step = 0;

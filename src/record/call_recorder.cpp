@@ -103,6 +103,7 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
   ticket.step = step_;
   ticket.kind = call.kind;
   ticket.is_backward = call.phase == Phase::kBackward;
+  ticket.is_final_state = call.is_state() && call.phase == Phase::kOptimizer;
   ticket.flags = call.flags;
   ticket.name = call.name;
   ticket.module = call.module;
@@ -145,12 +146,16 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
     if (ticket.chosen && ticket.kind == kUpdate && input.tensor && input.tensor->storage != 0)
       roles_[input.tensor->storage].owner = ticket.module;
   }
+  const bool has_new_node = start.autograd.sequence >= 0 &&
+                            (call.phase != Phase::kBackward || scope.builds_graph) &&
+                            tree_.is_unclaimed(start.autograd.sequence);
+  if (has_new_node) call.flags |= kTracked;
   if (ticket.chosen || encloses_calls(start)) {
     ticket.id = ++calls_;
     write(&CallWriter::begin, ticket, call, inputs);
   }
 
-  if (start.autograd.sequence >= 0 && (call.phase != Phase::kBackward || scope.builds_graph)) {
+  if (has_new_node) {
     tree_.claim(start.autograd.sequence,
                 {ticket.id, call.stack, call.module, call.name, ticket.in_window},
                 call.has(kRecomputed));

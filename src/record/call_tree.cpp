@@ -43,7 +43,7 @@ void CallTree::leave_node() {
 
 void CallTree::claim(int64_t sequence, const ForwardCall& call, bool recomputed) {
   Thread& own = thread();
-  if (own.sequence == sequence) return;
+
   own.sequence = sequence;
   (recomputed ? own.recomputed : forward_calls_).insert_or_assign(sequence, call);
 }

@@ -52,6 +52,7 @@ class CallTree {
   void leave_node();
 
   // The first call after a thread made node `sequence` is the one that the node differentiates.
+  bool is_unclaimed(int64_t sequence) { return thread().sequence != sequence; }
   void claim(int64_t sequence, const ForwardCall& call, bool recomputed);
   ForwardCall forward_of(int64_t sequence);
 

@@ -30,6 +30,9 @@ void CallWriter::write_begin(const Ticket& ticket, Call& call) {
 void CallWriter::begin(const Ticket& ticket, Call call, std::span<Argument> inputs) {
   if (ticket.chosen) {
     call.inputs = read_inputs(ticket, inputs);
+    for (const Slot& input : call.inputs) {
+      if (ticket.kind == kUpdate) last_updated_ = std::max(last_updated_, input.value);
+    }
     if (const auto kept = kept_for_backward_.find(call.forward); kept != kept_for_backward_.end()) {
       call.inputs.insert(call.inputs.end(), kept->second.begin(), kept->second.end());
     }
@@ -108,11 +111,14 @@ ValueRequest CallWriter::output_request(const Ticket& ticket) const {
     request.verify = false;
   } else if (ticket.is_opaque) {
     request.verify = true;
-    if (ticket.kind == kGradient || ticket.kind == kSaved) request.origin = Origin::kUnseen;
+    if (ticket.kind == kGradient || ticket.kind == kSaved || ticket.is_final_state)
+      request.origin = Origin::kUnseen;
     if (ticket.kind == kModule || ticket.kind == kUpdate) request.origin = Origin::kResult;
   }
   if ((ticket.kind == kGradient || ticket.kind == kApi) && ticket.awaits)
     request.reading = Reading::kFinal;
+  if (ticket.kind == kUpdate) request.stale_up_to = last_updated_;
+  request.is_handed_out = ticket.kind == kModule || ticket.kind == kSaved;
   const bool is_wanted =
       options_.outputs || concerns_parameter(ticket.kind) || ticket.kind == kSaved;
   if (options_.level == Level::kStructure || !is_wanted) request.reading = Reading::kName;

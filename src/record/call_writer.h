@@ -55,6 +55,7 @@ class CallWriter {
   TraceWriter& writer_;
   KeepTriggers watch_;
   ValueTable values_;
+  ValueId last_updated_ = 0;      // The newest value that an optimizer was given.
   std::vector<Written> written_;  // By the ticket's id.
   std::map<std::pair<std::string_view, std::string_view>, ValueId> last_gradients_;
   std::unordered_map<CallId, std::vector<Slot>> kept_for_backward_;

@@ -215,6 +215,7 @@ void Recorder::pause(bool is_paused) {
 void Recorder::close(bool interrupted) {
   dumps_kernels_ = false;
   interrupted ? collect() : end_step();
+  if (interrupted) add_fact("ended by", "exception");
   guarded([&] { writer_->close(gaps_); });
   if (!calls_) return;
   if (has_recorded_) {

@@ -24,6 +24,7 @@ struct Ticket {
   std::string_view module;
   std::optional<size_t> depth;  // Set if the call encloses others.
   bool is_backward = false;
+  bool is_final_state = false;  // A parameter or buffer as the step leaves it.
   bool chosen = false;
   bool keeps_tensors = false;
   bool in_window = false;

@@ -90,7 +90,12 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
       return complete(add_unknown(storage, std::move(wanted), request), operand, request);
     }
   }
-  if (entry->readiness == Readiness::kUninitialized && is_written(request.reading)) {
+  if (entry->id <= request.stale_up_to && !operand.fetch && !operand.is_anonymous) {
+    request.verify = true;
+    request.origin = Origin::kResult;
+  }
+  if (entry->readiness == Readiness::kUninitialized &&
+      (is_written(request.reading) || request.is_handed_out)) {
     entry = &replace_unseen(storage, operand, entry->id);
   } else if (request.verify && request.reading != Reading::kName && entry->base_data->summary) {
     // A rearranged view is checked through its base, which occupies the same memory.

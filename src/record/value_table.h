@@ -26,6 +26,9 @@ struct ValueRequest {
   Origin origin = Origin::kResult;  // If the value is new and nothing explains it.
   bool keep = false;                // Store its elements.
   bool verify = false;              // Read it again even if it is known.
+  bool is_handed_out = false;       // A module returns it or the user saves it, so it is written.
+  // A call that should have written it came after this value. If no operator has, a raw kernel may.
+  ValueId stale_up_to = 0;
 };
 
 // Knows which value each stretch of memory holds during one step, so that a value is summarised

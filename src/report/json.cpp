@@ -116,6 +116,17 @@ void write_item(JsonWriter& json, std::pair<int64_t, double> point) {
   });
 }
 
+void write_outcome(JsonWriter& json, const RunComparison* result) {
+  json.key("outcome");
+  if (result == nullptr || !result->outcome) return json.null();
+  json.object([&] {
+    json.key("name").value(result->outcome->name);
+    json.key("error").value(result->outcome->error);
+    json.key("accounted").value(result->outcome->problem.empty());
+    write_place(json, result->outcome->place);
+  });
+}
+
 void write_opening(JsonWriter& json, const auto& result, const std::optional<Finding>& culprit) {
   json.key("verdict").value(to_string(result.verdict));
   json.key("summary").value(result.summary);
@@ -192,6 +203,7 @@ std::string to_json(const AnyComparison& any) {
     json.key("target").value(result.target);
     write_coverage(json, result.coverage);
     write_remarks(json, result);
+    write_outcome(json, std::get_if<RunComparison>(&any.own));
     list("calls", [](const auto& own) -> decltype((own.calls)) { return own.calls; });
     list("parameters",
          [](const auto& own) -> decltype((own.parameters)) { return own.parameters; });

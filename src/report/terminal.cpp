@@ -31,8 +31,18 @@ std::string when(const Place& place) {
       place.node.empty() ? "" : fmt::format(" ({})", place.node), place.step, place.rank);
 }
 
+// Relative to the working directory or to the installed packages, if the file lies below one.
 std::string source_text(const Source& source) {
-  return source.file.empty() ? "" : fmt::format("{}:{}", source.file, source.line);
+  constexpr std::string_view kPackages = "-packages/";
+  std::error_code ignored;
+  const std::string here = std::filesystem::current_path(ignored).string() + '/';
+  std::string_view file = source.file;
+  if (const size_t at = file.rfind(kPackages); at != std::string_view::npos) {
+    file.remove_prefix(at + kPackages.size());
+  } else if (here.size() > 2 && file.starts_with(here)) {
+    file.remove_prefix(here.size());
+  }
+  return file.empty() ? "" : fmt::format("{}:{}", file, source.line);
 }
 
 std::string exact_text(const Difference& exact) {
@@ -238,10 +248,10 @@ void write_body(Sheet& sheet, const RunComparison& result) {
   if (!result.calls.empty()) write_calls(sheet, result.calls);
   write_headline(sheet, result);
   write_culprits(sheet, result.culprits, result.more_culprits);
-  if (result.culprits.empty() && result.largest) {
-    sheet.row("Largest", fmt::format("error of a module's output: {} (relative), {}, step {}",
-                                     error_text(result.largest->measure.relative()),
-                                     describe(result.largest->place), result.largest->place.step));
+  if (result.verdict == Verdict::kEquivalent && result.outcome) {
+    sheet.row("Largest", fmt::format("error of an outcome: {} (relative), in {}, step {}",
+                                     error_text(result.outcome->error.value_or(0)),
+                                     result.outcome->name, result.outcome->place.step));
   }
   write_configuration(sheet, result.configuration);
   sheet.row("Compared", coverage_text(result.coverage));

@@ -111,30 +111,43 @@ std::string without_secrets(std::string_view key, std::string value) {
   // clang-format on
   std::string name = lowercase(key.substr(key.rfind('.') + 1));
   std::ranges::replace(name, '-', '_');
-  return matches_any(kKeys, name) || matches_any(kValues, value) ? "(withheld)" : std::move(value);
+  if (!matches_any(kKeys, name) && !matches_any(kValues, value)) return value;
+  // Enough bits to tell two values apart, and too few to confirm a guess of a credential.
+  return fmt::format("(withheld #{:06x})", checksum(std::as_bytes(std::span(value))) >> 8);
 }
 
 Settings options_in(std::span<const std::string> words) {
   Settings settings;
   std::string key;
   bool has_value = false;
+  int positionals = 0;
+  std::map<std::string, int> repeats;
+  // The last of a repeated option has its plain name, as most programs go by that one.
+  const auto set = [&](const std::string& name, std::string value) {
+    if (const int earlier = repeats[name]++; earlier > 0)
+      settings[fmt::format("{} (earlier {})", name, earlier)] =
+          without_secrets(name, settings[name]);
+    settings[name] = std::move(value);
+  };
   for (const std::string& word : words) {
     const size_t equals = word.find('=');
     const size_t start = word.find_first_not_of("-+");
     const bool is_assignment =
         equals != std::string::npos && start < equals && word.find_first_of("/: {") > equals;
     if (is_assignment && (is_option(word) || key.empty() || has_value)) {
-      settings[word.substr(start, equals - start)] = word.substr(equals + 1);
+      set(word.substr(start, equals - start), word.substr(equals + 1));
       key.clear();
     } else if (is_option(word)) {
       key = word.substr(start);
-      settings[key] = "true";
+      set(key, "true");
       has_value = false;
     } else if (word.ends_with(".py")) {
       key.clear();
     } else if (!key.empty()) {
       std::string& value = settings[key];
       (std::exchange(has_value, true) ? value.append(" ") : value.erase()).append(word);
+    } else if (&word != words.data()) {
+      settings[fmt::format("positional {}", ++positionals)] = word;
     }
   }
   for (auto& [name, value] : settings) value = without_secrets(name, std::move(value));
@@ -156,11 +169,16 @@ Configuration read_settings_file(const std::filesystem::path& path) {
   } catch (const Error& cause) {
     throw Error(fmt::format("{}: {}.", path.string(), cause.what()));
   }
-  return read_yaml(path, [](const YAML::Node& root) {
-    if (!root.IsMap()) refuse(root, "it is no mapping of names to values");
+  return read_yaml_documents(path, [](const std::vector<YAML::Node>& documents) {
     Settings settings;
     size_t nodes = 0;
-    flatten(root, "", 0, nodes, settings);
+    int count = 0;
+    for (const YAML::Node& root : documents) {
+      if (root.IsNull()) continue;
+      if (!root.IsMap()) refuse(root, "it is no mapping of names to values");
+      flatten(root, ++count == 1 ? "" : fmt::format("document {}", count), 0, nodes, settings);
+    }
+    if (count == 0) refuse(YAML::Node(), "it is no mapping of names to values");
     return Configuration{{"argument", std::move(settings)}};
   });
 }

@@ -98,6 +98,8 @@ struct Shell {
   std::map<std::string, std::string> variables;
   size_t expanded = 0;
   Configuration found;
+  std::vector<Settings> commands;     // The options of each that starts a program.
+  std::map<std::string, int> counts;  // Of the kinds of lines in the section "script".
 };
 
 class ShellReader {
@@ -266,23 +268,32 @@ class ShellReader {
     end_word();
   }
 
-  // What chooses among branches, and what is read from other files, must be alike too.
-  void note_control(const ShellWords& words) {
-    const bool is_source = words.size() > 1 && (words[0] == "source" || words[0] == ".");
-    if (!is_source &&
-        (words.empty() || (words[0] != "if" && words[0] != "elif" && words[0] != "case")))
-      return;
-    Settings& control = shell_.found["script"];
-    const std::string key =
-        fmt::format("{} {}", is_source ? "source" : "condition", control.size() + 1);
-    // A condition may hold a secret, so only its checksum is kept.
-    const std::string text = fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "));
-    control[key] = is_source ? without_secrets(key, words[1])
-                             : fmt::format("#{:08x}", checksum(std::as_bytes(std::span(text))));
+  std::string& next_line(const std::string& kind) {
+    return shell_.found["script"][fmt::format("{} {}", kind, ++shell_.counts[kind])];
   }
 
-  void run(const ShellWords& given) {
-    note_control(given);
+  // What chooses among branches, what is read from other files and what prepares the data must be
+  // alike too. Such a line may hold a secret, so only its checksum is kept.
+  void note_other(const ShellWords& words) {
+    constexpr std::array kHarmless{"echo",  "printf",  "mkdir", "cd",     "set",   "export",
+                                   "local", "declare", "unset", "tee",    "sleep", "wait",
+                                   "exit",  "date",    "rm",    "ulimit", "fi",    "done",
+                                   "esac",  "{",       "}",     "then",   "else",  "do"};
+    if (words.empty() || std::ranges::count(kHarmless, words[0]) > 0) return;
+    if (words.size() > 1 && (words[0] == "source" || words[0] == ".")) {
+      next_line("source") = without_secrets("source", words[1]);
+      return;
+    }
+    const std::string text = fmt::format("{}", fmt::join(words.begin() + 1, words.end(), " "));
+    const std::string sum = fmt::format("#{:08x}", checksum(std::as_bytes(std::span(text))));
+    const bool is_condition = words[0] == "if" || words[0] == "elif" || words[0] == "case";
+    next_line(is_condition ? "condition" : "command") =
+        is_condition ? sum : without_secrets("command", words[0]) + ' ' + sum;
+  }
+
+  void run(ShellWords given) {
+    if (!given.empty() && (given[0] == "then" || given[0] == "else" || given[0] == "do"))
+      given.erase(given.begin());
     // A launcher may take the whole command as one word.
     ShellWords words;
     for (const std::string& word : given) {
@@ -294,11 +305,19 @@ class ShellReader {
       }
     }
     const auto program = std::ranges::find_if(words, starts_training);
-    if (program == words.end() || words[0] == "echo" || std::ranges::count(words, "pip") > 0)
-      return;
-    for (auto& [key, value] : options_in({program, words.end()})) {
-      if (key != "m" && key != "u") shell_.found["argument"][key] = std::move(value);
-    }
+    const bool starts =
+        program != words.end() && words[0] != "echo" && std::ranges::count(words, "pip") == 0;
+    if (!starts || words[0] == "if" || words[0] == "elif") note_other(given);
+    if (!starts) return;
+    Settings& options = shell_.commands.emplace_back(options_in({program, words.end()}));
+    options.erase("u");
+    const auto module = options.extract("m");
+    const auto file = std::ranges::find_if(program, words.end(), [](const std::string& word) {
+      return word.size() > 3 && word.ends_with(".py");
+    });
+    next_line("program") = file != words.end() ? file->substr(file->rfind('/') + 1)
+                           : module            ? module.mapped()
+                                               : *program;
   }
 
   std::string_view rest_;
@@ -314,6 +333,13 @@ Configuration read_shell_script(std::string_view text) {
   std::erase(lines, '\r');
   Shell shell;
   ShellReader(lines, shell).read_commands();
+  // The last command is taken for the training, and its options keep their plain names.
+  for (size_t i = 0; i < shell.commands.size(); ++i) {
+    for (auto& [key, value] : shell.commands[i])
+      shell.found["argument"][i + 1 == shell.commands.size()
+                                  ? key
+                                  : fmt::format("{} (command {})", key, i + 1)] = std::move(value);
+  }
   return std::move(shell.found);
 }
 

@@ -52,7 +52,7 @@ constexpr bool concerns_parameter(CallKind kind) {
          kind == CallKind::kUpdate;
 }
 
-enum CallFlag : uint8_t {
+enum CallFlag : uint16_t {
   kView = 1 << 0,        // Returns other views of its input's memory.
   kRandom = 1 << 1,      // May draw random numbers.
   kAllocates = 1 << 2,   // Returns uninitialised memory.
@@ -61,6 +61,7 @@ enum CallFlag : uint8_t {
   kAltered = 1 << 5,     // Recording is known to change the low bits of its results.
   kCustom = 1 << 6,      // A backward function that the user wrote.
   kFailed = 1 << 7,      // Raised an exception.
+  kTracked = 1 << 8,     // Autograd made a backward node for it, which may never run.
 };
 
 // An argument that says how to compute and not what: a dtype, a device, a memory format.

@@ -166,7 +166,8 @@ def test_another_momentum_of_batch_norm_shows_without_operators(runs):
             for _ in range(2):
                 norm(ms.ops.arange(12.0).reshape(4, 3))
                 run.step()
-    assert numprobe.compare(*runs).culprit.parameter == "moving_variance"
+    culprit = numprobe.compare(*runs).culprit
+    assert (culprit.step, culprit.parameter) == (0, "moving_mean")
 
 
 def test_an_epsilon_that_is_subnormal_in_float16_is_rounding(runs):
@@ -182,3 +183,33 @@ def test_the_scratch_memory_of_an_lstm_is_not_recorded(tmp_path):
     with numprobe.record(tmp_path, lstm):
         lstm(ms.ops.ones((3, 2, 4)))
     assert [len(call["outputs"]) for call in calls_of(tmp_path, name="ms.LSTM")] == [3]
+
+
+@pytest.mark.parametrize("rate", [1e-3, 1.2e-3, 5e-4])
+def test_a_schedule_is_judged_by_its_updates(originals, tmp_path, rate):
+    model = seeded(Transformer())
+    record(
+        tmp_path, model, step=step_function(model, nn.Adam(model.trainable_params(), [rate] * 2))
+    )
+    result = numprobe.compare(originals / "Transformer with Adam", tmp_path)
+    assert result.verdict == ("equivalent" if rate == 1e-3 else "diverged"), result
+    assert rate == 1e-3 or result.culprit.phase == "optimizer"
+
+
+def test_statistics_that_a_graph_updates_are_compared(runs):
+    class Normalised(nn.Cell):
+        def __init__(self, momentum):
+            super().__init__()
+            self.norm = nn.BatchNorm1d(6, momentum=momentum)
+
+        @ms.jit
+        def construct(self, x):
+            return self.norm(x)
+
+    for path, momentum in zip(runs, (0.9, 0.99), strict=True):
+        model = Normalised(momentum).set_train()
+        with numprobe.record(path, model):
+            model(ms.ops.arange(48.0).reshape(8, 6))
+    culprit = numprobe.compare(*runs).culprit
+    assert (culprit.module, culprit.parameter) == ("norm", "norm.moving_mean")
+    assert "at the end of the step" in culprit.reason

@@ -94,7 +94,9 @@ def test_cells_have_their_paths_arguments_and_results(tmp_path):
     assert attention["module"] == "0.blocks.0.attention"
     assert [slot["name"] for slot in attention["inputs"]] == ["args[0]", "mask"]
     assert [slot["name"] for slot in attention["outputs"]] == ["out[0]", "out[1]"]
-    assert [call["name"] for call in calls_of(tmp_path, module="1.norm", kind="buffer")] == [
+    assert [
+        call["name"] for call in calls_of(tmp_path, module="1.norm", kind="buffer", phase="forward")
+    ] == [
         "moving_mean",
         "moving_variance",
     ]

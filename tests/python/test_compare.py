@@ -546,7 +546,9 @@ def test_a_router_that_flips_on_a_tie_is_reported_and_not_blamed(runs):
         )
         with numprobe.record(path, model):
             model(x).float().square().mean().backward()
-    result = numprobe.assert_equivalent(*runs)
+    result = numprobe.compare(*runs)
+    # Many tokens go to another expert, which leaves the output too far off to pass.
+    assert (result.verdict, result.culprit) == ("incomparable", None)
     assert "flip on a tie within rounding: 1 (first: aten.max in 0" in result.notes[0]
 
 

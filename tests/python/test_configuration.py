@@ -58,7 +58,7 @@ def test_a_script_is_read_and_not_run(script, tmp_path):
         ("model.num_hidden_layers", "2", "3"),
         ("nproc_per_node", "2", None),
         ("name", "my run", None),
-        ("api-key", "(withheld)", None),
+        ("api-key", "(withheld #d206c1)", None),
         ("steps", "4", None),
     }
     assert not (tmp_path / "ran").exists()
@@ -147,3 +147,25 @@ def test_what_only_running_a_script_would_tell_is_never_passed(tmp_path):
     assert verdict("source common.sh", "source common.sh") == "incomparable"
     branches = "; if [ $S = a ]; then N=1; else N=2; fi"
     assert verdict("S=a" + branches, "S=b" + branches) == "diverged"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        (".sh", "torchrun train.py recipe_{}.yaml --steps 9"),
+        (".sh", "python train.py --override depth={} --override width=8"),
+        (".sh", "python tokenize.py --vocabulary {}\npython train.py --vocabulary 3"),
+        (".sh", "cp shard{}.bin data.bin\npython train.py --steps 9"),
+        (".sh", "python train.py --api-key private{}"),
+        (".yaml", "steps: 9\n---\nwarmup: {}"),
+        (".yaml", "label_key: private{}"),
+    ],
+)
+def test_no_difference_between_two_files_is_passed(tmp_path, suffix, text):
+    files = [tmp_path / f"{name}{suffix}" for name in ("first", "same", "other")]
+    for file, number in zip(files, (1, 1, 2), strict=True):
+        file.write_text(text.format(number))
+    assert numprobe_command("config", "compare", files[0], files[1]).returncode == 0
+    done = numprobe_command("config", "compare", files[0], files[2])
+    assert done.returncode == 1
+    assert "private" not in done.stdout

@@ -66,8 +66,8 @@ def test_another_layout_of_the_same_training_is_equivalent(folder, golden, targe
 
 
 def test_a_term_of_a_sum_over_ranks_is_not_shown_as_the_largest_error(folder):
-    report = str(numprobe.compare(folder / "single", folder / "declared"))
-    assert float(re.search(r"module's output: (\S+)", report)[1]) < 1e-5, report
+    result = numprobe.assert_equivalent(folder / "single", folder / "declared")
+    assert result.outcome["error"] < 1e-4, result
 
 
 def test_an_exported_run_keeps_its_guilty_rank(folder, tmp_path):

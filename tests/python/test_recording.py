@@ -242,11 +242,11 @@ def test_what_cannot_be_read_is_counted_and_shown(tmp_path, capfd):
     freed = torch.ones(1000)[500:]
     freed.untyped_storage().resize_(0)
     with numprobe.record(tmp_path) as run:
-        torch.eye(3).to_sparse() * 2
+        torch.eye(3).to_mkldnn() * 2
         torch.vmap(torch.sin)(torch.ones(2, 2))
         torch.ones(2, device="meta") + 1
         run.save("freed", freed)
-    assert "tensors not read: 3 (first: layout torch.sparse_coo)" in shown(tmp_path)["notes"][0]
+    assert "tensors not read: 3 (first: layout torch._mkldnn)" in shown(tmp_path)["notes"][0]
     assert "tensors not read: 3" in capfd.readouterr().err
 
 

@@ -29,6 +29,7 @@ from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import level_of, summaries_of
 from numprobe.patch import Patch, Switch, turn
 from numprobe.perturbation import Perturber
+from numprobe.saved_values import readable
 
 _BYTECODE_GAP = "calls of jit functions in the capture mode 'bytecode', not recorded ('ast' is)"
 
@@ -51,6 +52,8 @@ def _within_reach(options: str) -> str:
 
 
 class MindSporeAdapter:
+    tensor_type: type = private.Tensor
+
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = MindSporeAnatomy()
         roots = checked_roots(model, anatomy)
@@ -96,6 +99,9 @@ class MindSporeAdapter:
         self._cell_taps.clear()
         self._backward.clear()
         self._graphs.clear()
+        if self.capture.is_active:
+            with Guard(self.capture), self.silence:
+                self.models.record_final_state()
 
     def follow_capture(self) -> None:
         is_open, is_active = self.capture.is_open, self.capture.is_active
@@ -133,7 +139,9 @@ class MindSporeAdapter:
 
     def _save_value(self, name: str, value: object) -> None:
         if self.capture.is_active:
-            self.capture.snapshot(Kind.SAVED, name, None, {"out": value})
+            self.capture.snapshot(
+                Kind.SAVED, name, None, {"out": readable(self.capture, value, private.Tensor)}
+            )
 
     def _save_with_gradient(self, name: str, value: Any) -> Any:
         self.save(name, value)

@@ -20,6 +20,8 @@ STEP_HOOKS_LIBRARY = Path(_native.__file__).with_name("libnumprobe_step_hooks.so
 
 
 class KernelAdapter:
+    tensor_type: type = private.Tensor
+
     def __init__(self, path: Path, options: str) -> None:
         if _CONFIGURATION in os.environ and "NUMPROBE_RUN" not in os.environ:
             raise ValueError(

@@ -26,6 +26,8 @@ from numprobe.torch.tensors import TorchBridge
 
 
 class TorchAdapter:
+    tensor_type: type = torch.Tensor
+
     def __init__(self, path: Path, options: str, model: object) -> None:
         anatomy = TorchAnatomy()
         roots = checked_roots(model, anatomy)
@@ -58,9 +60,12 @@ class TorchAdapter:
 
     def finish_step(self) -> None:
         self._taps.clear()
-        if self.models.has_open_gradients and self.capture.is_active:
+        if self.capture.is_active:
             with Guard(self.capture):
-                self.models.record_gradients(final=True)
+                if not self.capture.wants_operators:
+                    self.models.record_final_state()
+                if self.models.has_open_gradients:
+                    self.models.record_gradients(final=True)
 
     def follow_capture(self) -> None:
         active = self.capture.is_active

@@ -9,20 +9,35 @@ import torch
 from numprobe.adapter import TensorDescription
 from numprobe.torch import private
 
+#: Of a sparse or nested tensor, which is copied to be read.
+_MOST_DENSE_ELEMENTS = 1 << 26
+
 
 def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def as_dense(tensor: torch.Tensor) -> torch.Tensor:
+    """A nested tensor becomes the elements of its parts in a row."""
+    if tensor.is_nested:
+        return torch.cat([part.flatten() for part in tensor.detach().unbind()])
+    return tensor if is_dense(tensor) else private.checked_sparse(tensor.detach()).to_dense()
+
+
 def describe_local(tensor: torch.Tensor) -> TensorDescription:
     dtype = dtype_name(tensor)
-    if tensor.is_nested:
-        return TensorDescription(dtype, (), problem="a nested tensor")
-    shape = tuple(tensor.shape)
+    shape = (tensor.numel(),) if tensor.is_nested else tuple(tensor.shape)
     if tensor.is_meta:
         return TensorDescription(dtype, shape)
-    if tensor.layout != torch.strided:
-        return TensorDescription(dtype, shape, problem=f"layout {tensor.layout}")
+    if not is_dense(tensor):
+        if tensor.numel() > _MOST_DENSE_ELEMENTS or tensor.is_mkldnn:
+            return TensorDescription(dtype, shape, problem=f"layout {tensor.layout}")
+        # It is read from a dense copy, so the address has only to be the same each time.
+        return TensorDescription(dtype, shape, (), id(tensor), tensor, False)
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or not private.has_plain_memory(tensor):
         return TensorDescription(dtype, shape, problem=f"a {type(tensor).__name__} without memory")

@@ -252,3 +252,18 @@ def process_group(group: Any) -> Any:
     return (
         torch.distributed.ProcessGroup.unbox(group) if isinstance(group, _C.ScriptObject) else group
     )
+
+
+def checked_sparse(tensor: torch.Tensor) -> torch.Tensor:
+    """Raises for indices that are out of range, which ``to_dense`` would follow."""
+    if tensor.is_sparse:
+        torch._validate_sparse_coo_tensor_args(tensor._indices(), tensor._values(), tensor.shape)
+        return tensor
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        indices = tensor.crow_indices(), tensor.col_indices()
+    else:
+        indices = tensor.ccol_indices(), tensor.row_indices()
+    torch._validate_sparse_compressed_tensor_args(
+        *indices, tensor.values(), tensor.shape, tensor.layout
+    )
+    return tensor

@@ -19,7 +19,7 @@ from numprobe.adapter import (
 )
 from numprobe.torch import private
 from numprobe.torch.device.queue import TorchQueue
-from numprobe.torch.memory import describe_local, dtype_name
+from numprobe.torch.memory import as_dense, describe_local, dtype_name, is_dense
 
 _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
 
@@ -53,7 +53,8 @@ class TorchBridge:
             if torch.nn.parameter.is_lazy(tensor):
                 return TensorDescription(dtype_name(tensor), (0,))
             description = describe_local(local := _unwrapped(tensor))
-            if description.storage is not None and not (local.is_cpu and self._reads_cpu_in_place):
+            is_read_on_host = not is_dense(local) or (local.is_cpu and self._reads_cpu_in_place)
+            if description.storage is not None and not is_read_on_host:
                 description = self._queue.placed(local, description)
             if _is_distributed(tensor):
                 return description._replace(shard=_shard_of(tensor))
@@ -61,7 +62,7 @@ class TorchBridge:
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         with private.without_overrides(), private.unobserved(), torch.no_grad():
-            return _unwrapped(tensor).cpu().resolve_conj().resolve_neg()
+            return as_dense(_unwrapped(tensor).cpu()).resolve_conj().resolve_neg()
 
     def frame_role(self, code: CodeType) -> FrameRole:
         return frame_role(code, _FRAMEWORK_CODE)

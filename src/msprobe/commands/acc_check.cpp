@@ -18,12 +18,12 @@ constexpr std::string_view kResultStem = "accuracy_checking_result_";
 
 struct ApiResult {
   std::string name;  // Such as "Functional.linear.0".
-  const Outcome* forward = nullptr;
-  const Outcome* backward = nullptr;
+  const CaseResult* forward = nullptr;
+  const CaseResult* backward = nullptr;
 };
 
 std::vector<ApiResult> results_by_api(const CheckReport& report) {
-  std::map<std::tuple<int, int64_t, CallId>, std::pair<const Place*, const Outcome*>> in_order;
+  std::map<std::tuple<int, int64_t, CallId>, std::pair<const Place*, const CaseResult*>> in_order;
   for (const CheckedCalls& group : report.groups) {
     for (const Place& place : group.places)
       in_order[{place.rank, place.step, place.call}] = {&place, &group.outcome};
@@ -43,17 +43,17 @@ std::vector<ApiResult> results_by_api(const CheckReport& report) {
   return results;
 }
 
-std::string status_of(const Outcome* outcome) {
+std::string status_of(const CaseResult* outcome) {
   if (outcome == nullptr) return " ";
   return outcome->flaw ? "error" : outcome->skipped.empty() ? "pass" : "SKIP";
 }
 
-std::string message_of(const Outcome* outcome) {
+std::string message_of(const CaseResult* outcome) {
   if (outcome == nullptr) return "";
   return outcome->flaw ? outcome->flaw->reason : outcome->skipped;
 }
 
-void add_details(SheetFile& file, const std::string& entry, const Outcome& outcome) {
+void add_details(SheetFile& file, const std::string& entry, const CaseResult& outcome) {
   const std::vector<ResultFigures> none(1);
   for (size_t i = 0;
        const ResultFigures& figures : outcome.figures.empty() ? none : outcome.figures) {

@@ -32,11 +32,12 @@ const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity)
 const anchorOf = (place) => `#step${place.step}-rank${place.rank}-call${place.call}`;
 
 // In the order of CallStatus in step_view.h. Each has a shape of its own, for those who see no colour.
-const [NONE, CLEAN, NOT_COMPARED, VICTIM, GUILTY] = [0, 1, 2, 3, 4];
+const [NONE, CLEAN, NOT_COMPARED, UNEXPLAINED, VICTIM, GUILTY] = [0, 1, 2, 3, 4, 5];
 const STATUSES = [
   { word: "", sign: " ", style: "unknown", colour: "faint" },
   { word: "clean", sign: "✓", style: "clean", colour: "clean" },
   { word: "not compared", sign: "?", style: "unknown", colour: "faint" },
+  { word: "unexplained", sign: "◆", style: "victim", colour: "victim" },
   { word: "victim", sign: "▲", style: "victim", colour: "victim" },
   { word: "guilty", sign: "✖", style: "guilty", colour: "guilty" },
 ];

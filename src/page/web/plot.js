@@ -84,6 +84,6 @@ function plot(stepView, page) {
     };
   });
   const band = stepView.golden && element("span.faint", {}, element("span", { style: "color: var(--band)" }, "██"), " rounding explains");
-  const legend = [CLEAN, VICTIM, GUILTY].filter((callStatus) => points.some(({ row }) => row.callStatus === callStatus));
+  const legend = [CLEAN, UNEXPLAINED, VICTIM, GUILTY].filter((callStatus) => points.some(({ row }) => row.callStatus === callStatus));
   return points.length > 0 && card("plot", title, [band, legend.map(badge)], canvas);
 }

@@ -20,7 +20,7 @@ class Tree {
     this.phase = element("select", { id: "phase", ariaLabel: "Phase", onchange: () => this.refresh(0) },
       ["", "forward", "backward", "optimizer"].map((value) => element("option", { value }, value || "all phases")));
     this.status = element("div.faint", { id: "status" });
-    const filters = [GUILTY, VICTIM, CLEAN, NOT_COMPARED].map((callStatus) => this.filter(callStatus));
+    const filters = [GUILTY, VICTIM, UNEXPLAINED, CLEAN, NOT_COMPARED].map((callStatus) => this.filter(callStatus));
     const titles = stepView.golden ? ["Target", "Golden", "Error"] : ["Call", "Result"];
     const heading = element("div.row.heading", {}, titles.map((title) => element("span", {}, title)));
     this.node = element("section", {}, element("div.bar", {}, this.search, this.phase, filters), heading, this.view, this.status);

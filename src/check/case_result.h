@@ -19,7 +19,7 @@ struct ResultFigures {
   bool is_flawed = false;
 };
 
-struct Outcome {
+struct CaseResult {
   std::string task;     // "rank step call".
   std::string skipped;  // The reason; empty if it was checked.
   std::optional<Flaw> flaw;
@@ -29,7 +29,7 @@ struct Outcome {
 
   [[nodiscard]] std::string line() const;
   // Nothing for a line that is cut off or no outcome.
-  static std::optional<Outcome> parse(std::string_view line);
+  static std::optional<CaseResult> parse(std::string_view line);
 };
 
 }  // namespace numprobe

@@ -1,4 +1,4 @@
-#include "check/outcome.h"
+#include "check/case_result.h"
 
 #include <rapidjson/document.h>
 
@@ -31,7 +31,7 @@ std::span<const rapidjson::Value> items_in(const rapidjson::Value& object, const
 
 }  // namespace
 
-std::string Outcome::line() const {
+std::string CaseResult::line() const {
   JsonWriter json;
   json.object([&] {
     json.key("task").value(task);
@@ -59,17 +59,17 @@ std::string Outcome::line() const {
   return text + '\n';
 }
 
-std::optional<Outcome> Outcome::parse(std::string_view line) {
+std::optional<CaseResult> CaseResult::parse(std::string_view line) {
   rapidjson::Document json;
   json.Parse<rapidjson::kParseIterativeFlag | rapidjson::kParseFullPrecisionFlag>(line.data(),
                                                                                   line.size());
   if (json.HasParseError() || text_in(json, "task").empty()) return std::nullopt;
-  Outcome outcome{text_in(json, "task"),
-                  text_in(json, "skipped"),
-                  {},
-                  member_of(json, "judged_recorded").IsTrue(),
-                  text_in(json, "script"),
-                  {}};
+  CaseResult outcome{text_in(json, "task"),
+                     text_in(json, "skipped"),
+                     {},
+                     member_of(json, "judged_recorded").IsTrue(),
+                     text_in(json, "script"),
+                     {}};
   for (uint8_t number = 0; number <= static_cast<uint8_t>(Cause::kLast); ++number) {
     if (to_string(Cause{number}) != text_in(json, "cause")) continue;
     outcome.flaw = {Cause{number}, text_in(json, "reason"), "", number_of(member_of(json, "error")),

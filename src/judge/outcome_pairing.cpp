@@ -1,0 +1,134 @@
+#include "judge/outcome_pairing.h"
+
+#include <algorithm>
+#include <list>
+#include <map>
+
+#include "graph/tolerances.h"
+
+namespace numprobe {
+namespace {
+
+// Whether state that no recorded call writes is sure to be unchanged.
+bool shows_writes(const Graph& step) {
+  bool has_operators = false;
+  for (CallId id = 1; id < step.call_end(); ++id) {
+    if (step.op(id).has(kMayUpdate) || step.calls[id].kind == CallKind::kRegion) return false;
+    has_operators = has_operators || step.calls[id].is_operation();
+  }
+  return has_operators && !step.has_inferred_edges;
+}
+
+// What a run leaves of its parameters and buffers.
+class FinalState {
+ public:
+  FinalState(const Graph& step, const std::vector<Outcome>& outcomes, bool is_whole)
+      : step_(step), is_whole_(is_whole) {
+    for (const Outcome& outcome : outcomes) {
+      if (outcome.kind == Outcome::Kind::kFinalState) written.emplace(outcome.state, outcome);
+      if (outcome.kind == Outcome::Kind::kUpdate && outcome.slot->name == "param")
+        updated_.insert_or_assign({step.calls[outcome.call].module, step.calls[outcome.call].name},
+                                  outcome);
+    }
+  }
+
+  // Nothing if the run does not show it.
+  std::optional<Outcome> of(CallId state) {
+    const Call& call = step_.calls[state];
+    const auto write = written.find(state);
+    const auto update = updated_.find({call.module, call.name});
+    if (update != updated_.end() &&
+        (write == written.end() || write->second.value() < update->second.value()))
+      return update->second;
+    if (write != written.end()) return write->second;
+    if (!shows_writes_) shows_writes_ = is_whole_ && shows_writes(step_);
+    if (!*shows_writes_ || call.outputs.empty()) return std::nullopt;
+    return Outcome{Outcome::Kind::kFinalState, state, call.outputs.data(), state};
+  }
+
+  std::map<CallId, Outcome> written;  // Outside optimizers, by the call that names the state.
+
+ private:
+  const Graph& step_;
+  bool is_whole_;
+  std::optional<bool> shows_writes_;
+  std::map<std::pair<std::string_view, std::string_view>, Outcome> updated_;
+};
+
+void pair_final_state(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
+  FinalState golden(diff.sides.golden, diff.golden_outcomes, diff.context.both_whole);
+  FinalState target(diff.sides.target, diff.target_outcomes, diff.context.both_whole);
+  for (CallId id = 1; id < diff.sides.target.call_end(); ++id) {
+    const CallId partner = diff.pairing.golden_of[id];
+    if (partner == 0 || !diff.sides.target.calls[id].is_state() ||
+        !(target.written.contains(id) || golden.written.contains(partner)))
+      continue;
+    const std::optional<Outcome> ours = golden.of(partner);
+    const std::optional<Outcome> theirs = target.of(id);
+    if (ours && theirs) pairs.push_back({{ours->slot, theirs->slot}, theirs->call});
+  }
+}
+
+// Those that have no name to go by, and no measure yet. A compiled function may return gradients.
+std::list<const Outcome*> unnamed(const std::vector<Outcome>& outcomes, const ErrorTrack& track,
+                                  const std::vector<bool>& is_covered) {
+  using enum Outcome::Kind;
+  std::list<const Outcome*> left;
+  for (const Outcome& outcome : outcomes) {
+    const bool has_name = outcome.kind != kOutput && outcome.kind != kLoss &&
+                          outcome.kind != kWrite && outcome.kind != kLastResult &&
+                          outcome.kind != kGradient;
+    // A module's output is also looked for if it leads on, for the measure of it says more.
+    const bool is_open = outcome.kind == kOutput || !is_covered[outcome.value()];
+    if (!has_name && outcome.value() != 0 && is_open && track.size(outcome.value()).is_known)
+      left.push_back(&outcome);
+  }
+  return left;
+}
+
+void pair_unnamed(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
+  constexpr size_t kLookahead = 32;
+  const std::vector<bool> golden_covered = diff.covered_in_golden();
+  const std::vector<bool> target_covered = diff.covered_in_target();
+  std::list<const Outcome*> goldens = unnamed(diff.golden_outcomes, diff.golden, golden_covered);
+  std::list<const Outcome*> targets = unnamed(diff.target_outcomes, diff.target, target_covered);
+  goldens.remove_if([&](const Outcome* one) { return diff.golden_link(one->value()) != nullptr; });
+  targets.remove_if([&](const Outcome* one) { return diff.target_link(one->value()) != nullptr; });
+  const Tolerances::Matching& near = kTolerances.matching;
+  for (const double tolerance :
+       {near.same_result, near.near_result, near.related_result, HUGE_VAL}) {
+    targets.remove_if([&](const Outcome* target) {
+      auto golden = goldens.begin();
+      for (size_t tried = 0; golden != goldens.end() && tried < kLookahead; ++golden, ++tried) {
+        const Measure measure = estimate(diff.sides, (*golden)->value(), target->value());
+        // What leads on may be any stage of the work, so only its values can show a partner.
+        const bool leads_on = golden_covered[(*golden)->value()] || target_covered[target->value()];
+        const bool are_gradients =
+            target->kind == Outcome::Kind::kGradient && (*golden)->kind == target->kind;
+        if (!measure.is_known() || (are_gradients && tolerance > near.related_result) ||
+            measure.relative() > (leads_on ? near.same_result : tolerance))
+          continue;
+        pairs.push_back({{(*golden)->slot, target->slot}, target->call});
+        goldens.erase(golden);
+        return true;
+      }
+      return false;
+    });
+  }
+}
+
+}  // namespace
+
+std::vector<OutcomePair> pair_remaining_outcomes(const StepDiff& diff) {
+  std::vector<OutcomePair> pairs;
+  // Ranks that split the work differently have other parts of it, and other batches other results.
+  if (diff.context.layouts_differ) return pairs;
+  pair_final_state(diff, pairs);
+  const bool has_edges =
+      !diff.sides.golden.has_inferred_edges && !diff.sides.target.has_inferred_edges;
+  if (diff.pairing.resized_target == 0 && diff.context.both_whole && has_edges)
+    pair_unnamed(diff, pairs);
+  return pairs;
+}
+
+}  // namespace numprobe
