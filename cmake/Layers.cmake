@@ -31,13 +31,13 @@ add_layer(base LIBRARIES ${CSV_LIBRARY} ${XLSX_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_D
 add_layer(tensor USES base
   SOURCES dtype layout summary)
 add_layer(kernels USES tensor LIBRARIES hwy::hwy ${DEFLATE_LIBRARY}
-  SOURCES checksum difference distribution row_major_reader summarize summary_blocks)
+  SOURCES checksum difference distribution row_major_reader row_sketcher summarize summary_blocks)
 add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}
   SOURCES call definitions encoding format record_log run step step_decoder step_ring tensor_store
     trace trace_writer)
 add_layer(record USES trace
   SOURCES backlog call_recorder call_tree call_writer keep_triggers kernel_dump_options options
-    recorder selection summary_source value_table)
+    recorder row_choice selection summary_source value_table)
 add_layer(import USES trace
   SOURCES npy pickle statistics step_builder torch_file)
 add_layer(graph USES trace
@@ -51,11 +51,14 @@ add_layer(result USES trace
 add_layer(match USES graph
   SOURCES arguments measure module_names module_pairing operator_pairing pairing
     tied_weights)
-add_layer(judge USES match result
+add_layer(tokens USES match result
+  SOURCES alignment columns gradient_judge limits model_inputs passes row_judge row_layout sequences
+    stretches token_comparison token_finding walk)
+add_layer(judge USES tokens
   SOURCES accounting advice arrival_judge audit blame carried_errors doubts error_model error_track
     explanation host_numbers location masked_rows norm_test one_sided_judge operator_judge
     outcome_pairing outcomes propagation rank_comparer region replicas run_comparison state_judge
-    step_diff totals update_judge verdict)
+    step_diff token_blame totals update_judge verdict)
 add_layer(nan USES graph result
   SOURCES origin propagation search)
 add_layer(check USES graph import record result

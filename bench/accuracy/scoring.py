@@ -23,11 +23,18 @@ class Outcome:
     @property
     def is_right(self) -> bool:
         if self.trial.case.kind.is_control:
-            return self.finding.is_healthy
+            return self.finding.is_healthy or self.is_drowned
         return names_the_place(self.finding, self.answer)
 
     @property
+    def is_drowned(self) -> bool:
+        """In 16 bits, outcomes may be too far apart for a pass, with nothing to blame."""
+        return self.finding.verdict == "incomparable" and self.trial.precision != "fp32"
+
+    @property
     def wrong_details(self) -> list[str]:
+        if self.is_drowned:
+            return ["verdict"]
         return wrong_details(self.finding, self.answer)
 
     @property

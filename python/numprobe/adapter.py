@@ -59,6 +59,11 @@ class DeviceQueue(Protocol):
     def submit(self, tensor: Any, description: TensorDescription, stride: int) -> int:
         """Return a ticket. Unless ``stride`` is 0, every so many elements come along."""
 
+    def submit_rows(
+        self, tensor: Any, description: TensorDescription, width: int, buckets: int
+    ) -> int:
+        """The same for sketches of rows, which arrive as float32 elements, without a summary."""
+
     def collect(self, waits: bool) -> list[Arrival]:
         """What has arrived; with ``waits``, all that was submitted."""
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+import os
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -47,6 +50,7 @@ class Culprit(_Fields):
     repeats: int
     entry: str | None = None
     script: str | None = None
+    token: dict[str, int] | None = None
 
 
 class Result(_Fields):
@@ -93,6 +97,8 @@ class Comparison(Result):
         self.culprits = [Culprit(**culprit) for culprit in fields["culprits"]]
         #: The first that is not accounted for, or else the one that is furthest off.
         self.outcome: dict[str, Any] | None = fields["outcome"]
+        #: What the rows of tokens show, if both runs recorded them.
+        self.tokens: dict[str, Any] | None = fields["tokens"]
         self.calls: list[dict[str, Any]] = fields["calls"]
         #: Of checkpoints, and with ``calls`` of monitored runs.
         self.parameters: list[dict[str, Any]] = fields["parameters"]
@@ -138,6 +144,7 @@ def compare(
     ranks: Numbers | None = None,
     noise: StrPath | None = None,
     mapping: StrPath | None = None,
+    sequences: StrPath | Iterable[Iterable[int]] | None = None,
     exact: bool = False,
     calls: bool = False,
     reproduce: StrPath | None = None,
@@ -155,6 +162,7 @@ def compare(
         steps, ranks: Compare only these.
         noise: A second golden run. What differs between the two is taken for noise.
         mapping: A YAML file that maps the target's module paths to the golden run's.
+        sequences: The token ids of each sequence, or a JSON file of them, if they are not found.
         exact: Demand equal bits.
         calls: Also list every pair of tensors with its errors.
         reproduce: A folder for a script that runs the culprit alone.
@@ -165,23 +173,36 @@ def compare(
         ValueError: A run or an option cannot be read.
     """
     choice = encode({"steps": steps, "ranks": ranks})
-    data, report = _native.compare(
-        golden,
-        target,
-        choice,
-        noise,
-        mapping,
-        exact,
-        calls,
-        reproduce,
-        sys.executable,
-        html,
-        csv,
-        xlsx,
-    )
+    with _file_of(sequences) as stated:
+        data, report = _native.compare(
+            golden,
+            target,
+            choice,
+            noise,
+            mapping,
+            exact,
+            calls,
+            reproduce,
+            sys.executable,
+            html,
+            csv,
+            xlsx,
+            stated,
+        )
     if json is not None:
         Path(json).write_text(data, encoding="utf-8")
     return Comparison(data, report)
+
+
+@contextlib.contextmanager
+def _file_of(sequences: StrPath | Iterable[Iterable[int]] | None) -> Iterator[StrPath | None]:
+    if sequences is None or isinstance(sequences, str | os.PathLike):
+        yield sequences
+        return
+    with tempfile.NamedTemporaryFile("w", prefix="sequences-", suffix=".json") as file:
+        json.dump([[int(token) for token in sequence] for sequence in sequences], file)
+        file.flush()
+        yield file.name
 
 
 def assert_equivalent(golden: StrPath, target: StrPath, **options: Any) -> Comparison:

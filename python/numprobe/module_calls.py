@@ -14,8 +14,9 @@ class OpenCall(NamedTuple):
     ticket: Ticket
     name: str
     path: str | None
-    #: These two are None where operators are recorded, which show writes and gradients.
+    #: None where operators are recorded, which show writes.
     inputs: dict[str, Any] | None
+    #: None where operators show the gradients, unless those need rows.
     edges: dict[str, Edge] | None
     observed: Any
 
@@ -27,6 +28,7 @@ class ModuleRecorder:
         self._models = models
         self._taps = taps
         self.sees_operators = capture.wants_operators
+        self._taps_gradients = capture.wants_tokens or not self.sees_operators
         self.observer: ModuleObserver | None = None
 
     def begin(
@@ -45,7 +47,7 @@ class ModuleRecorder:
         ticket = self._capture.begin(Kind.MODULE, name, path, inputs, None, in_node, opaque=opaque)
         edges = observed = None
         with self._guard:  # The call is open by now, and must be ended.
-            if not self.sees_operators:
+            if self._taps_gradients:
                 edges = self._taps.edges_of(inputs)
             if self.observer is not None:
                 observed = self.observer.before(args, kwargs)

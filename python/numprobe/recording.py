@@ -28,6 +28,7 @@ def record(
     model: object = None,
     *,
     tensors: bool | Names = False,
+    tokens: bool = False,
     level: Literal["operator", "module", "structure", "kernel"] = "operator",
     steps: Numbers | None = None,
     ranks: Numbers | None = None,
@@ -56,6 +57,7 @@ def record(
         model: A module, or a list or dict of modules, to take names from. Without it the outermost
             module that is called gives the names.
         tensors: Keep whole tensors: of all calls, or of those that match these patterns.
+        tokens: Also sketch each token's row, so that runs of other batching compare.
         level: Record modules and operators, modules only, or both without reading tensors.
             "kernel" has MindSpore dump the kernels of its compiled graphs.
         steps, ranks: Which to record, such as ``3``, ``range(5)`` or ``"0,10-12"``.

@@ -1,11 +1,3 @@
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
 #include "bindings/bindings.h"
 #include "check/reproduction.h"
 #include "cluster/cluster.h"
@@ -52,11 +44,11 @@ JsonAndText compare(const Path& golden, const std::optional<Path>& target,
                     const std::optional<Path>& mapping, bool exact, bool calls,
                     const std::optional<Path>& reproduce, const std::string& python,
                     const Page& page, const std::optional<Path>& csv,
-                    const std::optional<Path>& xlsx) {
+                    const std::optional<Path>& xlsx, const std::optional<Path>& sequences) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
-  RunCompareOptions options{
-      {chosen.steps, chosen.ranks, noise, mapping, exact, calls || csv || xlsx, &check_signals},
-      msprobe::reader()};
+  RunCompareOptions options{{chosen.steps, chosen.ranks, noise, mapping, exact,
+                             calls || csv || xlsx, &check_signals, sequences},
+                            msprobe::reader()};
   PageParts parts;
   if (page) parts.follow(options);
   AnyComparison result = compare_any(golden, target, options);
@@ -144,7 +136,8 @@ std::tuple<std::string, std::string, int> analyse_together(const std::vector<Pat
 void bind_analysis(nb::module_& m) {
   m.def("compare", &compare, "golden"_a, "target"_a.none(), "choice"_a, "noise"_a.none(),
         "mapping"_a.none(), "exact"_a, "calls"_a, "reproduce"_a.none(), "python"_a, "page"_a.none(),
-        "csv"_a.none(), "xlsx"_a.none(), nb::call_guard<nb::gil_scoped_release>());
+        "csv"_a.none(), "xlsx"_a.none(), "sequences"_a.none(),
+        nb::call_guard<nb::gil_scoped_release>());
   m.def("check", &check_calls, "run"_a, "options"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());
   m.def("sensitivity", &rank_calls, "run"_a, "choice"_a, "warmup"_a,

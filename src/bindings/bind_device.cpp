@@ -1,8 +1,4 @@
 #include <dlfcn.h>
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
 
 #include <cmath>
 
@@ -10,6 +6,7 @@
 #include "bindings/tensor_reader.h"
 #include "cuda/job.h"
 #include "kernels/position_keys.h"
+#include "kernels/row_sketcher.h"
 #include "kernels/summarize.h"
 
 namespace numprobe {
@@ -75,6 +72,7 @@ void bind_device(nb::module_& m) {
   m.def("is_summarised", [](std::string_view dtype) {
     return dtype_named(dtype).value_or(DType::kOpaque) != DType::kOpaque;
   });
+  m.def("row_signs", &row_signs);
   m.def("rows_agree", &rows_agree);
   nb::class_<CudaKernel>(m, "CudaKernel")
       .def(nb::init<const std::filesystem::path&>())

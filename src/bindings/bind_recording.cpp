@@ -1,13 +1,3 @@
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
 #include "bindings/bindings.h"
 #include "bindings/capture.h"
 
@@ -143,6 +133,8 @@ void bind_recording(nb::module_& m) {
       .def_prop_ro(
           "wants_operators",
           [](const Capture& self) { return self.recorder().options().level != Level::kModule; })
+      .def_prop_ro("wants_tokens",
+                   [](const Capture& self) { return self.recorder().options().tokens; })
       .def_prop_ro("is_open", [](const Capture& self) { return self.recorder().is_open(); })
       .def("define_operator", &Capture::define_operator, "name"_a, "kind"_a, "flags"_a, "awaits"_a,
            "returns_arguments"_a, "parameters"_a, "most_results"_a = 0, nb::keep_alive<0, 1>())

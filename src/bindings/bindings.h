@@ -1,6 +1,15 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+// A cast whose header is missing compiles, and fails when it runs.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 namespace numprobe {
 

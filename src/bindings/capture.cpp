@@ -232,7 +232,8 @@ FrozenTensor Capture::freeze(nb::handle description, bool whole) {
     frozen.shape = view.layout.shape;
     if (view.dtype == DType::kOpaque || options.level == Level::kStructure) return;
     frozen.summary = std::make_shared<Summary>(recorder_.summarize(view));
-    if (!whole && !options.may_keep_tensors()) return;
+    if (!whole && !options.may_keep_tensors() && !(options.tokens && may_describe_tokens(view)))
+      return;
     const auto* bytes = static_cast<const std::byte*>(view.data);
     frozen.elements.assign(
         bytes, bytes + element_count(frozen.shape) * static_cast<int64_t>(info(view.dtype).bytes));

@@ -1,5 +1,3 @@
-#include <nanobind/nanobind.h>
-
 #include <exception>
 
 #include "base/error.h"

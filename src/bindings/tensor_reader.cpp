@@ -124,7 +124,10 @@ Operand TensorReader::read_described(nb::handle tensor) {
   }
   if (nb::cast<bool>(description.attr("is_on_device"))) {
     operand.queue = this;
-    operand.submit = [this, tensor, description](Payload payload) {
+    operand.submit = [this, tensor, description](Payload payload, RowCut cut) {
+      if (payload == Payload::kRows)
+        return nb::cast<uint64_t>(
+            queue_.attr("submit_rows")(tensor, description, cut.width, cut.buckets));
       const int64_t stride = payload == Payload::kSample
                                  ? sample_stride(element_count(dims_of(description.attr("shape"))))
                                  : static_cast<int64_t>(payload == Payload::kWhole);

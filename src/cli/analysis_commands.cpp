@@ -21,6 +21,7 @@ struct CompareArguments : CommonArguments {
   std::optional<std::string> target;
   std::optional<std::string> noise;
   std::optional<std::string> mapping;
+  std::optional<std::string> sequences;
   std::optional<std::string> csv;
   std::optional<std::string> xlsx;
   std::optional<std::string> reproduce;
@@ -65,7 +66,7 @@ int compare_command(const CompareArguments& arguments) {
         RunCompareOptions options{
             {arguments.chosen_steps(), arguments.chosen_ranks(), arguments.noise, arguments.mapping,
              arguments.exact, arguments.calls || arguments.csv || arguments.xlsx,
-             std::move(progress)},
+             std::move(progress), arguments.sequences},
             msprobe::reader()};
         if (arguments.outputs.html) parts.follow(options);
         AnyComparison result = compare_any(arguments.golden, arguments.target, options);
@@ -139,6 +140,8 @@ void add_compare(CLI::App& app, int& code) {
   CLI::Option* noise = add_value(command, "--noise", arguments.noise, "RUN",
                                  "A second golden run: what differs between the two is noise");
   command.add_flag("--exact", arguments.exact, "Demand equal bits")->excludes(noise);
+  add_value(command, "--sequences", arguments.sequences, "FILE",
+            "JSON with the token ids of each sequence, where they cannot be found");
   add_value(command, "--mapping", arguments.mapping, "FILE",
             "YAML that maps the target's module paths to the golden run's");
   command.add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");

@@ -31,6 +31,7 @@ struct RunArguments {
   std::optional<std::string> baseline;
   std::vector<std::string> sharding;
   std::vector<std::string> kernel;
+  bool tokens = false;
   bool reread = false;
   bool overwrite = false;
   bool fix = false;
@@ -105,6 +106,7 @@ std::string options_json(const RunArguments& arguments) {
     for (const char* name : {"keep_nonfinite", "keep_differing", "keep_steps"})
       json.key(name).value(arguments.counts.at(name));
     json.key("fix").value(arguments.fix);
+    json.key("tokens").value(arguments.tokens);
     json.key("reread").value(arguments.reread);
     json.key("kernel").object([&] {
       for (const std::string& setting : arguments.kernel) {
@@ -221,6 +223,8 @@ void add_run(CLI::App& app, int& code) {
   add_value(command, "--perturb", arguments.texts["perturb"], "KIND",
             "Run each chosen operator again with: precision, noise, bit, swap, repeat or cpu");
   command.add_flag("--fix", arguments.fix, "Go on with the result of --perturb precision or cpu");
+  command.add_flag("--tokens", arguments.tokens,
+                   "Also sketch each token's row, so that runs of other batching compare");
   command.add_flag("--reread", arguments.reread,
                    "Read every input again, to notice writes that bypass the framework");
   command.add_flag("--from-start", arguments.from_start,

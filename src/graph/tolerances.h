@@ -136,7 +136,6 @@ struct Tolerances {
     // After steps that were not compared, a weight is blamed if it drifted this many times as far
     // as the median.
     double outlying_drift = 30;
-
   } updates;
 
   struct Blame {
@@ -181,6 +180,35 @@ struct Tolerances {
     // against this share of the size of its module's other tensors.
     double sibling_share = 0.25;
   } audit;
+
+  // For rows of tokens, which are judged at the boundaries of modules. `./run bench tokens` shows
+  // how near healthy runs come.
+  struct Tokens {
+    // A token's error may be this many times the error that led to it, plus a rounding.
+    double margin = 12;
+    // Among many tokens, this share may be past that, up to this many times further.
+    double outlying_share = 0.002;
+    double outlying = 4;
+    // The median of at least so many tokens is far steadier than any one of them.
+    double median_margin = 4;
+    int fewest_tokens = 4;
+    // Attention amplifies by more than the margin allows for once its logits are larger than this.
+    double usual_logits = 4;
+    // A row that is small beside the others is mostly their rounding. Its error counts against
+    // this share of the median norm.
+    double least_norm = 0.25;
+    // A kink changes single rows of a gradient by any amount, so this share must be past the limit.
+    double gradient_share = 0.25;
+    // A router's choices flip for at most this many times the error of its input, as a share of
+    // the tokens. With 8 of 128 experts, the last one chosen has a near rival 30 times as often.
+    double flips_per_error = 100;
+    // One token's output may be this many times sqrt(u) off: 0.002 in float32, 0.25 in bfloat16.
+    double output_margin = 4;
+    // The same token in the same context is nearer than this, and in another context further.
+    double same_context = 0.1;
+    // So many ids in a row are not equal by chance.
+    int telling_ids = 8;
+  } tokens;
 };
 
 inline constexpr Tolerances kTolerances;

@@ -119,7 +119,8 @@ void Accounting::find_weight_levels() {
 }
 
 Account Accounting::before(ValueId value) const {
-  Account account;
+  // Where calls do not correspond, the tokens have shown how far rounding goes.
+  Account account{diff_.context.regroups ? diff_.context.token_level.value_or(0) : 0};
   if (const auto unseen = before_unseen_.find(value); unseen != before_unseen_.end())
     account = unseen->second;
   for (const ValueId source : diff_.target.flow.sources(value)) merge(account, accounts_[source]);

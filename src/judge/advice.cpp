@@ -43,6 +43,13 @@ std::string_view remedy(Cause cause) {
   }
 }
 
+std::string_view remedy_for_tokens(Cause cause) {
+  if (cause == Cause::kInput) return "Give each token the same position and input in both runs.";
+  return cause == Cause::kInside ? "Compare what this module does in the two runs, and the masks, "
+                                   "positions and cached values that it is given."
+                                 : remedy(cause);
+}
+
 std::string options_to_keep(const Place& place) {
   return fmt::format("--tensors {} --steps {}",
                      shell_word(place.module.empty() ? place.op : place.module), place.step);
@@ -58,6 +65,7 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
     const bool is_unseen_import = !place.entry.empty() && (culprit.cause == Cause::kInside ||
                                                            culprit.cause == Cause::kUnseen);
     result.advice.emplace_back(is_unseen_import ? reader.advice_on_unseen_work
+                               : culprit.token  ? remedy_for_tokens(culprit.cause)
                                                 : remedy(culprit.cause));
     if (place.call != 0) {
       result.advice.push_back(
@@ -65,7 +73,7 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
                       shell_word(result.target), place.step, place.rank, place.call));
     }
     const bool is_near_limit =
-        culprit.cause != Cause::kArgument && culprit.error_limit &&
+        culprit.cause != Cause::kArgument && !culprit.token && culprit.error_limit &&
         culprit.error_out < *culprit.error_limit * kTolerances.measuring.sketch_error;
     if (place.entry.empty() && !culprit.exact &&
         (is_near_limit || culprit.cause == Cause::kNumerics)) {

@@ -85,7 +85,7 @@ class Auditor {
       // What is left of terms that cancel has their error, and no size of its own.
       return accept(outcome, error <= kTolerances.audit.meaningful_limit ? error : account.level);
     }
-    if (is_padding(outcome, account)) return;
+    if (is_padding(outcome, account) || is_left_to_tokens(outcome, step_)) return;
     doubt([&] {
       return doubt_of_error(diff_, assessment_, outcome, error, *account.origin,
                             account.follows_masked_rows);
@@ -104,6 +104,17 @@ class Auditor {
   [[nodiscard]] bool is_update_judged(const Link& link) const {
     return link.role != Link::Role::kArrival && !link.measure.likely_distance &&
            !link.measure.specials_differ;
+  }
+
+  // The audit of tokens covers a model's rows. Where batches differ, so do caches and the work of
+  // sampling, by right.
+  [[nodiscard]] bool is_left_to_tokens(const Outcome& outcome, const Graph& step) const {
+    const Value& value = step.values[outcome.value()];
+    if (!diff_.context.token_level) return false;
+    if (!diff_.context.regroups) return outcome.kind == kOutput && value.rows.data != nullptr;
+    const bool is_loss = is_inexact(value.dtype) && value.shape().empty();
+    return (outcome.kind == kOutput && !is_loss) || outcome.kind == kWrite ||
+           outcome.kind == kLastResult;
   }
 
   // A model's output at fully masked positions is arbitrary. A loss that agrees shows that nothing
@@ -276,7 +287,8 @@ class Auditor {
     const bool is_unselected =
         !diff_.context.both_whole &&
         !(has_partner && concerns_parameter(track.step.calls[outcome.call].kind));
-    if (is_unselected || needs_no_measure(outcome, track)) return;
+    if (is_unselected || needs_no_measure(outcome, track) || is_left_to_tokens(outcome, track.step))
+      return;
     const Call& call = track.step.calls[outcome.call];
     if (call.kind != CallKind::kGradient || diff_.context.layouts_differ ||
         !track.size(outcome.value()).is_known)

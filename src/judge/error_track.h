@@ -71,11 +71,6 @@ inline bool is_unseen(const Step& step, ValueId id) {
          (value.producer != 0 && !step.calls[value.producer].is_operation());
 }
 
-// Nothing computes in a type of fewer than 16 bits, so a cast to one is work and not rounding.
-inline bool is_quantised(DType dtype) {
-  return info(dtype).roundoff > info(DType::kBFloat16).roundoff;
-}
-
 // The coarsest type among a call's tensors.
 DType coarsest_type(const Graph& step, const Call& call);
 

@@ -352,7 +352,7 @@ class Explainer {
   }
 
   [[nodiscard]] std::string other_work(const Location& location) const {
-    if (std::ssize(suspect_.target_work) > 4 * kTolerances.audit.longest_stretch) {
+    if (std::ssize(suspect_.target_work) > int64_t{4} * kTolerances.audit.longest_stretch) {
       return fmt::format(
           "The runs diverge somewhere on the way to {}. The weights and inputs agree, and the {} "
           "in between could not be paired.",
@@ -392,17 +392,19 @@ class Explainer {
         slot.starts_with("state") ? subject() : qualified_name(call()));
   }
 
+  [[nodiscard]] std::string number() const {
+    const SlotPair number = suspect_.scalars[0];
+    const auto kind =
+        call().kind == CallKind::kSaved ? Outcome::Kind::kSaved : Outcome::Kind::kOutput;
+    return fmt::format(
+        "The tensors agree, but {} is {:.60} in the target and {:.60} in the golden run.",
+        describe(sides_.target, {kind, suspect_.call, number.target}),
+        to_string(number.target->scalar),
+        number.golden->value != 0 ? "a tensor" : to_string(number.golden->scalar));
+  }
+
   [[nodiscard]] std::string reason(const Location& location) const {
-    if (suspect_.link == nullptr && !suspect_.scalars.empty()) {
-      const SlotPair number = suspect_.scalars[0];
-      const auto kind =
-          call().kind == CallKind::kSaved ? Outcome::Kind::kSaved : Outcome::Kind::kOutput;
-      return fmt::format(
-          "The tensors agree, but {} is {:.60} in the target and {:.60} in the golden run.",
-          describe(sides_.target, {kind, suspect_.call, number.target}),
-          to_string(number.target->scalar),
-          number.golden->value != 0 ? "a tensor" : to_string(number.golden->scalar));
-    }
+    if (suspect_.link == nullptr && !suspect_.scalars.empty()) return number();
     const bool is_given = suspect_.cause == Cause::kInput || suspect_.cause == Cause::kWeight;
     if (is_given && is_carried_over(diff_, suspect_.link->target)) {
       return fmt::format(

@@ -126,7 +126,8 @@ std::vector<OutcomePair> pair_remaining_outcomes(const StepDiff& diff) {
   pair_final_state(diff, pairs);
   const bool has_edges =
       !diff.sides.golden.has_inferred_edges && !diff.sides.target.has_inferred_edges;
-  if (diff.pairing.resized_target == 0 && diff.context.both_whole && has_edges)
+  if (diff.pairing.resized_target == 0 && !diff.context.regroups && diff.context.both_whole &&
+      has_edges)
     pair_unnamed(diff, pairs);
   return pairs;
 }

@@ -42,15 +42,17 @@ struct RankComparer::StepJob {
 
 RankComparer::RankComparer(const Run& golden, const Run& target, const RunCompareOptions& options,
                            std::vector<RankPair> pairs, int64_t first_step,
-                           std::function<void(double, bool)> tick)
+                           std::function<void(double, bool)> tick, const TokenComparison* tokens)
     : golden_(golden),
       target_(target),
       options_(options),
       pairs_(std::move(pairs)),
       first_step_(first_step),
       tick_(std::move(tick)),
+      tokens_(tokens),
       operators_(options.reader.operators_of({&golden, &target})) {
   if (options.mapping) names_ = ModuleNames::read(*options.mapping);
+  if (tokens != nullptr && tokens->report.regroups) names_ = tokens->names;
   names_.entries = options.entry_pairs;
   if (options.noise) noise_ = options.reader.open(*options.noise, {options.steps, {}});
 }
@@ -135,6 +137,11 @@ void RankComparer::prepare(StepJob& job, const FedErrors& fed, Workers& workers,
   context.kernels = {std::max(kernels.matmul, others.matmul),
                      std::max(kernels.convolution, others.convolution)};
   context.exact = options_.exact;
+  if (tokens_ != nullptr) {
+    context.regroups = tokens_->report.regroups;
+    if (tokens_->report.regroups || !tokens_->report.outputs.empty())
+      context.token_level = tokens_->level;
+  }
   context.layouts_differ = layouts_differ(golden_, target_);
   context.both_whole = golden.finished && target.finished &&
                        ours.fact("selection") == theirs.fact("selection") &&

@@ -38,7 +38,8 @@ class RankComparer {
   // `tick` is told of each step of a rank that is done, and of shares of one.
   RankComparer(const Run& golden, const Run& target, const RunCompareOptions& options,
                std::vector<RankPair> pairs, int64_t first_step,
-               std::function<void(double, bool)> tick = {});
+               std::function<void(double, bool)> tick = {},
+               const TokenComparison* tokens = nullptr);
 
   // Whether the runs are split differently, so that shards must be put together first.
   static bool needs_wholes(const Run& golden, const Run& target, int64_t step);
@@ -70,6 +71,7 @@ class RankComparer {
   std::vector<RankPair> pairs_;
   int64_t first_step_;
   std::function<void(double, bool)> tick_;
+  const TokenComparison* tokens_;
   std::shared_ptr<const Operators> operators_;
   ModuleNames names_;
   std::optional<Run> noise_;

@@ -8,6 +8,7 @@
 
 #include "judge/advice.h"
 #include "judge/rank_comparer.h"
+#include "judge/token_blame.h"
 #include "judge/verdict.h"
 
 namespace numprobe {
@@ -49,6 +50,8 @@ class RunComparer {
 
   RunComparison compare() && {
     const std::vector<int64_t> steps = common_steps(golden_, target_, options_.steps);
+    // Rows cannot show that bits are equal.
+    if (!options_.exact) tokens_ = compare_tokens(golden_, target_, options_, options_.reader);
     judge_steps(steps);
     result_.golden = golden_.path().string();
     result_.target = target_.path().string();
@@ -56,8 +59,16 @@ class RunComparer {
     result_.coverage.ranks = steps.empty() ? 0 : std::ssize(ranks_);
     add_notes();
     totals_.finish();
-    decide_verdict(golden_, target_, ranks_, options_, totals_);
+    if (tokens_) add_tokens(*tokens_, totals_);
+    decide_verdict(golden_, target_, ranks_, options_, tokens_ ? &*tokens_ : nullptr, totals_);
     advise(result_, totals_.nearest_to_limit(), options_.reader);
+    const bool lacks_rows =
+        golden_.first().fact("tokens").empty() || target_.first().fact("tokens").empty();
+    if (lacks_rows && totals_.has_other_shapes() && !golden_.first().is_imported() &&
+        !target_.first().is_imported())
+      result_.advice.emplace_back(
+          "If the runs have the same tokens in other batches or layouts, record both with --tokens "
+          "(tokens=True).");
     return std::move(result_);
   }
 
@@ -68,17 +79,20 @@ class RunComparer {
     const int64_t first = steps.empty() ? 0 : steps[0];
     const bool needs_wholes = RankComparer::needs_wholes(golden_, target_, first);
     std::vector<RankPair> own = ranks_;
-    RankDelegates* delegates = has_peers && !needs_wholes && !options_.noise && !options_.observe
-                                   ? options_.delegates
-                                   : nullptr;
+    RankDelegates* delegates =
+        has_peers && !needs_wholes && !options_.noise && !options_.observe && !tokens_
+            ? options_.delegates
+            : nullptr;
     if (delegates != nullptr) delegates->take_on(own, first);
     const auto rounds = static_cast<double>(steps.size() * own.size() * (has_peers ? 2 : 1));
     double done = 0;
-    RankComparer comparer(golden_, target_, options_, std::move(own), first,
-                          [&](double share, bool is_done) {
-                            if (options_.progress) options_.progress((done + share) / rounds);
-                            done += is_done ? share : 0;
-                          });
+    RankComparer comparer(
+        golden_, target_, options_, std::move(own), first,
+        [&](double share, bool is_done) {
+          if (options_.progress) options_.progress((done + share) / rounds);
+          done += is_done ? share : 0;
+        },
+        tokens_ ? &*tokens_ : nullptr);
     mappings_ = comparer.names().declarations();
     const auto take = [&](TotalsByStep&& by_step) {
       for (auto& [key, totals] : by_step) totals_.merge(std::get<0>(key), std::move(totals));
@@ -120,7 +134,8 @@ class RunComparer {
         result_.notes.push_back(fmt::format("Only {} has {} {}: not compared.",
                                             run->path().string(), what, format_ranges(own)));
       };
-      note_own("step", chosen(without(run->steps(), other.steps()), options_.steps));
+      if (!tokens_ || !tokens_->covers_all_steps)
+        note_own("step", chosen(without(run->steps(), other.steps()), options_.steps));
       if (!layouts_differ_)
         note_own("rank", chosen(without(run->ranks(), other.ranks()), options_.ranks));
       if (const std::string_view selection = run->first().fact("selection"); !selection.empty()) {
@@ -136,6 +151,7 @@ class RunComparer {
   Totals totals_;
   RunComparison& result_;
   bool layouts_differ_;
+  std::optional<TokenComparison> tokens_;
   ModuleNames::Paths mappings_;
   std::vector<RankPair> ranks_;
 };

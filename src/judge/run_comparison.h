@@ -4,6 +4,7 @@
 #include "graph/reader.h"
 #include "match/measure.h"
 #include "result/comparison.h"
+#include "tokens/token_comparison.h"
 
 namespace numprobe {
 
@@ -47,6 +48,7 @@ struct AuditedOutcome {
 struct RunComparison : Comparison {
   // The first that is not accounted for, or else the one that is furthest off.
   std::optional<AuditedOutcome> outcome;
+  std::optional<TokenReport> tokens;       // If both runs recorded rows.
   std::vector<MeasuredCall> calls;         // Only on request.
   std::vector<SettingPair> configuration;  // The settings that differ.
 };

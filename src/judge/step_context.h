@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <tuple>
 #include <unordered_map>
 #include <vector>
@@ -47,6 +48,9 @@ struct StepContext {
   bool layouts_differ = false;
   // Both recorded all of the step with the same selection, so what one lacks was not done.
   bool both_whole = true;
+  // The models' outputs are judged token by token, and are typically so far off.
+  std::optional<double> token_level;
+  bool regroups = false;  // As in TokenReport.
   // How far each golden value is from its counterpart in a second golden run.
   std::vector<double> noise;
   // Told, if set, what share of the step has been measured.

@@ -27,7 +27,7 @@ StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& kno
                    Workers& workers, std::future<std::pair<ErrorTrack, ErrorTrack>> coming)
     : sides(steps),
       context(known),
-      pairing(pair_calls(steps, names)),
+      pairing(pair_calls(steps, names, known.regroups ? Batches::kRegrouped : Batches::kUnknown)),
       tracks(coming.get()),
       golden_links_(steps.golden.values.size(), kNoLink),
       target_links_(steps.target.values.size(), kNoLink),

@@ -90,7 +90,7 @@ void Totals::merge(int64_t step, Totals&& part) {
   }
   for (const auto flag :
        {&Totals::numbers_differ, &Totals::trains_other_parameters_, &Totals::both_have_parameters_,
-        &Totals::has_common_parameter_, &Totals::has_unfinished_step_})
+        &Totals::has_common_parameter_, &Totals::has_unfinished_step_, &Totals::has_other_shapes_})
     this->*flag = this->*flag || part.*flag;
 }
 
@@ -117,7 +117,7 @@ void Totals::count(const StepDiff& diff, const Assessment& assessment, const Aud
   numbers_differ = audit.numbers_differ;
   by_norm_.count = audit.by_norm;
   add_remarks(diff, assessment, blame);
-  if (diff.pairing.resized_target != 0) add_resized(diff);
+  if (diff.pairing.resized_target != 0 && !diff.context.regroups) add_resized(diff);
 }
 
 void Totals::add_coverage(const StepDiff& diff) {
@@ -140,6 +140,10 @@ void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
   for (size_t i = 0; i < diff.links().size(); ++i) {
     const Link& link = diff.links()[i];
     const Call& call = step.calls[link.call];
+    has_other_shapes_ =
+        has_other_shapes_ || (call.kind == CallKind::kModule && !diff.context.layouts_differ &&
+                              !correspond(diff.sides.golden.values[link.golden].shape(),
+                                          step.values[link.target].shape()));
     if (!link.measure.is_known()) continue;
     const Assessment::Judged judged = assessment.judged[i];
     has_common_parameter_ =
@@ -215,6 +219,7 @@ void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, con
 // otherwise a difference in the input.
 void Totals::add_resized(const StepDiff& diff) {
   const Sides sides = diff.sides;
+  has_other_shapes_ = true;
   const auto shape_of = [](const Graph& step, CallId call) {
     return to_string(Scalar(step.values[tensors_in(step.calls[call].inputs)[0]->value].shape()));
   };

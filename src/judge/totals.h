@@ -26,7 +26,7 @@ class Totals {
                     numbers_differ, step_findings_, nearest_to_limit_, paired_work_, doubt_,
                     is_resized_, ties_, regions_, graphs_, by_statistics_, by_norm_, altered_,
                     unpaired_state_, resized_, trains_other_parameters_, both_have_parameters_,
-                    has_common_parameter_, has_unfinished_step_);
+                    has_common_parameter_, has_unfinished_step_, has_other_shapes_);
   }
 
   RunComparison result;
@@ -38,6 +38,7 @@ class Totals {
 
   [[nodiscard]] bool has_unfinished_step() const { return has_unfinished_step_; }
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
+  [[nodiscard]] bool has_other_shapes() const { return has_other_shapes_; }
   // Both runs have parameters, and none of them could be held against another.
   [[nodiscard]] bool are_other_models() const {
     return both_have_parameters_ && !has_common_parameter_;
@@ -88,6 +89,7 @@ class Totals {
   std::string doubt_;
 
   bool is_resized_ = false;
+  bool has_other_shapes_ = false;  // In the inputs or outputs of paired modules.
   bool has_unfinished_step_ = false;
   Counted ties_;
 

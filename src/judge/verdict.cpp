@@ -80,6 +80,19 @@ std::string extent(const Run& golden, const Run& target, const NumberSet& choice
                      format_ranges((golden_has_more ? golden : target).steps()));
 }
 
+std::optional<AuditedOutcome> further_off(std::optional<AuditedOutcome> largest,
+                                          const TokenReport& tokens) {
+  const auto& worst =
+      *std::ranges::max_element(tokens.outputs, {}, &TokenReport::OutputError::error);
+  if (largest && largest->error >= worst.error) return largest;
+  AuditedOutcome outcome;
+  outcome.name = fmt::format("the model's output for sequence {}, position {}",
+                             worst.token.sequence, worst.token.position);
+  outcome.place.step = worst.step;
+  outcome.error = worst.error;
+  return outcome;
+}
+
 void refuse_pass(AuditedOutcome outcome, RunComparison& result) {
   if (const size_t at = outcome.remedy.find(kBothRuns); at != std::string::npos)
     outcome.remedy.replace(at, kBothRuns.size(),
@@ -92,11 +105,12 @@ void refuse_pass(AuditedOutcome outcome, RunComparison& result) {
 }  // namespace
 
 void decide_verdict(const Run& golden, const Run& target, const std::vector<RankPair>& ranks,
-                    const CompareOptions& options, Totals& totals) {
+                    const CompareOptions& options, const TokenComparison* tokens, Totals& totals) {
   RunComparison& result = totals.result;
   const Coverage& coverage = result.coverage;
   // Two unrelated models differ everywhere, and no place is to blame for that.
-  if (totals.are_other_models() &&
+  const bool has_tokens = tokens != nullptr && !tokens->report.outputs.empty();
+  if (!has_tokens && totals.are_other_models() &&
       4 * coverage.compared < coverage.at_boundary + coverage.not_compared) {
     result.culprits.clear();
     result.more_culprits = 0;
@@ -107,14 +121,24 @@ void decide_verdict(const Run& golden, const Run& target, const std::vector<Rank
         options.exact ? "The runs differ in their bits." : "The runs differ by more than rounding.";
     return;
   }
-  result.summary = obstacle(golden, target, options, totals);
+  if (tokens != nullptr && !tokens->doubt.empty() && (tokens->report.regroups || has_tokens)) {
+    result.summary = tokens->doubt;
+    return result.advice.push_back(tokens->remedy);
+  }
+  if (!has_tokens || coverage.steps == 0)
+    result.summary = obstacle(golden, target, options, totals);
   if (result.summary.empty()) result.summary = gap(golden, target, ranks, options, totals);
   if (!result.summary.empty()) return;
   if (totals.unaccounted) return refuse_pass(*totals.unaccounted, result);
 
-  const std::string steps = extent(golden, target, options.steps);
-  result.outcome = totals.largest;
-  if (coverage.identical == coverage.values && !totals.numbers_differ) {
+  const bool regroups = tokens != nullptr && tokens->report.regroups;
+  const std::string steps =
+      regroups && tokens->covers_all_steps ? "" : extent(golden, target, options.steps);
+  result.outcome = has_tokens ? further_off(totals.largest, tokens->report) : totals.largest;
+  if (regroups) {
+    result.verdict = Verdict::kEquivalent;
+    result.summary = fmt::format("Token by token, the runs differ by rounding only{}.", steps);
+  } else if (coverage.identical == coverage.values && !totals.numbers_differ) {
     result.verdict = Verdict::kIdentical;
     result.summary =
         fmt::format("Every value that was compared has the same bits in both runs{}.", steps);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "kernels/element.h"
 #include "kernels/position_keys.h"
 #include "kernels/row_major_reader.h"
+#include "kernels/row_sketcher.h"
 #include "kernels/summary_blocks.h"
 
 namespace numprobe {
@@ -83,8 +85,29 @@ class WholeIndex {
   Axes axes_;
 };
 
+// Sketches the rows that end in a range of elements, as far as that has been summed.
+class RowsOfRange {
+ public:
+  RowsOfRange(const TensorView& tensor, const std::vector<float>& signs, RowSketches* rows,
+              int64_t begin)
+      : width_(std::ssize(signs)) {
+    if (rows == nullptr) return;
+    sketcher_.emplace(tensor, signs, *rows);
+    next_ = begin / width_;
+  }
+
+  void reach(int64_t index) {
+    if (sketcher_) sketcher_->sketch(std::exchange(next_, index / width_), index / width_);
+  }
+
+ private:
+  std::optional<RowSketcher> sketcher_;
+  int64_t width_;
+  int64_t next_ = 0;
+};
+
 Summary summarize_range(const TensorView& tensor, const WholeIndex& whole_index, int64_t begin,
-                        int64_t end) {
+                        int64_t end, RowsOfRange rows) {
   Totals totals;
   RowMajorReader reader(tensor);
   while (begin < end) {
@@ -102,29 +125,49 @@ Summary summarize_range(const TensorView& tensor, const WholeIndex& whole_index,
                            totals);
       });
     }
-    begin += count;
+    rows.reach(begin += count);
   }
   return finish(totals);
 }
 
 }  // namespace
 
-Summary summarize(const TensorView& tensor, Workers& workers, const Shard* shard) {
+Summary summarize(const TensorView& tensor, Workers& workers, const Shard* shard, RowCut cut) {
   if (is_complex(tensor.dtype)) return summarize(as_real(tensor), workers, shard);
   if (tensor.dtype == DType::kOpaque) throw std::invalid_argument("cannot summarise this dtype");
   const int64_t count = element_count(tensor.layout.shape);
   if (count == 0) return {};
   const WholeIndex whole_index(tensor.layout.shape, shard);
   const TaskSplit split(count);
-  if (split.tasks() == 1) return summarize_range(tensor, whole_index, 0, count);
-
-  std::vector<Summary> parts(split.tasks());
-  workers.run(parts.size(), [&](size_t task) {
-    parts[task] = summarize_range(tensor, whole_index, split.begin(task), split.end(task));
-  });
+  const std::vector<float> signs = row_signs(cut.width);
+  const auto rows = cut.width > 0 ? std::make_shared<RowSketches>(cut, count / cut.width) : nullptr;
+  const auto summarize_task = [&](size_t task) {
+    return summarize_range(tensor, whole_index, split.begin(task), split.end(task),
+                           {tensor, signs, rows.get(), split.begin(task)});
+  };
   Summary whole;
-  for (const Summary& part : parts) whole = merge(whole, part);
+  if (split.tasks() == 1) {
+    whole = summarize_task(0);
+  } else {
+    std::vector<Summary> parts(split.tasks());
+    workers.run(parts.size(), [&](size_t task) { parts[task] = summarize_task(task); });
+    for (const Summary& part : parts) whole = merge(whole, part);
+  }
+  whole.rows = rows;
   return whole;
+}
+
+std::shared_ptr<const RowSketches> sketch_rows(const TensorView& tensor, Workers& workers,
+                                               RowCut cut) {
+  const int64_t count = element_count(tensor.layout.shape);
+  const TaskSplit split(count);
+  const std::vector<float> signs = row_signs(cut.width);
+  auto rows = std::make_shared<RowSketches>(cut, count / cut.width);
+  const auto sketch_task = [&](size_t task) {
+    RowsOfRange(tensor, signs, rows.get(), split.begin(task)).reach(split.end(task));
+  };
+  split.tasks() == 1 ? sketch_task(0) : workers.run(split.tasks(), sketch_task);
+  return rows;
 }
 
 }  // namespace numprobe

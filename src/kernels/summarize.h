@@ -11,6 +11,13 @@ namespace numprobe {
 //
 // With `shard`, elements are keyed by their index in the whole tensor, so that the shards'
 // summaries merge() into the summary of the whole.
-Summary summarize(const TensorView& tensor, Workers& workers, const Shard* shard = nullptr);
+//
+// With a `cut`, each row is sketched as soon as it has been summed, while it is in the cache.
+Summary summarize(const TensorView& tensor, Workers& workers, const Shard* shard = nullptr,
+                  RowCut cut = {});
+
+// The rows alone, for a tensor that has its summary.
+std::shared_ptr<const RowSketches> sketch_rows(const TensorView& tensor, Workers& workers,
+                                               RowCut cut);
 
 }  // namespace numprobe

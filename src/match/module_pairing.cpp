@@ -248,7 +248,7 @@ bool is_resized(Sides sides, CallId golden, CallId target) {
 
 }  // namespace
 
-void pair_modules(Sides sides, Pairing& pairing) {
+void pair_modules(Sides sides, Pairing& pairing, Batches batches) {
   const ModuleNames none;
   const ModuleTree golden(sides.golden, none);
   const ModuleTree target(sides.target, pairing.names);
@@ -259,7 +259,8 @@ void pair_modules(Sides sides, Pairing& pairing) {
     for (const auto& [g, t] :
          matcher.match(golden.children(outer_golden), target.children(outer_target))) {
       pairing.names.learn(golden.call(g).module, target.call(t).module);
-      if (outer_target != 0 || !is_resized(sides, g, t)) {
+      if (outer_target != 0 || batches == Batches::kAny ||
+          (batches == Batches::kUnknown && !is_resized(sides, g, t))) {
         pairing.join(g, t);
         scopes.emplace_back(g, t);
       } else if (pairing.resized_target == 0 || t < pairing.resized_target) {

@@ -1,5 +1,6 @@
 #include "match/pairing.h"
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <unordered_map>
@@ -63,8 +64,8 @@ class Pairer {
         golden_(sides.golden, pairing, false),
         target_(sides.target, pairing, true) {}
 
-  void pair() {
-    pair_modules(sides_, pairing_);
+  void pair(Batches batches) {
+    pair_modules(sides_, pairing_, batches);
     pair_declared_entries();
     pair_in_order([](const Side& side, CallId id) -> Key {
       const Call& call = side.step.calls[id];
@@ -72,8 +73,10 @@ class Pairer {
       if (call.kind == kSaved && call.phase != Phase::kBackward) return std::string(call.name);
       return std::nullopt;
     });
-    if (pairing_.resized_target == 0) pair_activations();
-    pair_state();
+    if (pairing_.resized_target == 0 && batches != Batches::kRegrouped) pair_activations();
+    // A buffer of a model that only infers may be a cache. The rows show a wrong one.
+    pair_state(batches != Batches::kRegrouped ||
+               std::ranges::count(sides_.target.calls, kBackward, &Call::kind) > 0);
     pair_scopes([&](const Side& side, CallId id) -> Scope {
       if (side.step.calls[id].phase != Phase::kOptimizer) return std::nullopt;
       return side.pair_of(side.step.enclosing(id, kOptimizer));
@@ -208,13 +211,22 @@ class Pairer {
     }
   }
 
-  void pair_state() {
-    pair_in_order([](const Side& side, CallId id) -> Key {
+  void pair_state(bool with_buffers) {
+    pair_in_order([&](const Side& side, CallId id) -> Key {
       const Call& call = side.step.calls[id];
-      return call.is_state() && call.phase == Phase::kForward ? Key(side.state_name(call))
-                                                              : std::nullopt;
+      const bool counts = call.kind == kParameter || (call.kind == kBuffer && with_buffers);
+      return counts && call.phase == Phase::kForward ? Key(side.state_name(call)) : std::nullopt;
     });
     pair_state_by_use();
+    // Without paired operators, a renamed weight is the one of its shape in its module.
+    pair_in_order([&](const Side& side, CallId id) -> Key {
+      const Call& call = side.step.calls[id];
+      if (pairing_.resized_target == 0 || call.kind != kParameter ||
+          call.phase != Phase::kForward || call.outputs.empty())
+        return std::nullopt;
+      return side.module_of(call) +
+             to_string(Scalar(side.step.values[call.outputs[0].value].shape()));
+    });
 
     // Gradients and updates follow their parameter.
     std::unordered_map<std::string, std::string> golden_names;
@@ -281,10 +293,10 @@ class Pairer {
 
 }  // namespace
 
-Pairing pair_calls(Sides sides, ModuleNames names) {
+Pairing pair_calls(Sides sides, ModuleNames names, Batches batches) {
   Pairing pairing(sides);
   pairing.names = std::move(names);
-  Pairer(sides, pairing).pair();
+  Pairer(sides, pairing).pair(batches);
   return pairing;
 }
 

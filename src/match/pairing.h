@@ -43,8 +43,15 @@ struct Pairing {
   CallId resized_golden = 0;
 };
 
+// What is known of the batches that the two runs give their models.
+enum class Batches : uint8_t {
+  kUnknown,    // Calls pair if their inputs are of one size.
+  kRegrouped,  // They hold the tokens in other places, so no call of a model pairs.
+  kAny,        // Modules pair regardless, to learn their names.
+};
+
 // Pairs by position in the tree, by data flow and by the values themselves, in time linear in the
 // number of calls. `names` holds the user's mapping.
-Pairing pair_calls(Sides sides, ModuleNames names);
+Pairing pair_calls(Sides sides, ModuleNames names, Batches batches = Batches::kUnknown);
 
 }  // namespace numprobe

@@ -31,6 +31,7 @@ void Backlog::detach(const std::shared_ptr<Item>& item, size_t position, Need ne
   operand.submit = nullptr;
   operand.fetch = [] { return TensorView{}; };
   if (need == Need::kNothing || !live.has_memory()) return;
+  if (live.stores_elements) need = Need::kElements;
   if (!live.submit) {
     const TensorView host = live.host_view();
     if (!operand.summary) operand.summary = source_.read(host, live);
@@ -46,6 +47,12 @@ void Backlog::detach(const std::shared_ptr<Item>& item, size_t position, Need ne
                   keep_elements(*item, operand, elements);
                   --item->awaited;
                 });
+  ++item->awaited;
+  if (!live.stores_rows) return;
+  source_.order_rows(live, [item, &operand](auto rows) {
+    operand.rows = std::move(rows);
+    --item->awaited;
+  });
   ++item->awaited;
 }
 

@@ -41,6 +41,7 @@ void CallRecorder::begin_step(int64_t number) {
   calls_ = 0;
   roles_.clear();
   tree_.clear();
+  rows_.begin_step();
   selection_.window().next_step();
   writer_.begin_step(number);
 }
@@ -120,6 +121,7 @@ Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values
   Call call = place(start, scope, {});
   Ticket ticket = admit(start, call, scope);
   if (ticket.chosen) declare_shards(ticket, values, "output");
+  if (ticket.chosen && options_.tokens) rows_.mark(ticket, values);
   for (const Argument& value : values) {
     if (value.tensor && value.tensor->storage != 0 && call.kind == kGradient)
       roles_[value.tensor->storage] = {call.module, true};
@@ -139,6 +141,7 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   if (call.phase == Phase::kOptimizer) ticket.role = role;
   if (ticket.chosen) {
     declare_shards(ticket, inputs, "input");
+    if (options_.tokens) rows_.mark(ticket, inputs);
   } else {
     call.flags |= kOutline;
   }
@@ -237,6 +240,7 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
   if (ticket.closes_window) selection_.window().close();
   has_finished_module_ = has_finished_module_ || ticket.kind == kModule;
   if (ticket.chosen) declare_shards(ticket, outputs, "output");
+  if (ticket.chosen && options_.tokens) rows_.mark(ticket, outputs, inputs);
   if (is_operation(ticket.kind)) forget_new_memory(outputs, inputs);
   for (const Argument& output : outputs) {
     if (output.tensor && output.tensor->storage != 0 &&

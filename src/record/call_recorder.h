@@ -12,6 +12,7 @@
 #include "record/call_writer.h"
 #include "record/operand.h"
 #include "record/options.h"
+#include "record/row_choice.h"
 #include "record/selection.h"
 #include "trace/trace_writer.h"
 
@@ -80,6 +81,7 @@ class CallRecorder {
   const RecordOptions& options_;
   Process process_;
   Selection selection_;
+  RowChoice rows_{!options_.retention.keeps_all()};
   SummarySource source_;
   CallWriter writer_;
   Backlog backlog_{source_};

@@ -22,7 +22,8 @@ struct Arrival {
 // Summarises tensors where they lie, in the order of their streams.
 class DeviceQueue {
  public:
-  enum class Payload : uint8_t { kNone, kWhole, kSample };
+  // With kRows, the elements are the numbers of RowSketches, and the summary is left out.
+  enum class Payload : uint8_t { kNone, kWhole, kSample, kRows };
 
   DeviceQueue() = default;
   DeviceQueue(const DeviceQueue&) = delete;
@@ -49,7 +50,13 @@ struct Operand {
   std::shared_ptr<const Summary> summary{};
   // Set for a tensor on a device. `submit` returns a ticket at once.
   DeviceQueue* queue = nullptr;
-  std::function<uint64_t(DeviceQueue::Payload)> submit{};
+  std::function<uint64_t(DeviceQueue::Payload, RowCut)> submit{};
+  // For the option `tokens`: the rows to sketch with the summary, and whether to store them or
+  // the elements.
+  RowCut cut{};
+  std::shared_ptr<const RowSketches> rows{};  // Set if a device has sent them already.
+  bool stores_rows = false;
+  bool stores_elements = false;
 
   [[nodiscard]] bool has_memory() const { return storage != 0 && view.dtype != DType::kOpaque; }
   [[nodiscard]] TensorView host_view() const { return fetch ? fetch() : view; }

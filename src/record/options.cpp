@@ -146,6 +146,7 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "keep_steps")     options.retention.steps = option.count();
   else if (name == "keep_bytes")     options.retention.bytes = bytes_of(option);
   else if (name == "summaries")      std::ignore = option.choice(kPlaces);  // The adapter's affair.
+  else if (name == "tokens")         options.tokens = option.flag();
   else if (name == "reread")         options.reread = option.flag();
   else if (name == "perturb")        options.perturb = static_cast<Perturbation>(option.choice(kPerturbations));
   else if (name == "fix")            options.fix = option.flag();
@@ -205,6 +206,9 @@ RecordOptions RecordOptions::from_json(std::string_view json) {
   }
   if (options.level == Level::kStructure && options.may_keep_tensors()) {
     throw Error("level 'structure' reads no tensors, so it cannot keep any.");
+  }
+  if (options.tokens && (options.level == Level::kStructure || options.level == Level::kKernel)) {
+    throw Error("tokens needs the level 'operator' or 'module'.");
   }
   if (options.fix && options.perturb != Perturbation::kPrecision &&
       options.perturb != Perturbation::kCpu) {

@@ -44,6 +44,7 @@ struct RecordOptions {
   };
   std::vector<Sharding> sharding;
   Retention retention;
+  bool tokens = false;
   bool reread = false;
   bool overwrite = false;
   Perturbation perturb = Perturbation::kNone;

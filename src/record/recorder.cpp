@@ -81,6 +81,7 @@ void Recorder::open(Process process) {
     writer_->add_fact("checksum", to_string(options_.checksum));
   if (options_.perturb != Perturbation::kNone)
     writer_->add_fact("perturbation", to_string(options_.perturb));
+  if (options_.tokens) writer_->add_fact("tokens", "yes");
   if (options_.fix) writer_->add_fact("fix", "yes");
   writer_->add_fact("selection", describe_selection(options_));
   workers_ = borrow_framework_threads();
@@ -149,7 +150,8 @@ void Recorder::enter_node(uint64_t key, const Ticket& forward, const CallStart& 
 Summary Recorder::summarize(const TensorView& tensor) {
   Summary summary;
   guarded([&] {
-    summary = numprobe::summarize(tensor, *workers_);
+    summary = numprobe::summarize(tensor, *workers_, nullptr,
+                                  options_.tokens ? activation_cut(tensor) : RowCut{});
     if (options_.checksum != Checksum::kNone)
       summary.checksum = checksum_of(tensor, options_.checksum);
   });

@@ -22,8 +22,12 @@ class SummarySource {
   [[nodiscard]] std::shared_ptr<const Summary> read(const TensorView& host,
                                                     const Operand& operand) const;
 
+  [[nodiscard]] std::shared_ptr<const RowSketches> read_rows(const Operand& operand) const;
+
   // For an operand with `submit`. A later collect() calls `take`.
   void order(const Operand& operand, bool with_elements, Take take);
+  void order_rows(const Operand& operand,
+                  std::function<void(std::shared_ptr<const RowSketches>)> take);
   // With `waits`, orders that the device does not fill are dropped.
   void collect(bool waits);
   // Collects without waiting, if there have been enough orders for that to be worth its cost.
@@ -33,7 +37,7 @@ class SummarySource {
   Workers& workers_;
   Checksum checksum_;
   DeviceQueue* queue_ = nullptr;
-  std::unordered_map<uint64_t, std::pair<bool, Take>> orders_;  // By ticket.
+  std::unordered_map<uint64_t, std::function<void(const Arrival&)>> orders_;  // By ticket.
   size_t unpolled_ = 0;
 };
 

@@ -242,6 +242,18 @@ void ValueTable::submit(const Entry& entry, const Operand& operand, bool keep) {
   waits_ ? source_.collect(true) : source_.poll();
 }
 
+void ValueTable::store_rows(const Entry& entry, const Operand& operand) {
+  entry.data->stored_rows = operand.cut;
+  const auto store = [this, id = entry.id](const std::shared_ptr<const RowSketches>& rows) {
+    if (rows) writer_.add_rows(id, rows->view());
+  };
+  if (operand.rows) return store(operand.rows);
+  for (const auto& summary : {operand.summary, entry.data->summary}) {
+    if (summary && summary->rows && summary->rows->cut == operand.cut) return store(summary->rows);
+  }
+  operand.submit ? source_.order_rows(operand, store) : store(source_.read_rows(operand));
+}
+
 uint64_t ValueTable::digest_of(const Operand& operand) {
   if (operand.summary) return operand.summary->digest;
   if (!operand.submit) return source_.read(operand.host_view(), operand)->digest;
@@ -258,7 +270,8 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
   if (request.reading != Reading::kName && entry.readiness == Readiness::kWritten) {
     Data& data = *entry.data;
     const bool own = request.reading == Reading::kBoundary || request.reading == Reading::kFinal;
-    const bool keep = request.keep && !data.kept && !entry.base_data->kept;
+    const bool keep =
+        (request.keep || operand.stores_elements) && !data.kept && !entry.base_data->kept;
     const bool is_due = keep || (!data.is_read() && (own || !entry.base_data->is_read()));
     if (is_due && operand.submit && !operand.summary) {
       submit(entry, operand, keep);
@@ -276,6 +289,7 @@ ValueId ValueTable::complete(Entry& entry, const Operand& operand, ValueRequest 
       if (keep && host.data != nullptr) writer_.add_content(entry.id, host, *data.summary);
       data.kept = data.kept || keep;
     }
+    if (operand.stores_rows && data.stored_rows != operand.cut) store_rows(entry, operand);
   }
   last_summary_ = entry.data->summary ? entry.data->summary : entry.base_data->summary;
   return entry.id;

@@ -82,6 +82,7 @@ class ValueTable {
     std::shared_ptr<const Summary> summary;
     bool kept = false;
     bool is_coming = false;  // From a device.
+    RowCut stored_rows;
 
     [[nodiscard]] bool is_read() const { return summary || is_coming; }
   };
@@ -127,6 +128,7 @@ class ValueTable {
   Entry& replace_unseen(Storage& storage, const Operand& operand, ValueId previous);
   ValueId add_without_memory(const Operand& operand, Origin origin);
   void submit(const Entry& entry, const Operand& operand, bool keep);
+  void store_rows(const Entry& entry, const Operand& operand);
   [[nodiscard]] uint64_t digest_of(const Operand& operand);
   ValueId complete(Entry& entry, const Operand& operand, ValueRequest request);
 

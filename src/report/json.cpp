@@ -35,6 +35,11 @@ void write_exact(JsonWriter& json, const std::optional<Difference>& exact) {
   });
 }
 
+void write_token(JsonWriter& json, const TokenPlace& token) {
+  json.key("sequence").value(token.sequence);
+  json.key("position").value(token.position);
+}
+
 void write_finding(JsonWriter& json, const Finding* finding) {
   if (finding == nullptr) return json.null();
   json.object([&] {
@@ -48,6 +53,8 @@ void write_finding(JsonWriter& json, const Finding* finding) {
     json.key("victims").value(finding->victims);
     json.key("repeats").value(finding->repeats);
     json.key("script").text_or_null(finding->script);
+    json.key("token");
+    finding->token ? json.object([&] { write_token(json, *finding->token); }) : json.null();
   });
 }
 
@@ -124,6 +131,35 @@ void write_outcome(JsonWriter& json, const RunComparison* result) {
     json.key("error").value(result->outcome->error);
     json.key("accounted").value(result->outcome->problem.empty());
     write_place(json, result->outcome->place);
+  });
+}
+
+void write_tokens(JsonWriter& json, const RunComparison* result) {
+  json.key("tokens");
+  if (result == nullptr || !result->tokens) return json.null();
+  const TokenReport& tokens = *result->tokens;
+  json.object([&] {
+    json.key("sequences").value(tokens.sequences);
+    json.key("compared").value(tokens.tokens);
+    json.key("decoded").value(tokens.decoded);
+    json.key("padding").value(tokens.padding);
+    json.key("boundaries").value(tokens.boundaries);
+    json.key("flips").value(tokens.flips);
+    json.key("nearest_to_limit").value(tokens.nearest_to_limit);
+    json.key("affects").text_or_null(!tokens.affects_prefill   ? ""
+                                     : *tokens.affects_prefill ? "prefill"
+                                                               : "decode");
+    json.key("parted").array(tokens.parted, [&](const TokenPlace& token) {
+      json.object([&] { write_token(json, token); });
+    });
+    json.key("logits").array(tokens.outputs, [&](const TokenReport::OutputError& output) {
+      json.object([&] {
+        write_token(json, output.token);
+        json.key("step").value(output.step);
+        json.key("error").value(double{output.error});
+        json.key("rms").value(double{output.per_element});
+      });
+    });
   });
 }
 
@@ -204,6 +240,7 @@ std::string to_json(const AnyComparison& any) {
     write_coverage(json, result.coverage);
     write_remarks(json, result);
     write_outcome(json, std::get_if<RunComparison>(&any.own));
+    write_tokens(json, std::get_if<RunComparison>(&any.own));
     list("calls", [](const auto& own) -> decltype((own.calls)) { return own.calls; });
     list("parameters",
          [](const auto& own) -> decltype((own.parameters)) { return own.parameters; });

@@ -66,6 +66,10 @@ void write_place(Sheet& sheet, const Place& place) {
 }
 
 void write_reason(Sheet& sheet, const Finding& culprit) {
+  if (culprit.token)
+    sheet.row("Token",
+              fmt::format("sequence {}, position {}, counted in the golden run without padding",
+                          culprit.token->sequence, culprit.token->position));
   sheet.row("Why", culprit.reason);
   if (culprit.error_out) {
     const std::string out = error_text(*culprit.error_out);
@@ -244,6 +248,29 @@ void write_body(Sheet& sheet, const ConfigurationComparison& result) {
   write_count(sheet, result.coverage, "setting");
 }
 
+void write_tokens(Sheet& sheet, const TokenReport& tokens) {
+  if (!tokens.outputs.empty()) {
+    using Output = TokenReport::OutputError;
+    std::vector<Output> outputs = tokens.outputs;
+    const auto median = outputs.begin() + std::ssize(outputs) / 2;
+    std::ranges::nth_element(outputs, median, {}, &Output::error);
+    const Output& worst = *std::ranges::max_element(tokens.outputs, {}, &Output::error);
+    sheet.row("Logits",
+              fmt::format("relative error of {}: median {}, largest {} at sequence {}, position "
+                          "{}; --json lists each",
+                          counted(std::ssize(outputs), "token"), error_text(median->error),
+                          error_text(worst.error), worst.token.sequence, worst.token.position));
+  }
+  sheet.row(
+      "Tokens",
+      fmt::format(
+          "{} of {} compared at {} boundaries of modules{}{}.", grouped(tokens.tokens),
+          counted(tokens.sequences, "sequence"), grouped(tokens.boundaries),
+          tokens.decoded > 0 ? fmt::format("; {} of them decoded", grouped(tokens.decoded)) : "",
+          tokens.padding > 0 ? fmt::format("; {} of padding left out", grouped(tokens.padding))
+                             : ""));
+}
+
 void write_body(Sheet& sheet, const RunComparison& result) {
   if (!result.calls.empty()) write_calls(sheet, result.calls);
   write_headline(sheet, result);
@@ -254,7 +281,13 @@ void write_body(Sheet& sheet, const RunComparison& result) {
                                      result.outcome->name, result.outcome->place.step));
   }
   write_configuration(sheet, result.configuration);
-  sheet.row("Compared", coverage_text(result.coverage));
+  if (result.tokens) write_tokens(sheet, *result.tokens);
+  sheet.row("Compared",
+            result.tokens && result.tokens->regroups
+                ? fmt::format("{} of weights, gradients, updates and saved values. Other work "
+                              "outside the models is not compared when batches differ.",
+                              counted(result.coverage.values, "tensor"))
+                : coverage_text(result.coverage));
 }
 
 }  // namespace

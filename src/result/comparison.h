@@ -15,6 +15,7 @@ struct CompareOptions {
   bool exact = false;
   bool list_calls = false;
   Progress progress{};
+  std::optional<std::filesystem::path> sequences{};  // JSON: the token ids of each sequence.
 };
 
 enum class Verdict : uint8_t { kIdentical, kEquivalent, kDiverged, kIncomparable };

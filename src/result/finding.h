@@ -1,6 +1,7 @@
 // What analyses report. These types own their text and outlive the traces.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -80,6 +81,14 @@ Place place_of(const Step& step, CallId id);
 // The operator and the module, for use in a sentence.
 std::string describe(const Place& place);
 
+// Counted in the golden run, without padding.
+struct TokenPlace {
+  int64_t sequence = 0;
+  int64_t position = 0;
+
+  auto operator<=>(const TokenPlace&) const = default;
+};
+
 struct Finding {
   Place place;
   Cause cause = Cause::kNumerics;
@@ -90,13 +99,14 @@ struct Finding {
   std::optional<double> error_out;
   std::optional<double> error_limit;
   std::optional<Difference> exact;
-  int64_t victims = 0;  // Later calls that only pass its error on.
-  int64_t repeats = 0;  // The same finding in other calls, steps and ranks.
-  std::string script;   // The path of one that runs the call alone.
+  int64_t victims = 0;              // Later calls that only pass its error on.
+  int64_t repeats = 0;              // The same finding in other calls, steps and ranks.
+  std::string script;               // The path of one that runs the call alone.
+  std::optional<TokenPlace> token;  // The first that is off.
 
   auto fields() {
     return std::tie(place, cause, reason, error_in, error_out, error_limit, exact, victims, repeats,
-                    script);
+                    script, token);
   }
 };
 

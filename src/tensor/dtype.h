@@ -54,4 +54,9 @@ inline bool is_complex(DType dtype) { return info(dtype).component != dtype; }
 // whole range is in ordinary use (integers, float8).
 double mask_limit(DType dtype);
 
+// Nothing computes in a type of fewer than 16 bits, so a cast to one is work and not rounding.
+inline bool is_quantised(DType dtype) {
+  return info(dtype).roundoff > info(DType::kBFloat16).roundoff;
+}
+
 }  // namespace numprobe

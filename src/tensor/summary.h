@@ -3,8 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
+
+#include "tensor/row_sketches.h"
 
 namespace numprobe {
 
@@ -30,6 +33,8 @@ struct Summary {
   uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
   Sketch sketch{};
   std::optional<uint64_t> checksum{};  // Of its bytes, if that was asked for.
+  // While recording, if they were asked for. A reader finds them in the Value.
+  std::shared_ptr<const RowSketches> rows{};
 
   // Set if it is made of another tool's statistics. It then has no sketch and no pattern, its
   // counts only say "at least one", and its digest is that of the statistics. Never stored.

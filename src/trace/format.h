@@ -43,6 +43,7 @@ enum class RecordType : uint8_t {
   kStepEnd = 11,
   kGap = 12,
   kClose = 13,
+  kRows = 14,
 };
 
 constexpr size_t aligned(size_t bytes, size_t alignment) {

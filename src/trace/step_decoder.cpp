@@ -28,6 +28,7 @@ bool StepDecoder::decode(RecordType type, ByteReader& in) {
     case RecordType::kValue:   decode_value(in); break;
     case RecordType::kSummary: decode_summary(in); break;
     case RecordType::kContent: decode_content(in); break;
+    case RecordType::kRows:    decode_rows(in); break;
     case RecordType::kBegin:   decode_begin(in); break;
     case RecordType::kEnd:     decode_end(in); break;
     case RecordType::kStepEnd: step_.finished = true; return false;
@@ -81,6 +82,18 @@ void StepDecoder::decode_content(ByteReader& in) {
   }
 }
 
+void StepDecoder::decode_rows(ByteReader& in) {
+  Value& value = read_value_id(in);
+  const int64_t count = element_count(value.shape());
+  const RowCut cut{in.below<int64_t>(static_cast<uint64_t>(count) + 1, "row width"),
+                   in.below<size_t>(kRowBuckets + 1, "number of buckets")};
+  const std::string_view numbers = in.string();
+  if (cut.width == 0 || cut.buckets == 0 || count % cut.width != 0)
+    throw Error("rows do not fit their tensor's shape");
+  value.rows = {reinterpret_cast<const std::byte*>(numbers.data()), count / cut.width, cut};
+  if (value.rows.bytes() != numbers.size()) throw Error("rows do not fit their tensor's shape");
+}
+
 std::vector<Slot> StepDecoder::read_slots(ByteReader& in) {
   const size_t count = in.length();
   if (count > kMaxSlots) throw Error("a call has too many arguments");
@@ -129,6 +142,7 @@ void StepDecoder::finish() {
   const auto share = [](const Value& from, Value& to) {
     if (!to.summary) to.summary = from.summary;
     if (to.content == nullptr) to.content = from.content;
+    if (to.rows.data == nullptr) to.rows = from.rows;
   };
   for (Value& value : step_.values) {
     if (value.relation == Relation::kReshaped) share(value, step_.values[value.base]);

@@ -32,6 +32,7 @@ class StepDecoder {
   void decode_value(ByteReader& in);
   void decode_summary(ByteReader& in);
   void decode_content(ByteReader& in);
+  void decode_rows(ByteReader& in);
   void decode_begin(ByteReader& in);
   void decode_end(ByteReader& in);
   std::vector<Slot> read_slots(ByteReader& in);

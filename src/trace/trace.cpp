@@ -46,6 +46,11 @@ void Trace::put_aside() {
   file_->release(0, end_);
 }
 
+void Trace::release_pages() const {
+  file_->release(0, end_);
+  for (const auto& [number, file] : step_files_) file.records.release(0, file.end);
+}
+
 std::shared_ptr<Definitions> Trace::definitions() const {
   if (definitions_) return definitions_;
   const std::shared_ptr<Definitions> again(new Definitions, [file = file_](Definitions* used) {

@@ -40,6 +40,9 @@ class Trace {
   // Frees its texts, stacks and settings. Each load() then reads them again.
   void put_aside();
 
+  // Takes what has been read of its files out of the process's memory. It stays readable.
+  void release_pages() const;
+
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] Process process() const { return process_; }
   [[nodiscard]] Facts facts() const { return definitions()->facts; }

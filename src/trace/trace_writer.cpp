@@ -137,6 +137,14 @@ void TraceWriter::add_content(ValueId value, const TensorView& tensor, const Sum
   finish_in_step();
 }
 
+void TraceWriter::add_rows(ValueId value, const RowsView& rows) {
+  start(RecordType::kRows).natural(value);
+  record_.natural(static_cast<uint64_t>(rows.cut.width));
+  record_.natural(rows.cut.buckets);
+  record_.string({reinterpret_cast<const char*>(rows.data), rows.bytes()});
+  finish_in_step();
+}
+
 CallId TraceWriter::begin_call(const Call& call) {
   start(RecordType::kBegin).natural(static_cast<uint64_t>(call.kind));
   record_.natural(static_cast<uint64_t>(call.phase));

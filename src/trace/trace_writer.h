@@ -33,6 +33,7 @@ class TraceWriter {
   ValueId add_value(const Value& value);
   void add_summary(ValueId value, DType dtype, const Summary& summary);
   void add_content(ValueId value, const TensorView& tensor, const Summary& summary);
+  void add_rows(ValueId value, const RowsView& rows);
   // Tensors that were left out, as a flight recorder had no room; since the last call.
   int64_t take_dropped() { return std::exchange(dropped_, 0); }
 

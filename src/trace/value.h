@@ -42,6 +42,7 @@ struct Value {
   CallId producer = 0;
   std::shared_ptr<const Summary> summary;  // Null if it was never read.
   const std::byte* content = nullptr;      // Row-major elements, if they were kept.
+  RowsView rows{};                         // `data` is null unless they were recorded.
   bool has_exact_extremes = true;          // False for a sum that was added up from sketches.
 
   [[nodiscard]] const Dims& shape() const { return layout.shape; }

@@ -139,7 +139,7 @@ class CellCalls:
             self.recorder.end(call, None, failed=True, has_gradients=False)
             raise
         self.recorder.end(call, result, failed=False, has_gradients=private.builds_graph())
-        if call.edges is None and private.builds_graph():
+        if self.recorder.sees_operators and private.builds_graph():
             with self._guard:
                 self._nodes.watch(result, call.ticket)
         return result

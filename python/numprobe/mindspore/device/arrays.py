@@ -25,8 +25,8 @@ class MindSporeArrays:
     def stack(self, tensors: Sequence[Any]) -> Any:
         return ops.stack(list(tensors))
 
-    def concatenate(self, tensors: Sequence[Any]) -> Any:
-        return ops.cat(list(tensors))
+    def concatenate(self, tensors: Sequence[Any], axis: int = 0) -> Any:
+        return ops.cat(list(tensors), axis)
 
     def where(self, condition: Any, one: Any, other: Any) -> Any:
         return ops.where(condition, one, other)

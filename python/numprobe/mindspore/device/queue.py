@@ -16,6 +16,7 @@ from numprobe import _native
 from numprobe.adapter import Arrival, Shard, TensorDescription
 from numprobe.device.batches import BATCH_BYTES, BATCH_ROWS
 from numprobe.device.operators import OperatorSummary
+from numprobe.device.row_sketches import OperatorRowSketches
 from numprobe.device.trial import first_that_works
 from numprobe.mindspore import private
 from numprobe.mindspore.device.arrays import MindSporeArrays
@@ -28,6 +29,7 @@ class MindSporeQueue:
         self._silence = silence
         self._tickets = itertools.count(1)
         self._batch = _Batch()
+        self._row_sketches = OperatorRowSketches(MindSporeArrays(mindspore.float32))
 
     def takes(self, description: TensorDescription) -> bool:
         is_plain = not description.dtype.startswith(("complex", "float8"))
@@ -39,6 +41,14 @@ class MindSporeQueue:
             self._batch.add(
                 ticket := next(self._tickets), self._summary, tensor, description, stride
             )
+        return ticket
+
+    def submit_rows(
+        self, tensor: Any, description: TensorDescription, width: int, buckets: int
+    ) -> int:
+        with self._unseen():
+            sketches = self._row_sketches.of(_alias(tensor), description.dtype, width, buckets)
+            self._batch.add_elements(ticket := next(self._tickets), sketches)
         return ticket
 
     def collect(self, waits: bool) -> list[Arrival]:
@@ -84,8 +94,7 @@ class _Batch:
         description: TensorDescription,
         stride: int,
     ) -> None:
-        # A kernel moves a view that it needs contiguous, which must not happen to the user's.
-        own = ops.broadcast_to(tensor, (1, *tensor.shape)).squeeze(0)
+        own = _alias(tensor)
         rows, elements = list(summary.rows(own, description)), None
         if stride > 0:
             elements = (own if stride == 1 else own.reshape(-1)[::stride]).copy()
@@ -93,10 +102,15 @@ class _Batch:
         self._entries.append((ticket, len(self._rows), len(rows), elements))
         self._rows += rows
 
+    def add_elements(self, ticket: int, elements: Any) -> None:
+        """For a tensor without a summary."""
+        self._entries.append((ticket, 0, 0, elements))
+        self._bytes += elements.nbytes
+
     def fetch(self) -> Iterator[Arrival]:
-        if not self._rows:
-            return
-        counts, figures = (ops.stack(part).asnumpy() for part in zip(*self._rows, strict=True))
+        counts = figures = numpy.empty(0)
+        if self._rows:
+            counts, figures = (ops.stack(part).asnumpy() for part in zip(*self._rows, strict=True))
         figures = figures.astype(numpy.float64)
         for ticket, first, count, elements in self._entries:
             array, described = (None, None) if elements is None else describe_on_host(elements)
@@ -110,6 +124,11 @@ def agrees(summary: OperatorSummary, tensor: Any, shard: Shard | None = None) ->
     batch.add(0, summary, tensor, description, 0)
     (arrival,) = batch.fetch()
     return _native.rows_agree(description, arrival.counts, arrival.figures, arrival.rows)
+
+
+def _alias(tensor: Any) -> Any:
+    """A kernel moves a view that it needs contiguous, which must not happen to the user's."""
+    return ops.broadcast_to(tensor, (1, *tensor.shape)).squeeze(0)
 
 
 def _floats(values: list[float]) -> Any:

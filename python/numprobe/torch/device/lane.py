@@ -47,17 +47,21 @@ class Lane:
     def submit(
         self, ticket: int, tensor: torch.Tensor, description: TensorDescription, stride: int
     ) -> None:
-        if self._open is None:
-            rows = Rows.empty(BATCH_ROWS, tensor.device, self._summarizer.dtype)
-            self._open = _Batch(rows, [], bytes=sum(part.nbytes for part in rows))
-        batch, first, elements = self._open, self._open.used, None
+        batch, elements = self._batch(tensor.device), None
+        first = batch.used
         if stride > 0:
             elements = self._to_host(tensor if stride == 1 else tensor.reshape(-1)[::stride])
             batch.bytes += elements.nbytes
         self._summarizer.write(tensor, description, batch.next_row)
         batch.entries.append((ticket, first, batch.used - first, elements))
-        if batch.used >= BATCH_ROWS or batch.bytes > BATCH_BYTES:
-            self._send()
+        self._send_if_full(batch)
+
+    def submit_elements(self, ticket: int, tensor: torch.Tensor) -> None:
+        """Send a tensor without a summary."""
+        batch = self._batch(tensor.device)
+        batch.entries.append((ticket, 0, 0, self._to_host(tensor)))
+        batch.bytes += tensor.nbytes
+        self._send_if_full(batch)
 
     @property
     def is_quiet(self) -> bool:
@@ -77,6 +81,16 @@ class Lane:
             for ticket, first, count, elements in batch.entries:
                 described = None if elements is None else describe_dense(elements)
                 yield Arrival(ticket, *rows.addresses(first), count, described, rows)
+
+    def _batch(self, device: torch.device) -> _Batch:
+        if self._open is None:
+            rows = Rows.empty(BATCH_ROWS, device, self._summarizer.dtype)
+            self._open = _Batch(rows, [], bytes=sum(part.nbytes for part in rows))
+        return self._open
+
+    def _send_if_full(self, batch: _Batch) -> None:
+        if batch.used >= BATCH_ROWS or batch.bytes > BATCH_BYTES:
+            self._send()
 
     def _send(self) -> None:
         batch, self._open = self._open, None

@@ -16,7 +16,7 @@ _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 class OperatorSummarizer:
     def __init__(self, device: torch.device, dtype: torch.dtype, piece: int = PIECE) -> None:
         self.dtype = dtype
-        self._summary = OperatorSummary(_TorchArrays(device, dtype), piece)
+        self._summary = OperatorSummary(TorchArrays(device, dtype), piece)
 
     def write(
         self, tensor: torch.Tensor, description: TensorDescription, next_row: NextRow
@@ -27,7 +27,7 @@ class OperatorSummarizer:
             rows.figures[row].copy_(figures)
 
 
-class _TorchArrays:
+class TorchArrays:
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device = device
         self._dtype = dtype
@@ -41,8 +41,8 @@ class _TorchArrays:
     def stack(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         return torch.stack(list(tensors))
 
-    def concatenate(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        return torch.cat(list(tensors))
+    def concatenate(self, tensors: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
+        return torch.cat(list(tensors), axis)
 
     def where(
         self, condition: torch.Tensor, one: torch.Tensor, other: torch.Tensor

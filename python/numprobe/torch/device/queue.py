@@ -10,9 +10,11 @@ import torch
 
 from numprobe import _native
 from numprobe.adapter import Arrival, TensorDescription
+from numprobe.device.row_sketches import OperatorRowSketches
 from numprobe.torch import private
 from numprobe.torch.device.cuda import is_capturing
 from numprobe.torch.device.lane import Lane, current_stream
+from numprobe.torch.device.portable import TorchArrays
 from numprobe.torch.device.rows import Summarizer
 from numprobe.torch.device.trial import summarizer_for
 
@@ -24,6 +26,7 @@ class TorchQueue:
         self._local_part = local_part
         self._summarizers: dict[torch.device, Summarizer | None] = {}
         self._lanes: dict[tuple[torch.device, torch.Stream | None], Lane] = {}
+        self._row_sketches: dict[torch.device, OperatorRowSketches] = {}
         self._tickets = itertools.count(1)
 
     def placed(self, tensor: torch.Tensor, description: TensorDescription) -> TensorDescription:
@@ -45,13 +48,28 @@ class TorchQueue:
     def submit(self, tensor: torch.Tensor, description: TensorDescription, stride: int) -> int:
         with _unseen():
             local, ticket = self._local_part(tensor), next(self._tickets)
-            key = (local.device, current_stream(local.device))
-            if (lane := self._lanes.get(key)) is None:
-                summarizer = self._summarizers[local.device]
-                assert summarizer is not None
-                lane = self._lanes[key] = Lane(summarizer, key[1])
-            lane.submit(ticket, local, description, stride)
+            self._lane_on(local.device).submit(ticket, local, description, stride)
         return ticket
+
+    def submit_rows(
+        self, tensor: torch.Tensor, description: TensorDescription, width: int, buckets: int
+    ) -> int:
+        with _unseen():
+            local, ticket = self._local_part(tensor), next(self._tickets)
+            device = local.device
+            if device not in self._row_sketches:
+                self._row_sketches[device] = OperatorRowSketches(TorchArrays(device, torch.float32))
+            sketches = self._row_sketches[device].of(local, description.dtype, width, buckets)
+            self._lane_on(device).submit_elements(ticket, sketches)
+        return ticket
+
+    def _lane_on(self, device: torch.device) -> Lane:
+        key = (device, current_stream(device))
+        if (lane := self._lanes.get(key)) is None:
+            summarizer = self._summarizers[device]
+            assert summarizer is not None
+            lane = self._lanes[key] = Lane(summarizer, key[1])
+        return lane
 
     def collect(self, waits: bool) -> list[Arrival]:
         # Even asking after an event would spoil a graph that is being captured.

@@ -1,0 +1,236 @@
+#include "tokens/columns.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/tolerances.h"
+
+namespace numprobe {
+namespace {
+
+// The rows of one pass at one boundary, under each layout that they may have.
+struct PassRows {
+  PassRows(const Tokens& tokens, const Boundary* own, uint32_t pass)
+      : boundary(own), tensor(own != nullptr ? tensor_of(*own, pass) : nullptr) {
+    if (tensor != nullptr) layouts = possible_layouts(tokens.run.passes[pass].inputs, *tensor);
+  }
+
+  [[nodiscard]] std::optional<RowSketch> of(const Token& token, size_t layout = 0) const {
+    if (layouts.empty()) return std::nullopt;
+    const int64_t row =
+        row_of(layouts[std::min(layout, layouts.size() - 1)], *tensor, token.i, token.j);
+    return row < 0 ? std::nullopt : std::optional(boundary->row(*tensor, row));
+  }
+
+  const Boundary* boundary;
+  const Tensor* tensor;
+  std::vector<RowLayout> layouts;
+};
+
+float relative_distance(const RowSketch& golden, const RowSketch& target) {
+  const float apart = distance(golden, target);
+  return apart > 0 ? std::fmin(apart / std::max(golden.norm, target.norm), 2.0F) : 0;
+}
+
+// Shapes may leave the layouts open, as where batch and sequence are equally long. Rows that are
+// not of the same token are unrelated, so the nearest choice is the right one.
+std::pair<size_t, size_t> choose_layouts(
+    size_t golden_layouts, size_t target_layouts, size_t first, size_t end,
+    const std::function<float(size_t pair, size_t golden, size_t target)>& error_of) {
+  constexpr size_t kSamples = 24;
+  std::pair<size_t, size_t> best;
+  double least = HUGE_VAL;
+  for (size_t choice = 0; choice < golden_layouts * target_layouts; ++choice) {
+    const std::pair layouts(choice / target_layouts, choice % target_layouts);
+    double sum = 0;
+    double count = 0;
+    for (size_t pair = first; pair < end; pair += ((end - first) / kSamples) | 1) {
+      const float error = error_of(pair, layouts.first, layouts.second);
+      sum += std::max(error, 0.0F);
+      count += error >= 0 ? 1 : 0;
+    }
+    if (count > 0 && sum / count < least * kTolerances.matching.clearly_nearer)
+      std::tie(best, least) = std::pair(layouts, sum / count);
+  }
+  return best;
+}
+
+float difference_of_choices(const RowSketch& golden, const RowSketch& target) {
+  if (golden.buckets[0] != target.buckets[0]) return Column::kOtherSet;
+  return golden.buckets[1] != target.buckets[1] ? 1 : 0;
+}
+
+void make_relative(Column& column) {
+  const auto least =
+      static_cast<float>(kTolerances.tokens.least_norm) * median_of(column.golden_norms);
+  for (size_t pair = 0; pair < column.errors.size(); ++pair) {
+    float& error = column.errors[pair];
+    if (error <= 0) continue;
+    const float scale = std::fmax(column.golden_norms[pair], least);
+    error = std::fmin(error / (scale > 0 ? scale : column.target_norms[pair]), 1e30F);
+  }
+}
+
+}  // namespace
+
+const Tensor* tensor_of(const Boundary& boundary, uint32_t pass) {
+  const auto found = std::ranges::lower_bound(boundary.tensors, pass, {}, &Tensor::pass);
+  return found != boundary.tensors.end() && found->pass == pass ? &*found : nullptr;
+}
+
+float median_of(std::span<const float> numbers, float below) {
+  constexpr size_t kSamples = 1024;
+  std::vector<float> sample;
+  for (const size_t stride : {(numbers.size() / kSamples) | 1, size_t{1}}) {
+    if (sample.size() > kSamples / 16) break;
+    sample.clear();
+    for (size_t i = 0; i < numbers.size(); i += stride) {
+      if (numbers[i] >= 0 && numbers[i] < below) sample.push_back(numbers[i]);
+    }
+  }
+  if (sample.empty()) return 0;
+  const auto middle = sample.begin() + (std::ssize(sample) - 1) / 2;
+  std::ranges::nth_element(sample, middle);
+  return *middle;
+}
+
+void raise_to(Errors& errors, const Errors& others) {
+  for (size_t i = 0; i < errors.size(); ++i) errors[i] = std::max(errors[i], others[i]);
+}
+
+Boundaries::Boundaries(const Tokens& golden_tokens, const Tokens& target_tokens,
+                       const ModuleNames& names)
+    : golden(golden_tokens), target(target_tokens), golden_sites_(target.run.sites.size()) {
+  constexpr size_t kSamples = 8;
+  std::vector<std::pair<const Boundary*, const Boundary*>> outputs;
+  for (size_t site = 1; site < golden_sites_.size(); ++site) {
+    const Site& own = target.run.sites[site];
+    const auto found = golden.run.site_numbers.find({names.to_golden(own.path), own.occurrence});
+    if (found != golden.run.site_numbers.end()) golden_sites_[site] = found->second;
+    for (const Boundary& boundary : own.boundaries) {
+      const Boundary* partner = partner_of(site, boundary);
+      if (partner != nullptr && boundary.kind == Boundary::Kind::kOutput && !own.takes_positions &&
+          tensor_of(boundary, target.passes[0]) != nullptr)
+        outputs.emplace_back(partner, &boundary);
+    }
+  }
+  for (size_t i = outputs.size(); i > 0; i -= std::min(i, outputs.size() / kSamples + 1))
+    samples_.push_back(outputs[i - 1]);
+}
+
+const Boundary* Boundaries::partner_of(size_t site, const Boundary& boundary) const {
+  for (const Boundary& other : golden.run.sites[golden_sites_[site]].boundaries) {
+    if (std::tie(other.kind, other.width, other.number) ==
+        std::tie(boundary.kind, boundary.width, boundary.number))
+      return &other;
+  }
+  return nullptr;
+}
+
+float Boundaries::nearness(TokenId golden_token, TokenId target_token) const {
+  const Token& ours = golden.all[static_cast<size_t>(golden_token)];
+  const Token& theirs = target.all[static_cast<size_t>(target_token)];
+  float sum = 0;
+  float count = 0;
+  for (const auto& [golden_boundary, target_boundary] : samples_) {
+    const auto golden_row = PassRows(golden, golden_boundary, ours.pass).of(ours);
+    const auto target_row = PassRows(target, target_boundary, theirs.pass).of(theirs);
+    if (!golden_row || !target_row) continue;
+    sum += relative_distance(*golden_row, *target_row);
+    ++count;
+  }
+  return count > 0 ? sum / count : 1;
+}
+
+Columns::Columns(const Boundaries& own_boundaries, const Alignment& alignment,
+                 std::function<void()> release_pages)
+    : boundaries(own_boundaries),
+      pairs(alignment.pairs),
+      sites(own_boundaries.target.run.sites),
+      release_pages_(std::move(release_pages)) {
+  for (const TokenId first : boundaries.target.firsts) {
+    first_pairs_.push_back(static_cast<size_t>(
+        std::ranges::lower_bound(pairs, first, {}, &TokenPair::target) - pairs.begin()));
+  }
+  const std::vector<TokenId>& firsts = boundaries.golden.firsts;
+  for (const TokenPair& pair : pairs) {
+    golden_passes_.push_back(
+        static_cast<size_t>(std::ranges::upper_bound(firsts, pair.golden) - firsts.begin() - 1));
+  }
+}
+
+std::optional<Column> Columns::measure(size_t site, const Boundary& boundary, float factor) {
+  constexpr size_t kMostResident = size_t{128} << 20;
+  const Boundary* partner = boundaries.partner_of(site, boundary);
+  if (partner == nullptr) return std::nullopt;
+  const Tokens& golden = boundaries.golden;
+  const Tokens& target = boundaries.target;
+  std::vector<PassRows> goldens;
+  size_t golden_layouts = 1;
+  for (const uint32_t pass : golden.passes)
+    golden_layouts =
+        std::max(golden_layouts, goldens.emplace_back(golden, partner, pass).layouts.size());
+  const Errors none(pairs.size(), -1);
+  Column column{none, none, none};
+  const bool is_choice = boundary.kind == Boundary::Kind::kChoice;
+  bool has_any = false;
+  for (size_t pass = 0; pass < target.passes.size(); ++pass) {
+    const PassRows own(target, &boundary, target.passes[pass]);
+    const auto compare = [&](size_t pair, size_t golden_layout, size_t target_layout,
+                             const auto& use) {
+      auto theirs = own.of(target.all[static_cast<size_t>(pairs[pair].target)], target_layout);
+      const auto ours = goldens[golden_passes_[pair]].of(
+          golden.all[static_cast<size_t>(pairs[pair].golden)], golden_layout);
+      if (!ours || !theirs) return -1.0F;
+      theirs->norm /= factor;
+      for (float& bucket : theirs->buckets) bucket /= factor;
+      return is_choice ? difference_of_choices(*ours, *theirs) : use(*ours, *theirs);
+    };
+    const size_t first = first_pairs_[pass];
+    const size_t end = own.layouts.empty() ? first : first_pairs_[pass + 1];
+    const auto layouts =
+        golden_layouts * own.layouts.size() <= 1
+            ? std::pair<size_t, size_t>()
+            : choose_layouts(golden_layouts, own.layouts.size(), first, end,
+                             [&](size_t pair, size_t ours, size_t theirs) {
+                               return compare(pair, ours, theirs, relative_distance);
+                             });
+    for (size_t pair = first; pair < end; ++pair) {
+      column.errors[pair] = compare(pair, layouts.first, layouts.second,
+                                    [&](const RowSketch& ours, const RowSketch& theirs) {
+                                      column.golden_norms[pair] = ours.norm;
+                                      column.target_norms[pair] = theirs.norm;
+                                      return distance(ours, theirs);
+                                    });
+      has_any = has_any || column.errors[pair] >= 0;
+    }
+  }
+  bytes_read_ += (golden.all.size() + target.all.size()) * sizeof(RowSketch);
+  if (bytes_read_ > kMostResident && std::exchange(bytes_read_, 0) > 0) release_pages_();
+  if (!has_any) return std::nullopt;
+  if (!is_choice) make_relative(column);
+  ++measured;
+  return column;
+}
+
+std::vector<size_t> Columns::taken_in_target_only(size_t site, const Boundary& boundary) const {
+  std::vector<size_t> taken;
+  if (std::ranges::none_of(boundary.tensors, &Tensor::subset)) return taken;
+  const Tokens& golden = boundaries.golden;
+  const Tokens& target = boundaries.target;
+  std::vector<PassRows> goldens;
+  goldens.reserve(golden.passes.size());
+  for (const uint32_t pass : golden.passes)
+    goldens.emplace_back(golden, boundaries.partner_of(site, boundary), pass);
+  for (size_t pass = 0; pass < target.passes.size(); ++pass) {
+    const PassRows own(target, &boundary, target.passes[pass]);
+    for (size_t pair = first_pairs_[pass]; pair < first_pairs_[pass + 1]; ++pair) {
+      if (own.of(target.all[static_cast<size_t>(pairs[pair].target)]) &&
+          !goldens[golden_passes_[pair]].of(golden.all[static_cast<size_t>(pairs[pair].golden)]))
+        taken.push_back(pair);
+    }
+  }
+  return taken;
+}
+
+}  // namespace numprobe

@@ -1,0 +1,328 @@
+#include "tokens/passes.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/data_flow.h"
+#include "graph/fingerprint.h"
+#include "graph/kernel_precision.h"
+#include "tokens/row_layout.h"
+#include "tokens/stretches.h"
+
+namespace numprobe {
+namespace {
+
+using enum Boundary::Kind;
+// The passes whose last result has a digest, in a step. A later stage of a pipeline takes it.
+using StageResults = std::multimap<std::pair<int64_t, uint64_t>, uint32_t>;
+
+bool has_token_rows(const Value& value) {
+  const size_t axes = value.shape().size();
+  return value.rows.data != nullptr && (axes == 2 || axes == 3) &&
+         value.rows.cut == RowCut{value.shape().back()} && value.summary &&
+         value.rows.count <= INT32_MAX;
+}
+
+std::array<int32_t, 2> axes_of(const Dims& shape) {
+  return {shape.size() == 3 ? static_cast<int32_t>(shape[0]) : 0,
+          static_cast<int32_t>(shape[shape.size() - 2])};
+}
+
+// Adds the passes of one step of one rank.
+class StepReader {
+ public:
+  StepReader(const Graph& step, bool has_operators, int& weights, StageResults& stages, Passes& all)
+      : step_(step),
+        ends_(ends_of_calls(step)),
+        gains_(mixing_gains(step)),
+        least_gain_(has_operators ? 0 : 1),
+        weights_(weights),
+        stages_(stages),
+        all_(all),
+        places_(step.calls.size()) {}
+
+  void read() {
+    for (CallId id = 1; id < step_.call_end(); ++id) {
+      const Call& call = step_.calls[id];
+      if (call.kind == CallKind::kSaved) all_.saving_steps.insert(step_.number);
+      if (call.kind == CallKind::kOptimizer) ++weights_;
+      if (call.kind != CallKind::kModule || call.has(kRecomputed)) continue;
+      if (call.phase == Phase::kBackward) {
+        add_gradients(call);
+      } else if (step_.enclosing(call.parent, CallKind::kModule) == 0 && enter_pass(id)) {
+        previous_ = add_module(id, 0, previous_);
+        note_result(id);
+      }
+    }
+  }
+
+ private:
+  struct CallPlace {
+    uint32_t pass = 0;
+    size_t site = 0;
+    bool is_first_to_take_input = false;
+  };
+
+  // A call without ids goes on with the pass before it, as a head or a loss does.
+  bool enter_pass(CallId id) {
+    const Call& call = step_.calls[id];
+    const bool goes_on =
+        pass_ && token_ids_of(step_, call) == nullptr && !occurrences_.contains(call.module);
+    if (goes_on) return true;
+    occurrences_.clear();
+    whole_tensors_.clear();
+    taken_.clear();
+    previous_ = 0;
+    const auto stage = stages_.find({step_.number, first_digest_in(id)});
+    is_later_stage_ = stage != stages_.end() && all_.passes[stage->second].rank != step_.rank;
+    if (is_later_stage_) {
+      pass_ = stage->second;
+      stages_.erase(stage);
+      return true;
+    }
+    std::optional<ModelInputs> inputs = model_inputs(step_, id, ends_[id]);
+    pass_ = inputs ? std::optional<uint32_t>(all_.passes.size()) : std::nullopt;
+    if (!inputs) return false;
+    all_.passes.push_back(
+        {step_.number, step_.rank, weights_, std::string(call.module), std::move(*inputs)});
+    return true;
+  }
+
+  [[nodiscard]] uint64_t first_digest_in(CallId model) const {
+    for (CallId id = model; id < ends_[model]; ++id) {
+      for (const Slot& input : step_.calls[id].inputs) {
+        if (has_token_rows(step_.values[input.value]))
+          return step_.values[input.value].summary->digest;
+      }
+    }
+    return 0;
+  }
+
+  void note_result(CallId model) {
+    const std::vector<const Slot*> results = tensors_in(step_.calls[model].outputs);
+    if (!results.empty() && has_token_rows(step_.values[results[0]->value]))
+      stages_.insert({{step_.number, step_.values[results[0]->value].summary->digest}, *pass_});
+  }
+
+  // A site that is new comes after the one that was called before it.
+  size_t site_of(const Call& call, size_t parent, size_t previous) {
+    const int occurrence = occurrences_[call.module]++;
+    const auto [known, is_new] =
+        all_.site_numbers.try_emplace({std::string(call.module), occurrence}, all_.sites.size());
+    if (!is_new) return known->second;
+    Site& site = all_.sites.emplace_back();
+    std::tie(site.path, site.type, site.occurrence, site.parent) =
+        std::tuple(call.module, call.name, occurrence, parent);
+    std::vector<size_t>& siblings = all_.sites[parent].children;
+    const auto before = std::ranges::find(siblings, previous);
+    const bool comes_last = is_later_stage_ || parent == 0;
+    siblings.insert(before != siblings.end() ? before + 1
+                    : comes_last             ? siblings.end()
+                                             : siblings.begin(),
+                    known->second);
+    return known->second;
+  }
+
+  size_t add_module(CallId id, size_t parent, size_t previous) {
+    const Call& call = step_.calls[id];
+    const size_t site = site_of(call, parent, previous);
+    places_[id] = {*pass_, site, false};
+    Tensor subset;
+    for (const Slot* input : tensors_in(call.inputs)) {
+      const Value& value = step_.values[input->value];
+      if (!is_inexact(value.dtype) && value.summary && !is_ids(input->value))
+        all_.sites[site].takes_positions = true;
+      if (!has_token_rows(value)) continue;
+      if (subset.rows == nullptr)
+        places_[id].is_first_to_take_input = taken_.insert(value.rows.data).second;
+      add_rows(id, kInput, value, subset);
+    }
+    float gain = least_gain_;
+    size_t child = 0;
+    for (CallId inner = id + 1; inner < ends_[id]; inner = ends_[inner]) {
+      const Call& work = step_.calls[inner];
+      gain = std::max(gain, gains_[inner]);
+      if (work.is_operation() && !work.has(kView)) add_choices(id, work);
+      if (work.kind != CallKind::kModule || work.phase != Phase::kForward) continue;
+      child = add_module(inner, site, child);
+      all_.sites[child].gain_before = std::max(all_.sites[child].gain_before, gain);
+    }
+    all_.sites[site].gain_at_end = std::max(all_.sites[site].gain_at_end, gain);
+    if (least_gain_ > 0) add_choices(id, call);
+    for (const Slot* output : tensors_in(call.outputs)) {
+      if (has_token_rows(step_.values[output->value]))
+        add_rows(id, kOutput, step_.values[output->value], subset);
+    }
+    return site;
+  }
+
+  [[nodiscard]] bool is_ids(ValueId id) const {
+    const Summary& summary = *step_.values[id].summary;
+    const std::vector<int64_t>& ids = all_.passes[*pass_].inputs.ids;
+    return summary.count == std::ssize(ids) &&
+           summary.max == static_cast<double>(std::ranges::max(ids));
+  }
+
+  // `subset` is the module's last tensor, whose tokens a result with as many rows has too.
+  void add_rows(CallId id, Boundary::Kind kind, const Value& value, Tensor& subset) {
+    if (!is_quantised(value.dtype))
+      all_.roundoff = std::max(all_.roundoff, info(value.dtype).roundoff);
+    Tensor tensor{*pass_, step_.rank, id, axes_of(value.shape()), value.rows.data};
+    const int64_t tokens = all_.passes[*pass_].inputs.count();
+    if (value.rows.count == tokens) {
+      whole_tensors_.insert_or_assign(value.rows.cut.width,
+                                      std::pair(tensor, RowFinder(value.rows)));
+    } else if (value.rows.count < tokens) {
+      const auto whole = whole_tensors_.find(value.rows.cut.width);
+      std::optional<RowSubset> found =
+          whole != whole_tensors_.end() ? whole->second.second.find(value.rows) : std::nullopt;
+      const Tensor& like =
+          subset.subset != nullptr && std::ssize(*subset.subset) == value.rows.count ? subset
+                                                                                     : last_subset_;
+      if (found) {
+        tensor.axes = whole->second.first.axes;
+        tensor.subset = &all_.subsets.emplace_back(std::move(*found));
+        last_subset_ = tensor;
+      } else if (like.subset != nullptr && like.pass == *pass_ &&
+                 std::ssize(*like.subset) == value.rows.count) {
+        std::tie(tensor.axes, tensor.subset) = std::pair(like.axes, like.subset);
+      }
+    }
+    add(places_[id].site, kind, value.rows.cut.width, subset = tensor);
+  }
+
+  void add_choices(CallId module, const Call& call) {
+    if (call.inputs.empty() || !is_inexact(step_.values[call.inputs[0].value].dtype)) return;
+    const int64_t tokens = all_.passes[*pass_].inputs.count();
+    for (const Slot* output : tensors_in(call.outputs)) {
+      Dims shape = step_.values[output->value].shape();
+      if (is_inexact(step_.values[output->value].dtype) || shape.empty()) continue;
+      std::vector<int64_t> indices = integers_in(step_, output->value);
+      if (element_count(shape) == tokens && (shape.size() == 1 || shape.back() != 1))
+        shape.push_back(1);
+      const int64_t width = shape.back();
+      if (indices.empty() || shape.size() > 3 || std::ssize(indices) != tokens * width) continue;
+      RowSketches& rows = all_.choices.emplace_back(RowCut{width}, tokens);
+      for (size_t row = 0; row < static_cast<size_t>(tokens); ++row) {
+        const std::span chosen(&indices[row * static_cast<size_t>(width)],
+                               static_cast<size_t>(width));
+        rows.numbers[row * (1 + kRowBuckets) + 2] = hash_of(chosen);
+        std::ranges::sort(chosen);
+        rows.numbers[row * (1 + kRowBuckets) + 1] = hash_of(chosen);
+      }
+      add(places_[module].site, kChoice, width,
+          {*pass_, step_.rank, module, axes_of(shape), rows.view().data});
+    }
+  }
+
+  static float hash_of(std::span<const int64_t> indices) {
+    Fingerprint hash;
+    for (const int64_t index : indices) hash.add(static_cast<uint64_t>(index));
+    return static_cast<float>(hash.value() >> 40);
+  }
+
+  // A tensor's gradient is the sum over all modules that take it, so only the first has it.
+  void add_gradients(const Call& call) {
+    const CallPlace& place = places_[call.forward];
+    if (place.site == 0) return;
+    for (const Boundary::Kind kind : {kOutputGradient, kInputGradient}) {
+      const std::vector<Slot>& slots = kind == kOutputGradient ? call.inputs : call.outputs;
+      const auto first = std::ranges::find_if(
+          slots, [&](const Slot& slot) { return has_token_rows(step_.values[slot.value]); });
+      if (first == slots.end() || (kind == kInputGradient && !place.is_first_to_take_input) ||
+          !differentiated_.emplace(call.forward, kind).second)
+        continue;
+      const Value& value = step_.values[first->value];
+      all_.has_gradients = true;
+      add(place.site, kind, value.rows.cut.width,
+          {place.pass, step_.rank, call.forward, axes_of(value.shape()), value.rows.data});
+    }
+  }
+
+  void add(size_t site, Boundary::Kind kind, int64_t width, const Tensor& tensor) {
+    int number = 0;
+    for (Boundary& boundary : all_.sites[site].boundaries) {
+      if (boundary.kind != kind || boundary.width != width) continue;
+      const Tensor& last = boundary.tensors.back();
+      if (last.pass != tensor.pass || last.rank != tensor.rank)
+        return boundary.tensors.push_back(tensor);
+      ++number;
+    }
+    all_.sites[site].boundaries.push_back({kind, width, number, {tensor}});
+  }
+
+  const Graph& step_;
+  const std::vector<CallId> ends_;
+  const std::vector<float> gains_;
+  const float least_gain_;  // Any module may mix tokens if its operators were not recorded.
+  int& weights_;
+  StageResults& stages_;
+  Passes& all_;
+  std::vector<CallPlace> places_;
+  std::set<std::pair<CallId, Boundary::Kind>> differentiated_;
+  // Of the current pass.
+  std::optional<uint32_t> pass_;
+  std::unordered_map<std::string_view, int> occurrences_;
+  std::map<int64_t, std::pair<Tensor, RowFinder>> whole_tensors_;  // The latest of each width.
+  std::unordered_set<const std::byte*> taken_;
+  Tensor last_subset_;
+  size_t previous_ = 0;
+  bool is_later_stage_ = false;
+};
+
+// Changes to the weights that no optimizer shows count too.
+void note_weights(const Step& step, uint64_t& digest, int& changes, bool were_updated,
+                  Passes& all) {
+  Passes::Weights weights;
+  uint64_t sum = 0;
+  for (const Call& call : step.calls) {
+    if (call.kind != CallKind::kParameter || call.phase != Phase::kForward || call.outputs.empty())
+      continue;
+    const Value& value = step.values[call.outputs[0].value];
+    if (!value.summary || value.shard) continue;
+    sum += value.summary->digest;
+    weights[qualified_name(call)] = {value.summary->count, value.summary->norm,
+                                     value.summary->sketch};
+  }
+  if (sum == 0) return;
+  if (digest != 0 && digest != sum && !were_updated) ++changes;
+  digest = sum;
+  all.weights[changes].merge(weights);
+}
+
+// A later stage of a pipeline has the last word on the boundaries that the stages share.
+void sort_tensors(Boundary& boundary) {
+  std::vector<Tensor>& tensors = boundary.tensors;
+  if (boundary.kind == kOutput || boundary.kind == kOutputGradient) std::ranges::reverse(tensors);
+  std::ranges::stable_sort(tensors, {}, &Tensor::pass);
+  tensors.erase(std::ranges::unique(tensors, {}, &Tensor::pass).begin(), tensors.end());
+}
+
+}  // namespace
+
+Passes read_passes(const Run& run, const NumberSet& steps, const NumberSet& ranks,
+                   const std::shared_ptr<const Operators>& operators) {
+  Passes all;
+  StageResults stages;
+  for (const auto& [rank, trace] : run.traces()) {
+    if (!ranks.contains(rank)) continue;
+    all.roundoff = std::max(all.roundoff, kernel_precision_of(trace).matmul);
+    uint64_t digest = 0;
+    int changes = 0;
+    int changes_before = 0;
+    for (const int64_t number : trace.steps()) {
+      if (!steps.contains(number)) continue;
+      const Graph step(trace.load(number), operators);
+      all.has_unfinished_step = all.has_unfinished_step || !step.finished;
+      note_weights(step, digest, changes, changes != changes_before, all);
+      changes_before = changes;
+      StepReader(step, trace.fact("level") != "module", changes, stages, all).read();
+      trace.release_pages();
+    }
+  }
+  for (Site& site : all.sites) std::ranges::for_each(site.boundaries, sort_tensors);
+  return all;
+}
+
+}  // namespace numprobe
