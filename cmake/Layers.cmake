@@ -37,7 +37,7 @@ add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}
     trace trace_writer)
 add_layer(record USES trace
   SOURCES backlog call_recorder call_tree call_writer keep_triggers kernel_dump_options options
-    recorder row_choice selection summary_source value_table)
+    recorder row_choice selection split summary_source value_table)
 add_layer(import USES trace
   SOURCES npy pickle statistics step_builder torch_file)
 add_layer(graph USES trace
@@ -49,10 +49,10 @@ add_layer(dialects USES graph import record
 add_layer(result USES trace
   SOURCES finding)
 add_layer(match USES graph
-  SOURCES arguments measure module_names module_pairing operator_pairing pairing
+  SOURCES arguments folding measure module_names module_pairing operator_pairing packing pairing
     tied_weights)
 add_layer(tokens USES match result
-  SOURCES alignment columns gradient_judge limits model_inputs passes row_judge row_layout sequences
+  SOURCES alignment columns gradient_judge limits model_inputs packing_faults passes row_judge row_layout sequences
     stretches token_comparison token_finding walk)
 add_layer(judge USES tokens
   SOURCES accounting advice arrival_judge audit blame carried_errors doubts error_model error_track

@@ -86,7 +86,7 @@ class _Trials:
             for place in self._places(fault, survey.calls, chance):
                 try:
                     outcomes = self._train_with(fault, place, setting, None)
-                except (TypeError, AttributeError, RuntimeError):  # The model cannot run so.
+                except (TypeError, AttributeError, IndexError, RuntimeError):  # It cannot run so.
                     continue
                 if times_the_noise(self._golden, healthy, outcomes) >= LEAST_EFFECT[setting]:
                     self._train_with(fault, place, setting, self._folder / f"{setting}, {fault}")

@@ -40,6 +40,16 @@ class TensorDescription(NamedTuple):
     #: Whether the summary is taken by the bridge's ``queue``.
     is_on_device: bool = False
 
+    def as_part(
+        self,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        whole_shape: Sequence[int],
+        offset: Sequence[int],
+    ) -> TensorDescription:
+        """As a shard that was declared, for which an axis may have become two."""
+        return self._replace(shape=shape, strides=strides, shard=Shard(whole_shape, offset, False))
+
 
 class Arrival(NamedTuple):
     """A summary that has reached the host, as rows at two addresses."""

@@ -14,6 +14,15 @@ Module = Any
 Tensor = Any
 
 
+class Split(NamedTuple):
+    """Each of ``parts`` ranks holds an equal part along ``dim``, of each of ``stride`` tensors."""
+
+    dim: int
+    parts: int
+    own_part: int
+    stride: int
+
+
 class Anatomy(Protocol):
     """How a framework builds models of modules."""
 
@@ -26,6 +35,9 @@ class Anatomy(Protocol):
 
     def own_state(self, module: Module) -> Iterable[tuple[bool, str, Tensor]]:
         """(is a parameter, name, tensor) for what belongs to the module and not to its children."""
+
+    def split_of(self, module: Module, parameter: Tensor) -> Split | None:
+        """For a parameter that says how it is split over ranks."""
 
     def wrapped_name(self, module: Module) -> str | None:
         """If the module only wraps a model, the name of the child that is the model."""
@@ -49,6 +61,7 @@ class _Root:
         self.module = weakref.ref(module)
         self.prefix = prefix
         self.recorded_in_step = -1
+        self.has_declared_splits = False
 
 
 class Models:
@@ -131,10 +144,20 @@ class Models:
             self._owners.clear()
         root.recorded_in_step = self._capture.step
         self._index(root)
+        if not root.has_declared_splits:
+            self._declare_splits(root)
         for path, is_parameter, name, tensor in self._state(root):
             self._owners[id(tensor)] = path, name
             kind = Kind.PARAMETER if is_parameter else Kind.BUFFER
             self._capture.snapshot(kind, name, path, {"out": tensor}, Phase.FORWARD)
+
+    def _declare_splits(self, root: _Root) -> None:
+        root.has_declared_splits = True
+        for place, owner in list(self._places.values()):
+            module = place.module() if owner is root else None
+            for _, name, tensor in () if module is None else self._anatomy.own_state(module):
+                if split := self._anatomy.split_of(module, tensor):
+                    self._capture.declare_split(f"{place.path or ''}.{name}".lstrip("."), *split)
 
     def _state(self, root: _Root) -> Iterator[tuple[str, bool, str, Tensor]]:
         seen = set()

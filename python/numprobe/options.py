@@ -37,6 +37,8 @@ def _jsonable(value: Any) -> object:
         return os.fspath(value)
     if isinstance(value, range) and value.step == 1:
         return f"{value[0]}-{value[-1]}"
+    if hasattr(value, "rank") and hasattr(value, "size"):  # A process group.
+        return [value.size(), value.rank()]
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, Iterable) else operator.index(value)

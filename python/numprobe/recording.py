@@ -43,7 +43,7 @@ def record(
     keep_steps: int = 0,
     keep_bytes: int | str | None = None,
     summaries: Literal["auto", "operators", "host"] = "auto",
-    sharding: Mapping[str, int] | None = None,
+    sharding: Mapping[str, int | tuple[int, object]] | None = None,
     reread: bool = False,
     perturb: Literal["precision", "noise", "bit", "swap", "repeat", "cpu"] | None = None,
     fix: bool = False,
@@ -71,7 +71,8 @@ def record(
         keep_bytes: Drop the oldest steps when a rank's files pass this size, such as ``"10GB"``.
         summaries: How tensors on an accelerator are read; docs/devices.md has the three ways.
         sharding: For tensor-parallel layers without DTensor: the dimension along which each
-            parameter (``"*.fc.weight"``) or module side (``"*.fc:output"``) is split.
+            parameter (``"*.fc.weight"``) or module side (``"*.fc:output"``) is split over all
+            ranks; or a pair of that and a process group, or the size of groups of neighbours.
         reread: Read every input again, to notice writes that bypass the framework.
         perturb: Run each chosen operator a second time in this way, for ``sensitivity``.
         fix: Go on with the result of that run, if it was in higher precision or on the CPU.

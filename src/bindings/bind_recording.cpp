@@ -71,6 +71,13 @@ Ticket snapshot(Capture& capture, CallKind kind, std::string_view name,
   return capture.snapshot(start, values);
 }
 
+void declare_split(Capture& capture, const std::string& parameter, int64_t dim, int64_t parts,
+                   int64_t index, int64_t stride) {
+  capture.use([&](Recorder& recorder, TensorReader&) {
+    recorder.declare_split(parameter, {dim, parts, index, stride});
+  });
+}
+
 void enter_node(Capture& capture, uint64_t key, int64_t sequence, std::string_view name,
                 std::optional<std::string_view> module, bool custom, const Ticket* forward) {
   CallStart start = start_of(capture, CallKind::kNode, name, module, Phase::kBackward, nullptr);
@@ -159,6 +166,8 @@ void bind_recording(nb::module_& m) {
       .def("go_to_step", &Capture::go_to_step, "number"_a)
       .def("pause", &Capture::pause, "is_paused"_a)
       .def("next_step", &Capture::next_step)
+      .def("declare_split", &declare_split, "parameter"_a, "dim"_a, "parts"_a, "index"_a,
+           "stride"_a)
       .def("add_fact", &Capture::add_fact, "key"_a, "value"_a)
       .def("add_settings", &Capture::add_settings, "section"_a, "settings"_a)
       .def("add_gap", &Capture::add_gap, "what"_a, "example"_a)

@@ -19,6 +19,12 @@ Dims dims_of(nb::handle sequence) {
   return dims;
 }
 
+nb::tuple tuple_of(const Dims& dims) {
+  nb::list sizes;
+  for (const int64_t size : dims) sizes.append(size);
+  return nb::tuple(sizes);
+}
+
 }  // namespace
 
 TensorView view_of_description(nb::handle description) {
@@ -124,13 +130,19 @@ Operand TensorReader::read_described(nb::handle tensor) {
   }
   if (nb::cast<bool>(description.attr("is_on_device"))) {
     operand.queue = this;
-    operand.submit = [this, tensor, description](Payload payload, RowCut cut) {
+    operand.submit = [this, tensor, description](Payload payload, const Operand& own) {
       if (payload == Payload::kRows)
         return nb::cast<uint64_t>(
-            queue_.attr("submit_rows")(tensor, description, cut.width, cut.buckets));
+            queue_.attr("submit_rows")(tensor, description, own.cut.width, own.cut.buckets));
       const int64_t stride = payload == Payload::kSample
                                  ? sample_stride(element_count(dims_of(description.attr("shape"))))
                                  : static_cast<int64_t>(payload == Payload::kWhole);
+      if (own.shard && description.attr("shard").is_none()) {
+        const nb::object declared = description.attr("as_part")(
+            tuple_of(own.view.layout.shape), tuple_of(own.view.layout.strides),
+            tuple_of(own.shard->whole_shape), tuple_of(own.shard->offset));
+        return nb::cast<uint64_t>(queue_.attr("submit")(tensor, declared, stride));
+      }
       return nb::cast<uint64_t>(queue_.attr("submit")(tensor, description, stride));
     };
   }

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <array>
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
@@ -85,11 +86,16 @@ void write_sharding(JsonWriter& json, const std::string& declaration) {
   const size_t equals = declaration.rfind('=');
   const char* end = declaration.data() + declaration.size();
   int64_t dim = 0;
-  const auto parsed = std::from_chars(declaration.data() + equals + 1, end, dim);
+  int64_t size = 0;
+  auto parsed = std::from_chars(declaration.data() + equals + 1, end, dim);
+  const bool has_size = parsed.ec == std::errc() && parsed.ptr != end && *parsed.ptr == '/';
+  if (has_size) parsed = std::from_chars(parsed.ptr + 1, end, size);
   if (equals == std::string::npos || parsed.ptr != end || parsed.ec != std::errc()) {
-    throw Error(fmt::format("--sharding takes PATTERN=DIM, not '{}'.", declaration));
+    throw Error(
+        fmt::format("--sharding takes PATTERN=DIM or PATTERN=DIM/RANKS, not '{}'.", declaration));
   }
-  json.key(declaration.substr(0, equals)).value(dim);
+  json.key(declaration.substr(0, equals));
+  has_size ? json.array(std::array{dim, size}) : json.value(dim);
 }
 
 std::string options_json(const RunArguments& arguments) {
@@ -216,8 +222,9 @@ void add_run(CLI::App& app, int& code) {
                      "Where a device's tensors are read: auto, operators or host");
   add_value(command, "--baseline", arguments.baseline, "RUN",
             "The earlier run for --keep-differing");
-  add_list(command, "--sharding", arguments.sharding, "PATTERN=DIM",
-           "Declare how a parameter or a module's side is split over the ranks");
+  add_list(
+      command, "--sharding", arguments.sharding, "PATTERN=DIM[/RANKS]",
+      "Declare how a parameter or a module's side is split over all ranks, or groups of so many");
   add_list(command, "--kernel", arguments.kernel, "KEY=VALUE",
            "A setting of level kernel; may repeat");
   add_value(command, "--perturb", arguments.texts["perturb"], "KIND",

@@ -10,7 +10,10 @@ namespace {
 
 using enum OperatorKind;
 
+// Outputs that are scratch.
 constexpr uint32_t kAllButFirst = ~1U;
+constexpr uint32_t kFourth = 1U << 3;
+constexpr uint32_t kFifth = 1U << 4;
 
 struct Row {
   std::string_view names;  // Separated by spaces. The first name or pattern that fits wins.
@@ -63,7 +66,7 @@ constexpr Row kRows[] = {
     {"_log_softmax log_softmax logsumexp", {kLogSoftmax}},
     {"_softmax_backward_data", {kSoftmaxBackward}},
     {"_log_softmax_backward_data", {kLogSoftmaxBackward}},
-    {"cudnn_batch_norm", {kNormalization, 0, 1U << 3}},
+    {"cudnn_batch_norm", {kNormalization, 0, kFourth}},
     {"native_layer_norm layer_norm native_batch_norm batch_norm _native_batch_norm_legit "
      "_native_batch_norm_legit_no_training miopen_batch_norm native_group_norm group_norm "
      "_fused_rms_norm rms_norm", {kNormalization}},
@@ -85,8 +88,8 @@ constexpr Row kRows[] = {
     {"_local_scalar_dense", {kGeneric, kReadsToHost}},
     {"*ctc_loss", {kGeneric, kLoss, kAllButFirst}},
     {"*ctc_loss_backward", {kGeneric, kLoss | kDependentInputs}},
-    {"*rnn_layer", {kGeneric, 0, 1U << 3}},
-    {"_cudnn_rnn miopen_rnn", {kGeneric, 0, 1U << 3 | 1U << 4}},
+    {"*rnn_layer", {kGeneric, 0, kFourth}},
+    {"_cudnn_rnn miopen_rnn", {kGeneric, 0, kFourth | kFifth}},
     {"*rnn_layer_backward *segment_reduce*", {kGeneric, kDependentInputs}},
     // Families of which only a trait is known.
     {"*[Ll]oss* *entropy*", {kGeneric, kLoss}},

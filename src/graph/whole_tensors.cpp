@@ -38,14 +38,7 @@ void WholeTensors::add(const Step& step) {
     const Value& value = step.values[id];
     if (!value.summary || !value.shard) continue;
     cuts_.emplace(value.shard->whole_shape, value.shape());
-    Whole& whole = wholes_[key];
-    const bool is_new = whole.counts.emplace(value.shard->offset, value.summary->count).second;
-    whole.is_sum = value.shard->partial;
-    if (is_new ||
-        (whole.is_sum && !whole.parts.contains({value.shard->offset, value.summary->digest}))) {
-      whole.summary = merge(whole.summary, *value.summary);
-      whole.parts.emplace(value.shard->offset, value.summary->digest);
-    }
+    wholes_[key][value.shard->offset].emplace(step.rank, *value.summary);
   }
 }
 
@@ -54,19 +47,33 @@ void WholeTensors::complete(Step& step) const {
     Value& value = step.values[id];
     const auto found = wholes_.find(key);
     if (found == wholes_.end() || !value.shard) continue;
-    const Whole& whole = found->second;
+    const bool is_sum = value.shard->partial;
+    const auto own = found->second.find(value.shard->offset);
+    if (own == found->second.end()) continue;
+    // The k-th rank that has one part is in a group with the k-th that has each other.
+    const auto group =
+        static_cast<size_t>(std::distance(own->second.begin(), own->second.lower_bound(step.rank)));
+    Summary summary;
     int64_t count = 0;
-    for (const auto& [offset, elements] : whole.counts) count += elements;
+    std::set<std::pair<Dims, uint64_t>> terms;  // Offset and digest, as replicas repeat a term.
+    for (const auto& [offset, ranks] : found->second) {
+      const Summary& part =
+          std::next(ranks.begin(), static_cast<ptrdiff_t>(std::min(group, ranks.size() - 1)))
+              ->second;
+      count += part.count;
+      if (!is_sum) summary = merge(summary, part);
+      for (const auto& [rank, term] : ranks) {
+        if (is_sum && terms.emplace(offset, term.digest).second) summary = merge(summary, term);
+      }
+    }
     if (count != element_count(value.shard->whole_shape) * (is_complex(value.dtype) ? 2 : 1))
       continue;
-    Summary summary = whole.summary;
-    if (whole.is_sum) {
+    if (is_sum) {
       // Only the sketch of a sum follows from its terms; the extremes are bounds.
-      const auto terms = static_cast<double>(whole.parts.size());
       summary = {.count = count,
-                 .nans = std::min(whole.summary.non_finite(), count),
-                 .min = summary.min * terms,
-                 .max = summary.max * terms,
+                 .nans = std::min(summary.non_finite(), count),
+                 .min = summary.min * static_cast<double>(terms.size()),
+                 .max = summary.max * static_cast<double>(terms.size()),
                  .norm = length(summary.sketch),
                  .digest = ~summary.digest,
                  .pattern = summary.pattern,
@@ -76,7 +83,7 @@ void WholeTensors::complete(Step& step) const {
     value.summary = std::make_shared<Summary>(summary);
     value.content = nullptr;
     value.shard.reset();
-    value.has_exact_extremes = !whole.is_sum;
+    value.has_exact_extremes = !is_sum;
   }
 }
 

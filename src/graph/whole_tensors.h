@@ -19,18 +19,15 @@ class WholeTensors {
   // The ways in which tensors are cut: the shapes of a whole and of its part.
   [[nodiscard]] const std::set<std::pair<Dims, Dims>>& cuts() const { return cuts_; }
 
-  // Replaces each shard by its whole tensor, where all parts of that were added.
+  // Replaces each shard by its whole tensor, where all parts of that were added. If several
+  // groups of ranks each hold the whole, the parts are those of the step's own group.
   void complete(Step& step) const;
 
  private:
-  struct Whole {
-    Summary summary;
-    std::set<std::pair<Dims, uint64_t>> parts;  // Offset and digest, as replicas repeat a part.
-    std::map<Dims, int64_t> counts;
-    bool is_sum = false;
-  };
+  // The summaries of one tensor's parts, by their offset and then by their rank.
+  using Parts = std::map<Dims, std::map<int, Summary>>;
 
-  std::unordered_map<uint64_t, Whole> wholes_;
+  std::unordered_map<uint64_t, Parts> wholes_;
   std::set<std::pair<Dims, Dims>> cuts_;
 };
 

@@ -170,15 +170,16 @@ bool Accounting::is_within_meaningful_limit(const Link& link, const Account& bef
           link.measure.error() <= kAudit.typical_margin * judged.typical);
 }
 
-double Accounting::scale(const Link& link) const {
-  const auto least = least_scales_.find(link.target);
-  return std::max(link.measure.scale, least != least_scales_.end() ? least->second : 0);
+double Accounting::scale(ValueId target, const Measure& measure) const {
+  const auto least = least_scales_.find(target);
+  return std::max(measure.scale, least != least_scales_.end() ? least->second : 0);
 }
 
-double Accounting::error(const Link& link) const {
-  const double distance = link.measure.error();
-  return distance == 0 ? 0 : distance / scale(link);
+double Accounting::error_of(ValueId target, const Measure& measure) const {
+  return measure.error() == 0 ? 0 : measure.error() / scale(target, measure);
 }
+
+double Accounting::error(const Link& link) const { return error_of(link.target, link.measure); }
 
 double Accounting::ceiling(double roundoff, bool is_forward, double level) {
   const double plain = std::min(kAudit.half_digits * std::sqrt(roundoff),

@@ -35,6 +35,7 @@ class Accounting {
   // Relative to the golden norm, or to that of the module's other tensors if it vanishes beside
   // them.
   [[nodiscard]] double error(const Link& link) const;
+  [[nodiscard]] double error_of(ValueId target, const Measure& measure) const;
   // The error that needs no limit to be rounding, after work that began at `level`.
   [[nodiscard]] double ceiling(const Link& link, double level) const;
   [[nodiscard]] static double ceiling(double roundoff, bool is_forward, double level);
@@ -45,7 +46,8 @@ class Accounting {
  private:
   void find_scales();
   void find_weight_levels();
-  [[nodiscard]] double scale(const Link& link) const;
+  [[nodiscard]] double scale(ValueId target, const Measure& measure) const;
+  [[nodiscard]] double scale(const Link& link) const { return scale(link.target, link.measure); }
   [[nodiscard]] bool is_within_meaningful_limit(const Link& link, const Account& before) const;
 
   const StepDiff& diff_;

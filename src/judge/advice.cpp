@@ -8,19 +8,23 @@
 namespace numprobe {
 namespace {
 
-std::string_view remedy(Cause cause) {
+std::string_view remedy(Cause cause, Phase phase) {
   switch (cause) {
     case Cause::kInput:
-      return "Give both runs the same batches in the same order: seed the sampler, or save one "
-             "batch.";
+      return phase == Phase::kInput
+                 ? "Give both runs the same batches in the same order: seed the sampler, or save "
+                   "one batch."
+                 : "Find where this tensor is made: before the recording, or in the step before.";
     case Cause::kWeight:
       return "Check how this tensor is initialised, converted or loaded.";
     case Cause::kArgument:
     case Cause::kShape:
       return "Give it the same argument in both runs; a default or a configuration file may "
              "differ.";
-    case Cause::kNumerics:
     case Cause::kUpdate:
+      return "Check how the optimizer's state is made and loaded. Then run the step in float64 to "
+             "see which side is right.";
+    case Cause::kNumerics:
       return "Run this call in higher precision or on the CPU to see which side is right.";
     case Cause::kNonFinite:
       return "`numprobe nan` on the run that has them shows how they were born.";
@@ -47,7 +51,7 @@ std::string_view remedy_for_tokens(Cause cause) {
   if (cause == Cause::kInput) return "Give each token the same position and input in both runs.";
   return cause == Cause::kInside ? "Compare what this module does in the two runs, and the masks, "
                                    "positions and cached values that it is given."
-                                 : remedy(cause);
+                                 : remedy(cause, Phase::kForward);
 }
 
 std::string options_to_keep(const Place& place) {
@@ -66,7 +70,7 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
                                                            culprit.cause == Cause::kUnseen);
     result.advice.emplace_back(is_unseen_import ? reader.advice_on_unseen_work
                                : culprit.token  ? remedy_for_tokens(culprit.cause)
-                                                : remedy(culprit.cause));
+                                                : remedy(culprit.cause, place.phase));
     if (place.call != 0) {
       result.advice.push_back(
           fmt::format("See the call: numprobe show {} --step {} --rank {} --call {}",

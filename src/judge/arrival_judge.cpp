@@ -298,6 +298,19 @@ Suspect suspect_arrival(const StepDiff& diff, const Link& link, double error_in,
   const Slot golden_slot{{}, 0, link.golden, {}};
   blame_what_precedes(diff, {{&golden_slot, link.slot}}, suspect);
   const Graph& step = diff.sides.target;
+  if (suspect.cause == Cause::kWiring && step.calls[link.call].kind == CallKind::kGradient) {
+    // Both runs clip, say, but only one before the optimizer takes the gradient.
+    const auto last_work = [](const Graph& own, ValueId id) {
+      const CallId producer = own.values[id].producer;
+      Region region;
+      if (own.calls[producer].phase == Phase::kOptimizer) region.work = {producer};
+      return region;
+    };
+    Region golden = last_work(diff.sides.golden, link.golden);
+    Region target = last_work(step, link.target);
+    if (golden.work.size() != target.work.size())
+      blame_work(diff, std::move(golden), std::move(target), suspect);
+  }
   // What unseen work leaves in a buffer is the doing of the buffer's module.
   for (CallId id = 1; id < link.call && step.calls[link.call].kind == CallKind::kBuffer &&
                       suspect.cause == Cause::kUnseen;

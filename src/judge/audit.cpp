@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "graph/synonyms.h"
 #include "graph/tolerances.h"
 #include "judge/accounting.h"
 #include "judge/doubts.h"
+#include "judge/host_numbers.h"
 
 namespace numprobe {
 namespace {
@@ -23,8 +25,11 @@ class Auditor {
         target_covered_(diff.covered_in_target()) {}
 
   Audit audit() && {
+    audit_packed_gradients();
     for (const Outcome& outcome : diff_.target_outcomes) {
       const Link* link = diff_.link_of(outcome);
+      // One run may log what the other does not.
+      if (outcome.kind == kRead && link == nullptr) continue;
       if (link == nullptr || !link->measure.is_known()) link = diff_.nearest_link(outcome.value());
       if (outcome.value() == 0) {
         audit_number(outcome);
@@ -36,7 +41,8 @@ class Auditor {
     }
     // Another rank of the target may hold what this one lacks.
     for (const Outcome& outcome : diff_.golden_outcomes) {
-      if (!diff_.context.layouts_differ && diff_.golden_link(outcome.value()) == nullptr)
+      if (!diff_.context.layouts_differ && outcome.kind != kRead &&
+          diff_.golden_link(outcome.value()) == nullptr)
         audit_unmeasured(outcome, diff_.golden);
     }
     audit_pools();
@@ -85,7 +91,9 @@ class Auditor {
       // What is left of terms that cancel has their error, and no size of its own.
       return accept(outcome, error <= kTolerances.audit.meaningful_limit ? error : account.level);
     }
-    if (is_padding(outcome, account) || is_left_to_tokens(outcome, step_)) return;
+    if (is_padding(outcome, account) ||
+        (outcome.kind == kOutput && is_left_to_tokens(outcome, step_)))
+      return;
     doubt([&] {
       return doubt_of_error(diff_, assessment_, outcome, error, *account.origin,
                             account.follows_masked_rows);
@@ -140,7 +148,7 @@ class Auditor {
     const Tolerances::Audit& audit = kTolerances.audit;
     const Magnitude& golden = diff_.golden.size(link.golden);
     const double ceiling = Accounting::ceiling(diff_.roundoff(link), false, level);
-    // Few choices may all flip in 16 bits, and one never stays far in 32.
+    // Ties may flip any share of a few indices in 16 bits, but only a rare one in float32.
     if (!is_inexact(step_.values[link.target].dtype))
       return audit.far * ceiling < audit.unrelated && link.measure.relative() > audit.far * ceiling;
     const double error = accounting_.error(link);
@@ -210,7 +218,8 @@ class Auditor {
                 : HUGE_VAL;
     const double ceiling =
         diff_.context.exact ? 0 : Accounting::ceiling(step_roundoff(), true, accounting_.level());
-    if (error <= ceiling) return accept(outcome, error);
+    if (error <= ceiling && !(is_real && is_constant(*golden, error)))
+      return accept(outcome, error);
     doubt([&] { return doubt_of_number(diff_, outcome, *partner, error); });
     // Counts and text may follow from a choice that flipped on a tie.
     const bool may_be_flip =
@@ -223,6 +232,20 @@ class Auditor {
     suspect.call = outcome.call;
     suspect.scalars = {{partner, outcome.slot}};
     suspect.is_confirmed = true;
+  }
+
+  // A number such as 0.1 that no tensor of the step holds has not met the tensors' rounding.
+  [[nodiscard]] bool is_constant(double number, double error) const {
+    const Graph& golden = diff_.sides.golden;
+    if (error <= Accounting::ceiling(info(DType::kFloat32).roundoff, true, 0) ||
+        !looks_typed(number))
+      return false;
+    for (ValueId id = 1; id < golden.values.size(); ++id) {
+      if (golden.values[id].producer != 0 &&
+          std::abs(golden.item(id).value_or(HUGE_VAL) - number) <= error * std::abs(number))
+        return false;
+    }
+    return true;
   }
 
   [[nodiscard]] const Slot* partner_of_number(const Outcome& outcome) const {
@@ -244,6 +267,13 @@ class Auditor {
     return roundoff;
   }
 
+  // A batch norm may write its statistics back as they were.
+  static bool is_unchanged(const Graph& step, const Outcome& state) {
+    const Summary* before = step.statistics_of(step.calls[state.state].outputs.at(0).value);
+    const Summary* after = step.statistics_of(state.value());
+    return before != nullptr && after != nullptr && before->digest == after->digest;
+  }
+
   // Whether an outcome without a measure needs none.
   [[nodiscard]] bool needs_no_measure(const Outcome& outcome, const ErrorTrack& track) const {
     const Call& call = track.step.calls[outcome.call];
@@ -256,6 +286,7 @@ class Auditor {
     if (outcome.kind == kInitialState || outcome.kind == kUpdate ||
         (outcome.kind == kFinalState && call.is_state()))
       return true;
+    if (outcome.kind == kFinalState && is_unchanged(track.step, outcome)) return true;
     const bool is_named = outcome.kind == kSaved || call.kind == CallKind::kGradient;
     if (is_named) return outcome.kind == kGradient && size.is_known && size.norm == 0;
     const std::vector<bool>& is_covered = is_target ? target_covered_ : golden_covered_;
@@ -283,6 +314,9 @@ class Auditor {
     const bool is_target = &track == &diff_.target;
     const bool has_partner =
         (is_target ? diff_.pairing.golden_of : diff_.pairing.target_of)[outcome.call] != 0;
+    if (outcome.kind == kGradient &&
+        packed_[is_target ? 1 : 0].contains(qualified_name(track.step.calls[outcome.call])))
+      return;
     // A selection says which outcomes the user wants compared.
     const bool is_unselected =
         !diff_.context.both_whole &&
@@ -303,8 +337,36 @@ class Auditor {
     if (pool.first[side] == nullptr) pool.first[side] = &outcome;
   }
 
-  // Weights that one run fuses or transposes have the same elements, so their gradients together
-  // have the same norm.
+  // Their rows say which gradient is which.
+  void audit_packed_gradients() {
+    if (diff_.context.packings.empty()) return;
+    const double roundoff = step_roundoff();
+    const RowsByName golden = rows_by_name(diff_.sides.golden, CallKind::kGradient);
+    const RowsByName target = rows_by_name(step_, CallKind::kGradient);
+    std::map<std::string, const Outcome*> outcomes;
+    for (const Outcome& outcome : diff_.target_outcomes) {
+      if (outcome.kind == kGradient) outcomes[qualified_name(step_.calls[outcome.call])] = &outcome;
+    }
+    for (const Packing& packing : diff_.context.packings) {
+      const Measure measure = measure_packed(packing, golden, target);
+      const auto found = outcomes.find((packing.is_golden ? packing.parts[0] : packing.whole).name);
+      if (!measure.is_known() || found == outcomes.end()) continue;
+      const Outcome& outcome = *found->second;
+      packed_[packing.is_golden ? 0 : 1].insert(packing.whole.name);
+      for (const Packing::Rows& part : packing.parts)
+        packed_[packing.is_golden ? 1 : 0].insert(part.name);
+      const double error = accounting_.error_of(outcome.value(), measure);
+      const double level = std::max(accounting_.level(), accounting_.before(outcome.value()).level);
+      if (error <= Accounting::ceiling(roundoff, false, level)) {
+        accept(outcome, error);
+      } else {
+        doubt([&] { return doubt_of_packed(diff_, outcome, error); });
+      }
+    }
+  }
+
+  // Without rows: weights that one run fuses or transposes have the same elements, so their
+  // gradients together have the same norm.
   void audit_pools() {
     for (const auto& [module, pool] : pools_) {
       const auto& [golden, target] = pool.sizes;
@@ -328,8 +390,9 @@ class Auditor {
   std::vector<bool> golden_covered_;
   std::vector<bool> target_covered_;
 
-  std::vector<const Slot*> compared_numbers_;  // The golden run's.
-  std::map<std::string, Pool> pools_;          // By the golden module's path.
+  std::vector<const Slot*> compared_numbers_;    // The golden run's.
+  std::array<std::set<std::string>, 2> packed_;  // The gradients that were compared by their rows.
+  std::map<std::string, Pool> pools_;            // By the golden module's path.
   const Outcome* largest_ = nullptr;
   double largest_error_ = 0;
   Audit audit_;

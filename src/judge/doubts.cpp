@@ -83,6 +83,17 @@ AuditedOutcome doubt_of_error(const StepDiff& diff, const Assessment& assessment
   return doubt;
 }
 
+AuditedOutcome doubt_of_packed(const StepDiff& diff, const Outcome& outcome, double error) {
+  AuditedOutcome doubt = audited(diff.sides.target, outcome, error);
+  doubt.problem =
+      fmt::format("{} {} in step {}, against the rows that the golden run packs otherwise.",
+                  capitalised(doubt.name), how_far(error), diff.sides.target.number);
+  doubt.remedy = fmt::format(
+      "Record both runs in float32, with this weight packed alike, then: numprobe compare {}",
+      kBothRuns);
+  return doubt;
+}
+
 AuditedOutcome doubt_of_number(const StepDiff& diff, const Outcome& outcome, const Slot& golden,
                                double error) {
   const Graph& step = diff.sides.target;
@@ -131,7 +142,7 @@ AuditedOutcome doubt_of_unmeasured(const StepDiff& diff, const Outcome& outcome,
         "{} was not compared in step {}: the runs give the model batches of other shapes.",
         capitalised(doubt.name), step.number);
     doubt.remedy = fmt::format(
-        "Give run.save() the same positions of it in both runs, then: numprobe compare {}",
+        "Record both runs with --tokens, or with batches of one shape, then: numprobe compare {}",
         kBothRuns);
   } else {
     doubt.problem = fmt::format("What was compared agrees, but only the {} has {}, in step {}.",

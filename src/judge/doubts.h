@@ -15,6 +15,7 @@ AuditedOutcome audited(const Graph& step, const Outcome& outcome, std::optional<
 AuditedOutcome doubt_of_error(const StepDiff& diff, const Assessment& assessment,
                               const Outcome& outcome, double error, const Link& origin,
                               bool follows_masked_rows);
+AuditedOutcome doubt_of_packed(const StepDiff& diff, const Outcome& outcome, double error);
 AuditedOutcome doubt_of_number(const StepDiff& diff, const Outcome& outcome, const Slot& golden,
                                double error);
 AuditedOutcome doubt_of_unmeasured(const StepDiff& diff, const Outcome& outcome, bool is_target);

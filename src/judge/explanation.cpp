@@ -330,6 +330,10 @@ class Explainer {
   // Whether the work adds one more single number to the loss.
   [[nodiscard]] bool adds_loss_term(const ErrorTrack& track,
                                     const std::vector<CallId>& work) const {
+    const Outcome* outcome = outcome_of(*suspect_.link);
+    if (sides_.target.calls[suspect_.link->call].is_state()) return false;
+    if (outcome != nullptr && (outcome->state != 0 || outcome->kind == Outcome::Kind::kWrite))
+      return false;
     return std::ranges::any_of(work, [&](CallId id) {
       const Call& sum = track.step.calls[id];
       return sum.phase == Phase::kForward && track.step.op(id).kind == OperatorKind::kSum &&
@@ -387,6 +391,17 @@ class Explainer {
     if (slot.starts_with("state") && is_given)
       return fmt::format("The optimizer's {} for {} differs before it is used.",
                          slot.substr(slot.find('.') + 1), qualified_name(call()));
+    const auto has_state = [](const Call& update) {
+      return std::ranges::any_of(update.inputs,
+                                 [](const Slot& input) { return input.name.starts_with("state"); });
+    };
+    if (sides_.target.number > 0 &&
+        has_state(call()) != has_state(diff_.partner_of(suspect_.call))) {
+      return fmt::format(
+          "The update of {} differs: only the {}'s optimizer has kept its state from the step "
+          "before.",
+          qualified_name(call()), has_state(call()) ? "target" : "golden run");
+    }
     return fmt::format(
         "The update of {} differs by more than its gradient and the optimizer's state explain.",
         slot.starts_with("state") ? subject() : qualified_name(call()));

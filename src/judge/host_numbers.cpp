@@ -8,14 +8,11 @@
 #include "graph/tolerances.h"
 
 namespace numprobe {
-namespace {
 
 bool looks_typed(double number) {
   return std::strtod(fmt::format("{:.{}g}", number, kTolerances.rounding.typed_digits).c_str(),
                      nullptr) == number;
 }
-
-}  // namespace
 
 void HostNumbers::add(CallId reader, SlotPair tensors) {
   const double ratio = sides_.target.item(tensors.target->value).value_or(0) /

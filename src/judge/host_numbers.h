@@ -6,6 +6,9 @@
 
 namespace numprobe {
 
+// Whether it has so few digits that somebody may have typed it.
+bool looks_typed(double number);
+
 // The numbers that a step has read from tensors so far. A scalar that is computed from one brings
 // that tensor's error along, and no edge shows it.
 class HostNumbers {

@@ -86,6 +86,13 @@ std::list<const Outcome*> unnamed(const std::vector<Outcome>& outcomes, const Er
   return left;
 }
 
+bool follows_update(const Graph& step, const Outcome& outcome) {
+  return outcome.kind == Outcome::Kind::kWrite && step.calls[outcome.call].parent == 0 &&
+         element_count(step.values[outcome.value()].shape()) > 1 &&
+         std::ranges::any_of(std::span(step.calls).first(outcome.call),
+                             [](const Call& call) { return call.phase == Phase::kOptimizer; });
+}
+
 void pair_unnamed(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
   constexpr size_t kLookahead = 32;
   const std::vector<bool> golden_covered = diff.covered_in_golden();
@@ -94,6 +101,12 @@ void pair_unnamed(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
   std::list<const Outcome*> targets = unnamed(diff.target_outcomes, diff.target, target_covered);
   goldens.remove_if([&](const Outcome* one) { return diff.golden_link(one->value()) != nullptr; });
   targets.remove_if([&](const Outcome* one) { return diff.target_link(one->value()) != nullptr; });
+  // Of other batches, only what follows from the updates corresponds, as an average of weights
+  // does.
+  if (diff.pairing.resized_target != 0 || diff.context.regroups) {
+    goldens.remove_if([&](const Outcome* one) { return !follows_update(diff.sides.golden, *one); });
+    targets.remove_if([&](const Outcome* one) { return !follows_update(diff.sides.target, *one); });
+  }
   const Tolerances::Matching& near = kTolerances.matching;
   for (const double tolerance :
        {near.same_result, near.near_result, near.related_result, HUGE_VAL}) {
@@ -117,6 +130,37 @@ void pair_unnamed(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
   }
 }
 
+// Runs that each read as many numbers should read the same ones, wherever they do.
+void pair_reads(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
+  const auto reads_in = [](const std::vector<Outcome>& outcomes) {
+    std::list<const Outcome*> reads;
+    for (const Outcome& outcome : outcomes) {
+      if (outcome.kind == Outcome::Kind::kRead) reads.push_back(&outcome);
+    }
+    return reads;
+  };
+  std::list<const Outcome*> goldens = reads_in(diff.golden_outcomes);
+  std::list<const Outcome*> targets = reads_in(diff.target_outcomes);
+  if (goldens.size() != targets.size()) return;
+  targets.remove_if([&](const Outcome* target) {
+    const Link* link = diff.nearest_link(target->value());
+    const auto same = std::ranges::find_if(goldens, [&](const Outcome* golden) {
+      return diff.pairing.golden_of[target->call] == golden->call ||
+             (link != nullptr && link->golden == golden->value());
+    });
+    if (same == goldens.end()) return false;
+    goldens.erase(same);
+    return true;
+  });
+  // Those that have no measure yet are last results too.
+  for (auto golden = goldens.begin(); const Outcome* target : targets) {
+    if (diff.target_link(target->value()) != nullptr &&
+        diff.golden_link((*golden)->value()) != nullptr)
+      pairs.push_back({{(*golden)->slot, target->slot}, target->call});
+    ++golden;
+  }
+}
+
 }  // namespace
 
 std::vector<OutcomePair> pair_remaining_outcomes(const StepDiff& diff) {
@@ -126,9 +170,9 @@ std::vector<OutcomePair> pair_remaining_outcomes(const StepDiff& diff) {
   pair_final_state(diff, pairs);
   const bool has_edges =
       !diff.sides.golden.has_inferred_edges && !diff.sides.target.has_inferred_edges;
-  if (diff.pairing.resized_target == 0 && !diff.context.regroups && diff.context.both_whole &&
-      has_edges)
-    pair_unnamed(diff, pairs);
+  if (diff.context.both_whole && has_edges) pair_unnamed(diff, pairs);
+  if (diff.context.both_whole && diff.pairing.resized_target == 0 && !diff.context.regroups)
+    pair_reads(diff, pairs);
   return pairs;
 }
 

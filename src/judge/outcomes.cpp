@@ -129,9 +129,14 @@ class OutcomeFinder {
       if (!computes || in_module_[id] || call.phase == Phase::kBackward || call.has(kAllocates) ||
           call.has(kRecomputed) || is_inside_optimizer(step_, id))
         continue;
-      if (step_.op(id).has(kReadsToHost) && !call.inputs.empty()) add(call.inputs[0].value);
-      // Where the first result is used, the others serve the backward or nobody.
-      const bool is_used = !call.outputs.empty() && !flow_.products(call.outputs[0].value).empty();
+      if (step_.op(id).has(kReadsToHost) && !call.inputs.empty()) {
+        add(call.inputs[0].value);
+        outcomes_.push_back({kRead, id, call.inputs.data()});
+      }
+      // Where one result is used, the others serve the backward or nobody.
+      const bool is_used = std::ranges::any_of(call.outputs, [&](const Slot& output) {
+        return output.value != 0 && !flow_.products(output.value).empty();
+      });
       if (is_used && call.is_operation() && !step_.op(id).has(kListwise)) continue;
       for (const Slot* output : tensors_in(call.outputs)) {
         // A view of what the step did not compute only makes room, or fetches the next batch.
@@ -192,6 +197,8 @@ std::string describe(const Graph& step, const Outcome& outcome) {
                  : fmt::format("the optimizer's {} for {}", state, qualified_name(call));
     case kFinalState:
       return fmt::format("{} at the end of the step", qualified_name(step.calls[outcome.state]));
+    case kRead:
+      return line.empty() ? "a number that is read" : "the number that is read at " + line;
     case kWrite:
       return "the tensor written by " + maker;
     default:

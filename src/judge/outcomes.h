@@ -19,6 +19,7 @@ struct Outcome {
     kFinalState,    // A parameter or buffer that something else has changed.
     kWrite,         // Any other tensor that was there before the step, after its last write.
     kLastResult,    // Computed outside the modules, and read on the host or not used again.
+    kRead,          // A number that goes to the host outside the modules, as its reader takes it.
   };
 
   Kind kind;

@@ -138,6 +138,7 @@ void RankComparer::prepare(StepJob& job, const FedErrors& fed, Workers& workers,
                      std::max(kernels.convolution, others.convolution)};
   context.exact = options_.exact;
   if (tokens_ != nullptr) {
+    context.packings = tokens_->packings;
     context.regroups = tokens_->report.regroups;
     if (tokens_->report.regroups || !tokens_->report.outputs.empty())
       context.token_level = tokens_->level;

@@ -5,12 +5,14 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <unordered_map>
 #include <vector>
 
 #include "graph/data_flow.h"
 #include "judge/error_model.h"
+#include "match/packing.h"
 
 namespace numprobe {
 
@@ -51,6 +53,7 @@ struct StepContext {
   // The models' outputs are judged token by token, and are typically so far off.
   std::optional<double> token_level;
   bool regroups = false;  // As in TokenReport.
+  std::span<const Packing> packings;
   // How far each golden value is from its counterpart in a second golden run.
   std::vector<double> noise;
   // Told, if set, what share of the step has been measured.

@@ -13,7 +13,8 @@ bool is_stated(const Finding& finding) {
 bool comes_first(const Finding& call, const TokenFinding& token, bool regroups) {
   const Place& own = token.finding.place;
   if (call.place.step != own.step) return call.place.step < own.step;
-  if (regroups && !is_stated(call)) return false;
+  if ((regroups || token.finding.cause == Cause::kWeight) && !is_stated(call)) return false;
+  if (token.finding.cause == Cause::kWeight && call.place.call > own.call) return false;
   const bool is_forward = call.place.phase == Phase::kInput || call.place.phase == Phase::kForward;
   return is_forward && (call.place.rank != own.rank || call.place.call <= token.moment);
 }

@@ -53,6 +53,14 @@ MeasuredCall measured_call(const Graph& step, const Link& link, Assessment::Judg
           scale > 0 ? judged.limit / scale : 0};
 }
 
+bool is_packed(std::span<const Packing> packings, const std::string& name, bool in_golden) {
+  return std::ranges::any_of(packings, [&](const Packing& packing) {
+    return packing.is_golden == in_golden
+               ? packing.whole.name == name
+               : std::ranges::count(packing.parts, name, &Packing::Rows::name) > 0;
+  });
+}
+
 int64_t count_top_modules(const Graph& step) {
   return std::ranges::count_if(step.calls, [](const Call& call) {
     return call.kind == CallKind::kModule && call.parent == 0;
@@ -151,7 +159,9 @@ void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
         step.calls[diff.target.flow.state_of(link.target)].kind == CallKind::kParameter;
     ++coverage.values;
     coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
-    if (link.measure.likely_distance) add_rough(diff, link);
+    // Rows have shown more of these than their statistics do.
+    const bool has_rows = diff.context.token_level && step.values[link.target].rows.data != nullptr;
+    if (link.measure.likely_distance && !has_rows) add_rough(diff, link);
     coverage.exactly += link.measure.exact ? 1 : 0;
     const bool is_given =
         link.role == Link::Role::kState || step.values[link.target].origin == Origin::kExternal;
@@ -208,7 +218,7 @@ void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, con
       const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
       const bool is_unmeasured = is_target ? diff.target_link(value) == nullptr
                                            : (*partners)[id] == 0 && !diff.context.layouts_differ;
-      if (is_unmeasured)
+      if (is_unmeasured && !is_packed(diff.context.packings, qualified_name(call), !is_target))
         unpaired_state_.add(
             fmt::format("{} of the {}", qualified_name(call), is_target ? "target" : "golden run"));
     }

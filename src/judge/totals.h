@@ -38,6 +38,7 @@ class Totals {
 
   [[nodiscard]] bool has_unfinished_step() const { return has_unfinished_step_; }
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
+  [[nodiscard]] bool has_other_batches() const { return resized_.count > 0; }
   [[nodiscard]] bool has_other_shapes() const { return has_other_shapes_; }
   // Both runs have parameters, and none of them could be held against another.
   [[nodiscard]] bool are_other_models() const {

@@ -13,8 +13,8 @@ namespace numprobe {
 namespace {
 
 // Why the runs cannot be compared at all; empty if they can.
-std::string obstacle(const Run& golden, const Run& target, const CompareOptions& options,
-                     const Totals& totals) {
+std::string why_unrelated(const Run& golden, const Run& target, const CompareOptions& options,
+                          const Totals& totals) {
   if (totals.result.coverage.steps == 0) {
     return fmt::format("The runs have no step in common{}: the golden run has {}, the target {}.",
                        options.steps.text().empty() ? "" : " among " + options.steps.text(),
@@ -31,8 +31,8 @@ std::string obstacle(const Run& golden, const Run& target, const CompareOptions&
 }
 
 // What a run should have and lacks, as the end of a sentence; empty if it lacks nothing.
-std::string lack(const Trace& own, const Trace& other, std::string_view name,
-                 const NumberSet& steps) {
+std::string missing_steps(const Trace& own, const Trace& other, std::string_view name,
+                          const NumberSet& steps) {
   std::vector<int64_t> lacking = other.steps();
   std::erase_if(lacking, [&](int64_t step) { return own.has_step(step) || !steps.contains(step); });
   if (lacking.empty()) return "";
@@ -48,8 +48,8 @@ std::string lack(const Trace& own, const Trace& other, std::string_view name,
 }
 
 // Why the runs are not whole; empty if they are.
-std::string gap(const Run& golden, const Run& target, const std::vector<RankPair>& ranks,
-                const CompareOptions& options, const Totals& totals) {
+std::string why_incomplete(const Run& golden, const Run& target, const std::vector<RankPair>& ranks,
+                           const CompareOptions& options, const Totals& totals) {
   constexpr std::string_view kAgrees = "What was compared agrees, but ";
   for (const Run* run : {&golden, &target}) {
     if (std::ranges::any_of(run->missing_ranks(),
@@ -62,8 +62,9 @@ std::string gap(const Run& golden, const Run& target, const std::vector<RankPair
   for (const auto& [golden_rank, target_rank] : ranks) {
     const Trace& ours = golden.traces().at(golden_rank);
     const Trace& theirs = target.traces().at(target_rank);
-    for (const std::string& lacks : {lack(theirs, ours, "the target", options.steps),
-                                     lack(ours, theirs, "the golden run", options.steps)}) {
+    for (const std::string& lacks :
+         {missing_steps(theirs, ours, "the target", options.steps),
+          missing_steps(ours, theirs, "the golden run", options.steps)}) {
       if (!lacks.empty()) return std::string(kAgrees) + lacks;
     }
   }
@@ -71,7 +72,7 @@ std::string gap(const Run& golden, const Run& target, const std::vector<RankPair
 }
 
 // For the headline of a pass, if one run has more steps.
-std::string extent(const Run& golden, const Run& target, const NumberSet& choice) {
+std::string common_steps_text(const Run& golden, const Run& target, const NumberSet& choice) {
   const std::vector<int64_t> steps = common_steps(golden, target, choice);
   if (!choice.text().empty() || golden.steps() == target.steps()) return "";
   const bool golden_has_more = golden.steps().size() > steps.size();
@@ -108,7 +109,9 @@ void decide_verdict(const Run& golden, const Run& target, const std::vector<Rank
                     const CompareOptions& options, const TokenComparison* tokens, Totals& totals) {
   RunComparison& result = totals.result;
   const Coverage& coverage = result.coverage;
-  // Two unrelated models differ everywhere, and no place is to blame for that.
+  result.verdict = Verdict::kIncomparable;
+  // Two unrelated models differ everywhere, and no place is to blame for that. Few of their calls
+  // pair.
   const bool has_tokens = tokens != nullptr && !tokens->report.outputs.empty();
   if (!has_tokens && totals.are_other_models() &&
       4 * coverage.compared < coverage.at_boundary + coverage.not_compared) {
@@ -126,14 +129,15 @@ void decide_verdict(const Run& golden, const Run& target, const std::vector<Rank
     return result.advice.push_back(tokens->remedy);
   }
   if (!has_tokens || coverage.steps == 0)
-    result.summary = obstacle(golden, target, options, totals);
-  if (result.summary.empty()) result.summary = gap(golden, target, ranks, options, totals);
+    result.summary = why_unrelated(golden, target, options, totals);
+  if (result.summary.empty())
+    result.summary = why_incomplete(golden, target, ranks, options, totals);
   if (!result.summary.empty()) return;
   if (totals.unaccounted) return refuse_pass(*totals.unaccounted, result);
 
   const bool regroups = tokens != nullptr && tokens->report.regroups;
   const std::string steps =
-      regroups && tokens->covers_all_steps ? "" : extent(golden, target, options.steps);
+      regroups && tokens->covers_all_steps ? "" : common_steps_text(golden, target, options.steps);
   result.outcome = has_tokens ? further_off(totals.largest, tokens->report) : totals.largest;
   if (regroups) {
     result.verdict = Verdict::kEquivalent;
@@ -146,7 +150,9 @@ void decide_verdict(const Run& golden, const Run& target, const std::vector<Rank
     result.summary = "Some values differ in their bits, but where that starts was not recorded.";
   } else {
     result.verdict = Verdict::kEquivalent;
-    result.summary = fmt::format("The runs differ by rounding only{}.", steps);
+    result.summary = fmt::format(
+        "{} differ by rounding only{}.",
+        totals.has_other_batches() ? "Weights, gradients and updates" : "The runs", steps);
   }
 }
 

@@ -9,7 +9,9 @@
 #include "graph/data_flow.h"
 #include "graph/recomputation.h"
 #include "graph/synonyms.h"
+#include "graph/tolerances.h"
 #include "match/arguments.h"
+#include "match/folding.h"
 #include "match/module_pairing.h"
 #include "match/operator_pairing.h"
 
@@ -73,13 +75,17 @@ class Pairer {
       if (call.kind == kSaved && call.phase != Phase::kBackward) return std::string(call.name);
       return std::nullopt;
     });
-    if (pairing_.resized_target == 0 && batches != Batches::kRegrouped) pair_activations();
+    if (pairing_.resized_target == 0 && batches == Batches::kUnknown) pair_activations();
     // A buffer of a model that only infers may be a cache. The rows show a wrong one.
-    pair_state(batches != Batches::kRegrouped ||
+    pair_state(batches == Batches::kUnknown ||
                std::ranges::count(sides_.target.calls, kBackward, &Call::kind) > 0);
+    unpair_folded(sides_, pairing_);
     pair_scopes([&](const Side& side, CallId id) -> Scope {
       if (side.step.calls[id].phase != Phase::kOptimizer) return std::nullopt;
-      return side.pair_of(side.step.enclosing(id, kOptimizer));
+      // An update rule that is written by hand has no partner inside an optimizer.
+      const CallId optimizer = side.step.enclosing(id, kOptimizer);
+      return optimizer == 0 || side.pair_of(optimizer) != 0 ? Scope(side.pair_of(optimizer))
+                                                            : std::nullopt;
     });
   }
 
@@ -218,15 +224,7 @@ class Pairer {
       return counts && call.phase == Phase::kForward ? Key(side.state_name(call)) : std::nullopt;
     });
     pair_state_by_use();
-    // Without paired operators, a renamed weight is the one of its shape in its module.
-    pair_in_order([&](const Side& side, CallId id) -> Key {
-      const Call& call = side.step.calls[id];
-      if (pairing_.resized_target == 0 || call.kind != kParameter ||
-          call.phase != Phase::kForward || call.outputs.empty())
-        return std::nullopt;
-      return side.module_of(call) +
-             to_string(Scalar(side.step.values[call.outputs[0].value].shape()));
-    });
+    pair_state_by_value();
 
     // Gradients and updates follow their parameter.
     std::unordered_map<std::string, std::string> golden_names;
@@ -282,6 +280,30 @@ class Pairer {
           pairing_.join(golden, target);
         }
       }
+    }
+  }
+
+  // Where the operators do not pair, a renamed weight has the same numbers in the same module.
+  void pair_state_by_value() {
+    const auto is_open = [](const Side& side, CallId id) {
+      const Call& call = side.step.calls[id];
+      return call.kind == kParameter && call.phase == Phase::kForward && !call.outputs.empty() &&
+             side.pair_of(id) == 0;
+    };
+    std::multimap<std::string_view, CallId> goldens;
+    for (CallId id = 1; id < sides_.golden.call_end(); ++id) {
+      if (is_open(golden_, id)) goldens.emplace(sides_.golden.calls[id].module, id);
+    }
+    for (CallId id = 1; id < sides_.target.call_end() && !goldens.empty(); ++id) {
+      if (!is_open(target_, id)) continue;
+      const Call& call = sides_.target.calls[id];
+      const auto [first, end] = goldens.equal_range(target_.module_of(call));
+      const auto same = std::find_if(first, end, [&](const auto& golden) {
+        const Measure measure = estimate(
+            sides_, sides_.golden.calls[golden.second].outputs[0].value, call.outputs[0].value);
+        return measure.is_known() && measure.relative() <= kTolerances.matching.same_weights;
+      });
+      if (same != end) pairing_.join(goldens.extract(same).mapped(), id);
     }
   }
 

@@ -47,7 +47,7 @@ struct Pairing {
 enum class Batches : uint8_t {
   kUnknown,    // Calls pair if their inputs are of one size.
   kRegrouped,  // They hold the tokens in other places, so no call of a model pairs.
-  kAny,        // Modules pair regardless, to learn their names.
+  kAny,        // Only modules and weights pair, and those regardless, to learn their names.
 };
 
 // Pairs by position in the tree, by data flow and by the values themselves, in time linear in the

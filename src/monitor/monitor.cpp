@@ -79,7 +79,10 @@ std::optional<Observation> Monitor::measure(Quantity quantity, std::string name,
   if (tensor.submit) {
     using enum DeviceQueue::Payload;
     queue_ = tensor.queue;
-    one.ticket = tensor.submit(needs_elements() ? kWhole : is_sampled(one) ? kSample : kNone, {});
+    one.ticket = tensor.submit(needs_elements()  ? kWhole
+                               : is_sampled(one) ? kSample
+                                                 : kNone,
+                               tensor);
     return one;
   }
   const TensorView host = tensor.host_view();

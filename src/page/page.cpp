@@ -71,8 +71,24 @@ std::string surroundings_of(const Finding* culprit) {
   return is_same ? json_list(lines) : "null";
 }
 
+std::string token_map_json(const TokenReport::Map& map) {
+  std::vector<std::string> columns;
+  columns.reserve(map.columns.size());
+  for (const TokenPlace& token : map.columns)
+    columns.push_back(fmt::format("[{},{}]", token.sequence, token.position));
+  std::vector<std::string> rows;
+  for (size_t row = 0; row < map.modules.size(); ++row) {
+    std::vector<std::string> errors;
+    for (const float error : map.errors[row])
+      errors.push_back(error < 0 ? "null" : json_number(error, 2));
+    rows.push_back(fmt::format("[{},{}]", json_string(map.modules[row]), json_list(errors)));
+  }
+  return fmt::format(R"({{"columns":{},"rows":{}}})", json_list(columns), json_list(rows));
+}
+
 std::string render(std::string_view command, const std::string& result, const std::string& text,
-                   const PageParts& parts, const Finding* culprit) {
+                   const PageParts& parts, const Finding* culprit,
+                   const TokenReport::Map& tokens = {}) {
   std::vector<std::string_view> views;
   views.reserve(parts.views.size());
   for (const auto& [priority, view] : parts.views) views.push_back(view.json);
@@ -86,9 +102,10 @@ std::string render(std::string_view command, const std::string& result, const st
     curves.push_back(fmt::format("[{},{},{}]", json_string(to_string(key.first)),
                                  json_string(key.second), buckets_json(buckets)));
   const std::string data = fmt::format(
-      R"({{"command":"{}","result":{},"text":{},"lines":{},"stepViews":{},"gridTitle":{},"grid":{},"curves":{},"lacksCurves":{}}})",
+      R"({{"command":"{}","result":{},"text":{},"lines":{},"stepViews":{},"gridTitle":{},"grid":{},"curves":{},"lacksCurves":{},"tokenMap":{}}})",
       command, result, json_string(text), surroundings_of(culprit), json_list(views),
-      json_string(parts.grid_title), json_list(grid), json_list(curves), parts.lacks_curves);
+      json_string(parts.grid_title), json_list(grid), json_list(curves), parts.lacks_curves,
+      token_map_json(tokens));
   return fmt::format(fmt::runtime(kPageHtml),
                      fmt::arg("title", escaped(text.substr(0, text.find('\n')))),
                      fmt::arg("text", escaped(text)), fmt::arg("style", kPageStyle),
@@ -165,8 +182,15 @@ std::string to_html(const AnyComparison& result, const PageParts& parts) {
   AnyComparison brief = result;
   set_listing(brief, false);
   const std::vector<Finding>& culprits = result.common().culprits;
-  return render("compare", to_json(brief), to_text(brief), parts,
-                culprits.empty() ? nullptr : culprits.data());
+  const std::string text = to_text(brief);
+  TokenReport::Map map;
+  // The map shows what the list of each token's error would.
+  if (auto* runs = std::get_if<RunComparison>(&brief.own); runs != nullptr && runs->tokens) {
+    runs->tokens->outputs.clear();
+    map = std::move(runs->tokens->map);
+  }
+  return render("compare", to_json(brief), text, parts,
+                culprits.empty() ? nullptr : culprits.data(), map);
 }
 
 std::string to_html(const Health& result, const PageParts& parts) {

@@ -208,28 +208,23 @@ void CallRecorder::open_node(uint64_t key, const CallTree::ForwardCall& forward,
   tree_.push(scope);
 }
 
-// Gives tensors the shards that the user declared for a parameter ("fc.weight") or for a module's
-// side ("fc:output"). Each rank holds an equal part, in rank order.
+// Gives tensors the shards that were declared for a parameter ("fc.weight") or for a module's side
+// ("fc:output"). The user's word counts before the parameter's own.
 void CallRecorder::declare_shards(const Ticket& ticket, std::span<Argument> arguments,
                                   std::string_view side) {
-  if (options_.sharding.empty() || (ticket.kind != kModule && !concerns_parameter(ticket.kind))) {
+  if ((options_.sharding.empty() && own_splits_.empty()) ||
+      (ticket.kind != kModule && !concerns_parameter(ticket.kind)))
     return;
-  }
-  const std::optional<int64_t> declared = selection_.sharded_dim(
+  const std::string name =
       ticket.kind == kModule
           ? fmt::format("{}:{}", ticket.module, side)
-          : fmt::format("{}{}{}", ticket.module, ticket.module.empty() ? "" : ".", ticket.name));
-  if (!declared) return;
+          : fmt::format("{}{}{}", ticket.module, ticket.module.empty() ? "" : ".", ticket.name);
+  std::optional<Split> split = selection_.split_of(name);
+  if (const auto own = own_splits_.find(name); !split && own != own_splits_.end())
+    split = own->second;
   for (Argument& argument : arguments) {
-    if (!argument.tensor || argument.tensor->shard) continue;
-    const Dims& shape = argument.tensor->view.layout.shape;
-    const auto dims = static_cast<int64_t>(shape.size());
-    if (*declared >= dims || *declared < -dims) continue;
-    const auto dim = static_cast<size_t>((*declared + dims) % dims);
-    Shard shard{shape, Dims(shape.size(), 0)};
-    shard.whole_shape[dim] *= process_.world_size;
-    shard.offset[dim] = shape[dim] * process_.rank;
-    if (fits(shard, shape)) argument.tensor->shard = std::move(shard);
+    if (split && argument.tensor)
+      split->apply(*argument.tensor, process_.rank, process_.world_size);
   }
 }
 

@@ -59,6 +59,11 @@ class CallRecorder {
   void enter_node(uint64_t key, const Ticket& forward, const CallStart& start);
   bool is_in_node(uint64_t key) { return tree_.is_in_node(key); }
 
+  // For a parameter that says itself how it is split.
+  void declare_split(const std::string& parameter, const Split& split) {
+    own_splits_[parameter] = split;
+  }
+
   // Waits for the summaries that a device still owes.
   void collect() { backlog_.finish(); }
   [[nodiscard]] bool has_backlog() const { return !backlog_.is_empty(); }
@@ -87,6 +92,7 @@ class CallRecorder {
   Backlog backlog_{source_};
   CallTree tree_;
   std::unordered_map<uint64_t, StorageRole> roles_;
+  std::unordered_map<std::string, Split> own_splits_;
   CallId calls_ = 0;
   int64_t step_ = -1;
   bool has_finished_module_ = false;

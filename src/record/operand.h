@@ -50,7 +50,7 @@ struct Operand {
   std::shared_ptr<const Summary> summary{};
   // Set for a tensor on a device. `submit` returns a ticket at once.
   DeviceQueue* queue = nullptr;
-  std::function<uint64_t(DeviceQueue::Payload, RowCut)> submit{};
+  std::function<uint64_t(DeviceQueue::Payload, const Operand& own)> submit{};
   // For the option `tokens`: the rows to sketch with the summary, and whether to store them or
   // the elements.
   RowCut cut{};

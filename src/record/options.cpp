@@ -12,6 +12,7 @@
 
 #include "base/json_option.h"
 #include "base/text.h"
+#include "trace/format.h"
 
 namespace numprobe {
 namespace {
@@ -24,9 +25,21 @@ constexpr std::array<std::string_view, 3> kChecksums{"none", "crc32", "xor"};
 
 std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
   std::vector<RecordOptions::Sharding> sharding;
-  for (const auto& [pattern, dim] : option.members()) {
-    sharding.push_back(
-        {std::string(pattern), dim.integer("the dimension along which sharding splits it")});
+  constexpr std::string_view kExpected =
+      "the dimension along which sharding splits it, or that and a process group or its size";
+  for (const auto& [pattern, declared] : option.members()) {
+    const std::vector<Option> items = declared.items();
+    if (items.empty() || items.size() > 2) declared.refuse(kExpected);
+    Split split{items[0].integer(kExpected), 0, std::nullopt};
+    // A process group comes as its size and this rank's index in it.
+    const std::vector<Option> group = items.size() == 2 ? items[1].items() : std::vector<Option>();
+    if (!group.empty()) split.parts = group[0].integer(kExpected);
+    if (group.size() > 1) split.index = group[1].integer(kExpected);
+    if (items.size() == 2 &&
+        (split.parts < 1 || split.parts > static_cast<int64_t>(kMaxRanks) || group.size() > 2 ||
+         split.index.value_or(0) < 0 || split.index >= split.parts))
+      declared.refuse(kExpected);
+    sharding.push_back({std::string(pattern), split});
   }
   return sharding;
 }

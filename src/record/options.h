@@ -8,6 +8,7 @@
 #include "base/number_set.h"
 #include "kernels/checksum.h"
 #include "record/kernel_dump_options.h"
+#include "record/split.h"
 #include "trace/call.h"
 #include "trace/step_ring.h"
 
@@ -40,7 +41,7 @@ struct RecordOptions {
   std::string baseline;  // The earlier run for keep_differing.
   struct Sharding {
     std::string pattern;
-    int64_t dim;
+    Split split;
   };
   std::vector<Sharding> sharding;
   Retention retention;

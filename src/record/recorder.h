@@ -52,6 +52,9 @@ class Recorder {
   void enter_node(uint64_t key, const Ticket& forward, const CallStart& start);
   bool is_in_node(uint64_t key) { return !is_active() || (step_begun_ && calls_->is_in_node(key)); }
   void forget(uint64_t storage);
+  void declare_split(const std::string& parameter, const Split& split) {
+    if (calls_) calls_->declare_split(parameter, split);
+  }
 
   // Reads a tensor now, for a call that will be recorded when the tensor is gone.
   [[nodiscard]] Summary summarize(const TensorView& tensor);

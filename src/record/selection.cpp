@@ -116,11 +116,11 @@ bool Selection::keeps_tensors(const Call& call, std::string_view alias) {
   return tensors_.matches(call, alias) || call.kind == CallKind::kSaved;
 }
 
-std::optional<int64_t> Selection::sharded_dim(std::string_view name) {
+std::optional<Split> Selection::split_of(std::string_view name) {
   for (size_t i = 0; i < sharding_.size(); ++i) {
     if (!matches_pattern(sharding_[i].pattern, name)) continue;
     sharding_used_[i] = true;
-    return sharding_[i].dim;
+    return sharding_[i].split;
   }
   return std::nullopt;
 }

@@ -74,7 +74,7 @@ class Selection {
   bool keeps_tensors(const Call& call, std::string_view alias);
 
   // The dimension along which the user declared `name` to be split over the ranks.
-  std::optional<int64_t> sharded_dim(std::string_view name);
+  std::optional<Split> split_of(std::string_view name);
 
   CallWindow& window() { return window_; }
 

@@ -29,7 +29,7 @@ void SummarySource::order(const Operand& operand, bool with_elements, Take take)
   using enum DeviceQueue::Payload;
   const bool is_whole = with_elements || checksum_ != Checksum::kNone;
   queue_ = operand.queue;
-  orders_[operand.submit(is_whole ? kWhole : kNone, {})] =
+  orders_[operand.submit(is_whole ? kWhole : kNone, operand)] =
       [this, with_elements, take = std::move(take)](const Arrival& arrival) {
         auto summary = std::make_shared<Summary>(arrival.summary);
         if (checksum_ != Checksum::kNone)
@@ -43,7 +43,7 @@ void SummarySource::order(const Operand& operand, bool with_elements, Take take)
 void SummarySource::order_rows(const Operand& operand,
                                std::function<void(std::shared_ptr<const RowSketches>)> take) {
   queue_ = operand.queue;
-  orders_[operand.submit(DeviceQueue::Payload::kRows, operand.cut)] =
+  orders_[operand.submit(DeviceQueue::Payload::kRows, operand)] =
       [cut = operand.cut, take = std::move(take)](const Arrival& arrival) {
         auto rows = std::make_shared<RowSketches>(cut, arrival.elements.layout.shape[0]);
         std::copy_n(static_cast<const float*>(arrival.elements.data), rows->numbers.size(),

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 #include "graph/tolerances.h"
-#include "match/module_pairing.h"
+#include "tokens/packing_faults.h"
 #include "tokens/row_judge.h"
 
 namespace numprobe {
@@ -18,24 +18,9 @@ namespace {
 // The passes of one model under the same weights: the golden run's, and the target's.
 using Groups = std::map<std::pair<int, std::string>, std::array<std::vector<uint32_t>, 2>>;
 
-// From the first pass of each of the target's ranks.
-void learn_names(const Run& golden, const Passes& golden_passes, const Run& target,
-                 const Passes& target_passes, const std::shared_ptr<const Operators>& operators,
-                 ModuleNames& names) {
-  const auto load = [&](const Run& run, const Pass& pass) {
-    return Graph(run.traces().at(pass.rank).load(pass.step), operators);
-  };
-  const auto paths_of = [](const Passes& passes) { return passes.site_numbers | std::views::keys; };
-  if (names.declarations().empty() &&
-      std::ranges::includes(paths_of(golden_passes), paths_of(target_passes)) &&
-      golden_passes.sites[1].type == target_passes.sites[1].type)
-    return;
-  const Graph ours = load(golden, golden_passes.passes[0]);
-  const Graph theirs = load(target, target_passes.passes[0]);
-  Pairing pairing({ours, theirs});
-  pairing.names = std::move(names);
-  pair_modules({ours, theirs}, pairing, Batches::kAny);
-  names = std::move(pairing.names);
+Graph first_step_of(const Run& run, const Passes& passes,
+                    const std::shared_ptr<const Operators>& operators) {
+  return {run.traces().at(passes.passes[0].rank).load(passes.passes[0].step), operators};
 }
 
 bool has_same_places(const Passes& golden, const Passes& target, const Groups& groups,
@@ -92,7 +77,7 @@ class TokenComparer {
 
   std::optional<TokenComparison> compare() && {
     if (golden_.passes.empty() || target_.passes.empty()) return std::nullopt;
-    learn_names(golden_run_, golden_, target_run_, target_, operators_, result_.names);
+    pair_names();
     const Groups groups = find_groups();
     if (groups.empty()) return std::nullopt;
     const bool has_ids = golden_.passes[0].inputs.has_ids && target_.passes[0].inputs.has_ids;
@@ -128,6 +113,15 @@ class TokenComparer {
   void doubt(std::string problem, std::string remedy) {
     if (result_.doubt.empty())
       std::tie(result_.doubt, result_.remedy) = std::pair(std::move(problem), std::move(remedy));
+  }
+
+  // A pipeline's first stage shows only its own modules, so the others keep their paths.
+  void pair_names() {
+    const Graph golden = first_step_of(golden_run_, golden_, operators_);
+    const Graph target = first_step_of(target_run_, target_, operators_);
+    Pairing pairing = pair_calls({golden, target}, std::move(result_.names), Batches::kAny);
+    result_.packings = find_packings({golden, target}, pairing);
+    result_.names = std::move(pairing.names);
   }
 
   Groups find_groups() {
@@ -267,6 +261,13 @@ class TokenComparer {
   void finish() {
     TokenReport& report = result_.report;
     if (result_.culprit) report.affects_prefill = result_.culprit->affects_prefill;
+    if (result_.culprit && !result_.packings.empty()) {
+      Finding& finding = result_.culprit->finding;
+      finding = blame_packing(finding, result_.packings,
+                              {first_step_of(golden_run_, golden_, operators_),
+                               first_step_of(target_run_, target_, operators_)})
+                    .value_or(finding);
+    }
     if (result_.report.regroups) {
       if (golden_.has_unfinished_step || target_.has_unfinished_step)
         doubt("What was compared agrees, but a recording ends early.",

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/reader.h"
-#include "match/module_names.h"
+#include "match/packing.h"
 #include "result/comparison.h"
 #include "tokens/token_finding.h"
 
@@ -49,6 +49,7 @@ struct TokenComparison {
   std::vector<std::string> notes;
   double level = 0;   // The typical error of the models' outputs.
   ModuleNames names;  // With the pairs that were found.
+  std::vector<Packing> packings;
 };
 
 // Nothing if either run has no rows, or if their models take no tokens and do not align.

@@ -35,11 +35,11 @@ def calls_of(run, *options, **fields):
     return [call for call in calls if all(call[key] == value for key, value in fields.items())]
 
 
-def torchrun(*arguments):
-    """The command that starts two ranks on the loopback interface."""
+def torchrun(*arguments, ranks=2):
+    """The command that starts ranks on the loopback interface."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
     return ["env", "GLOO_SOCKET_IFNAME=lo", *launcher, *address, *map(str, arguments)]

@@ -56,6 +56,8 @@ class OperatorSummary:
 
     def rows(self, tensor: Any, description: TensorDescription) -> Iterator[tuple[Any, Any]]:
         """The counts and the figures of each piece of the tensor."""
+        if tensor.ndim != len(description.shape):
+            tensor = tensor.reshape(tuple(description.shape))
         real, shard = self._arrays.real(tensor), description.shard
         whole = [*shard.whole_shape, *real.shape[tensor.ndim :]] if shard else list(real.shape)
         strides = [math.prod(whole[dim + 1 :]) for dim in range(len(whole))]

@@ -49,6 +49,9 @@ class MindSporeAnatomy:
                     yield not name.startswith(_STATISTICS), name, parameter
         yield from ((False, n, b) for n, b in module.named_buffers(recurse=False))
 
+    def split_of(self, module: Any, parameter: Any) -> None:
+        return None
+
     def wrapped_name(self, module: Any) -> str | None:
         for kind, name in _WRAPPERS:
             if isinstance(module, kind):

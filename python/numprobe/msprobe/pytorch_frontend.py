@@ -42,7 +42,8 @@ class TorchFrontend:
         private.learn_functions()
 
     def make_adapter(self, path: Path, options: str, model: object) -> ObservableAdapter:
-        return TorchAdapter(path, options, model)
+        # Its dumps have each rank's own names and tensors.
+        return TorchAdapter(path, options, model, TorchAnatomy())
 
     def kernel_adapter(self, path: Path, options: str) -> Adapter:
         raise ValueError(

@@ -18,6 +18,7 @@ from numprobe.torch.anatomy import TorchAnatomy
 from numprobe.torch.backward import BackwardPasses, edge_of
 from numprobe.torch.compiled import CompiledRegions
 from numprobe.torch.dispatch import OperatorMode
+from numprobe.torch.megatron import MegatronAnatomy
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.perturbation import TorchTensors
@@ -28,8 +29,8 @@ from numprobe.torch.tensors import TorchBridge
 class TorchAdapter:
     tensor_type: type = torch.Tensor
 
-    def __init__(self, path: Path, options: str, model: object) -> None:
-        anatomy = TorchAnatomy()
+    def __init__(self, path: Path, options: str, model: object, anatomy: TorchAnatomy | None = None) -> None:
+        anatomy = anatomy or MegatronAnatomy()
         roots = checked_roots(model, anatomy)
         bridge = TorchBridge(summaries_of(options))
         self.capture = capture = Capture(path, options, *rank_and_world_size(), bridge)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
+from numprobe.models import Split
 from numprobe.torch import private
 
 
@@ -21,6 +22,9 @@ class TorchAnatomy:
 
     def own_state(self, module: nn.Module) -> Iterable[tuple[bool, str, torch.Tensor]]:
         return private.own_state(module)
+
+    def split_of(self, module: nn.Module, parameter: torch.Tensor) -> Split | None:
+        return None
 
     def wrapped_name(self, module: nn.Module) -> str | None:
         if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):

@@ -60,6 +60,7 @@ function culpritFacts(culprit, hasMoment, page) {
   return [
     element("div.name.guilty", { id: "culprit" }, nameOf(culprit)),
     element("div", {}, element("code", {}, culprit.op), hasMoment && element("span.faint", {}, ` · ${whenOf(culprit)}`)),
+    culprit.token && element("div.faint", {}, `First at sequence ${culprit.token.sequence}, position ${culprit.token.position}`),
     element("p.why", {}, culprit.reason),
     element("p.faint", {}, reach.filter(Boolean).map((sentence) => `${sentence}. `)),
     page.has(culprit) && element("button.primary", { id: "go", onclick: show }, "Show the call"),
