@@ -42,7 +42,7 @@ def _record(folder: Path, nudge: float, calls: int = 1_000, steps: int = 1, rank
                 run.step()
 
 
-def _cost(*arguments: object) -> Cost:
+def cost_of(*arguments: object) -> Cost:
     command = [sys.executable, "-c", _MEASURE, str(PROGRAM), *map(str, arguments)]
     return min(Cost(*map(float, subprocess.check_output(command).split())) for _ in range(3))
 
@@ -53,7 +53,7 @@ def costs(folder: Path, what: str, size: int) -> dict[str, list[Cost]]:
     for count in (size // 10, size):
         _record(folder / "golden", 1, **{what: count})
         _record(folder / "target", 1 + 2**-23, **{what: count})
-        found["compare"].append(_cost("compare", folder / "golden", folder / "target"))
-        found["nan"].append(_cost("nan", folder / "target"))
+        found["compare"].append(cost_of("compare", folder / "golden", folder / "target"))
+        found["nan"].append(cost_of("nan", folder / "target"))
         shutil.rmtree(folder)
     return found

@@ -113,6 +113,7 @@ class Capture:
         opaque: bool = False,
         source: tuple[CodeType, int] | None = None,
         awaits: bool = False,
+        rereads: bool = False,
     ) -> Ticket: ...
     def end(
         self,

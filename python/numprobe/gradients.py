@@ -72,6 +72,18 @@ class GradientTaps:
         self._listen(self.edges_of({"out": result}), arrive)
         self._listen(inputs, record)
 
+    def tap_boundaries(
+        self, ticket: Ticket, name: str, path: str | None, inputs: dict[str, Edge], result: object
+    ) -> None:
+        """Name the gradients of a module's results and inputs, where operators make them."""
+
+        def record(label: str, gradient: object) -> None:
+            values = {label: gradient}
+            self._capture.snapshot(Kind.MODULE, name, path, values, Phase.BACKWARD, forward=ticket)
+
+        self._listen(self.edges_of({"out": result}), record)
+        self._listen(inputs, record)
+
     def _listen(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
         for label, edge in edges.items():
             self._handles.append(edge(lambda gradient, label=label: listener(label, gradient)))  # type: ignore[misc]

@@ -38,13 +38,19 @@ class ModuleRecorder:
         kwargs: dict[str, Any],
         in_node: bool,
         opaque: bool = False,
+        rereads: bool = False,
     ) -> OpenCall | None:
-        """None for a wrapper, which is no call of its own."""
+        """None for a wrapper, which is no call of its own.
+
+        With ``rereads``, work that was not seen may have written to the inputs.
+        """
         place = self._models.place_of(module)
         if place is not None and place.path is None:
             return None
         name, path, inputs = type(module).__name__, place and place.path, {"args": args, **kwargs}
-        ticket = self._capture.begin(Kind.MODULE, name, path, inputs, None, in_node, opaque=opaque)
+        ticket = self._capture.begin(
+            Kind.MODULE, name, path, inputs, None, in_node, opaque=opaque, rereads=rereads
+        )
         edges = observed = None
         with self._guard:  # The call is open by now, and must be ended.
             if self._taps_gradients:
@@ -59,7 +65,8 @@ class ModuleRecorder:
         self._capture.end(call.ticket, {} if failed else {"out": result}, call.inputs, failed)
         if call.edges is not None and has_gradients:
             with self._guard:
-                self._taps.tap_module(call.ticket, call.name, call.path, call.edges, result)
+                tap = self._taps.tap_boundaries if self.sees_operators else self._taps.tap_module
+                tap(call.ticket, call.name, call.path, call.edges, result)
         if call.observed is not None and self.observer is not None:
             with self._guard:
                 self.observer.after(call.observed, call.ticket, result)

@@ -52,12 +52,13 @@ CallStart start_of(const Capture& capture, CallKind kind, std::string_view name,
 Ticket begin(Capture& capture, CallKind kind, std::string_view name,
              std::optional<std::string_view> module, nb::handle inputs, std::optional<Phase> phase,
              bool in_node, int64_t sequence, const Ticket* forward, bool opaque, nb::handle source,
-             bool awaits) {
+             bool awaits, bool rereads) {
   CallStart start = start_of(capture, kind, name, module, phase, forward);
   if (kind == CallKind::kApi && forward != nullptr) start.module = forward->module;
   start.autograd = {in_node, false, sequence};
   start.awaits = awaits;
   start.is_opaque = opaque;
+  start.rereads = rereads;
   start.is_differentiated_whole = kind == CallKind::kRegion && sequence < 0;
   return capture.begin(start, inputs, source);
 }
@@ -153,7 +154,7 @@ void bind_recording(nb::module_& m) {
       .def("freeze", &Capture::freeze, "description"_a, "whole"_a)
       .def("begin", &begin, "kind"_a, "name"_a, "module"_a.none(), "inputs"_a,
            "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none(),
-           "opaque"_a = false, "source"_a = nb::none(), "awaits"_a = false)
+           "opaque"_a = false, "source"_a = nb::none(), "awaits"_a = false, "rereads"_a = false)
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
            "failed"_a = false, "written"_a = false)
       .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,

@@ -105,6 +105,20 @@ void blame_loss(const Graph& step, Suspect& suspect) {
   }
 }
 
+// A wrong loss shows in all of them.
+bool are_most_gradients_off(const StepDiff& diff, const Link& like) {
+  int64_t balance = 0;
+  for (const Outcome& outcome : diff.target_outcomes) {
+    const Link* link = outcome.kind == Outcome::Kind::kGradient ? diff.link_of(outcome) : nullptr;
+    if (link != nullptr)
+      balance +=
+          link->measure.relative() * kTolerances.audit.far > std::min(like.measure.relative(), 1.0)
+              ? 1
+              : -1;
+  }
+  return balance >= 0;
+}
+
 class ArrivalJudge {
  public:
   ArrivalJudge(const StepDiff& diff, Assessment& assessment)
@@ -321,7 +335,8 @@ Suspect suspect_arrival(const StepDiff& diff, const Link& link, double error_in,
     suspect.cause = Cause::kInside;
     suspect.call = id;
   }
-  if (diff.pairing.resized_target != 0 && step.calls[link.call].phase != Phase::kForward)
+  if (diff.pairing.resized_target != 0 && step.calls[link.call].phase != Phase::kForward &&
+      are_most_gradients_off(diff, link))
     blame_loss(diff.sides.target, suspect);
   return suspect;
 }

@@ -35,14 +35,14 @@ class Auditor {
         audit_number(outcome);
       } else if (link != nullptr) {
         audit_measured(outcome, *link);
-      } else {
+      } else if (!diff_.context.golden_is_split || diff_.pairing.golden_of[outcome.call] != 0) {
         audit_unmeasured(outcome, diff_.target);
       }
     }
-    // Another rank of the target may hold what this one lacks.
+    // Another rank of the run that is split may hold what this one lacks.
     for (const Outcome& outcome : diff_.golden_outcomes) {
-      if (!diff_.context.layouts_differ && outcome.kind != kRead &&
-          diff_.golden_link(outcome.value()) == nullptr)
+      if ((!diff_.context.layouts_differ || diff_.context.golden_is_split) &&
+          outcome.kind != kRead && diff_.golden_link(outcome.value()) == nullptr)
         audit_unmeasured(outcome, diff_.golden);
     }
     audit_pools();

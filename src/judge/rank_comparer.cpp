@@ -144,6 +144,7 @@ void RankComparer::prepare(StepJob& job, const FedErrors& fed, Workers& workers,
       context.token_level = tokens_->level;
   }
   context.layouts_differ = layouts_differ(golden_, target_);
+  context.golden_is_split = ours.process().world_size > theirs.process().world_size;
   context.both_whole = golden.finished && target.finished &&
                        ours.fact("selection") == theirs.fact("selection") &&
                        ours.fact("source") == theirs.fact("source");

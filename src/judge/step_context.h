@@ -48,6 +48,7 @@ struct StepContext {
   bool may_use_threads = false;  // No other step is being judged.
   // The runs split the model over ranks differently, so a module's output may be a part or a term.
   bool layouts_differ = false;
+  bool golden_is_split = false;  // Then the golden run has the more ranks.
   // Both recorded all of the step with the same selection, so what one lacks was not done.
   bool both_whole = true;
   // The models' outputs are judged token by token, and are typically so far off.

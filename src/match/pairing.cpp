@@ -84,6 +84,9 @@ class Pairer {
       if (side.step.calls[id].phase != Phase::kOptimizer) return std::nullopt;
       // An update rule that is written by hand has no partner inside an optimizer.
       const CallId optimizer = side.step.enclosing(id, kOptimizer);
+      // Nor have gradients that are still those of other batches.
+      if (optimizer == 0 && (pairing_.resized_target != 0 || batches != Batches::kUnknown))
+        return std::nullopt;
       return optimizer == 0 || side.pair_of(optimizer) != 0 ? Scope(side.pair_of(optimizer))
                                                             : std::nullopt;
     });

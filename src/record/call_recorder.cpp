@@ -109,6 +109,7 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
   ticket.name = call.name;
   ticket.module = call.module;
   ticket.awaits = start.awaits;
+  ticket.rereads = start.rereads;
   ticket.is_opaque = start.is_opaque || options_.level == Level::kModule;
   ticket.is_differentiated_whole = start.is_differentiated_whole;
   ticket.follows_work = outer.id != 0 || has_finished_module_;
@@ -273,10 +274,10 @@ void CallRecorder::forget_values() {
 }
 
 // Elsewhere a value is known by its memory, and its summary may follow its call into the trace.
-bool CallRecorder::must_put_off(std::span<const Argument> arguments) const {
+bool CallRecorder::must_put_off(std::span<const Argument> arguments, bool rereads) const {
   if (!backlog_.is_empty()) return true;
   if (writer_.is_watching() || options_.level == Level::kStructure) return false;
-  const bool verifies = options_.level == Level::kModule || options_.reread;
+  const bool verifies = options_.level == Level::kModule || options_.reread || rereads;
   return std::ranges::any_of(arguments, [&](const Argument& argument) {
     return argument.tensor && argument.tensor->submit &&
            (verifies || argument.tensor->is_anonymous);
@@ -285,7 +286,8 @@ bool CallRecorder::must_put_off(std::span<const Argument> arguments) const {
 
 void CallRecorder::write(Writing writing, const Ticket& ticket, Call call,
                          std::span<Argument> arguments) {
-  if (!must_put_off(arguments)) return (writer_.*writing)(ticket, std::move(call), arguments);
+  if (!must_put_off(arguments, ticket.rereads))
+    return (writer_.*writing)(ticket, std::move(call), arguments);
   backlog_.add(arguments, need_of(ticket),
                [=, this](std::span<Argument> kept) { (writer_.*writing)(ticket, call, kept); });
 }

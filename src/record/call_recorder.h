@@ -31,6 +31,7 @@ struct CallStart {
   bool awaits = false;  // Asynchronous writes to its results have finished when it ends.
   // The operators inside and around it are not seen, whatever the level.
   bool is_opaque = false;
+  bool rereads = false;  // Work that was not seen may have written to its inputs.
   // Its backward will be one call, which takes this call's arguments and results too.
   bool is_differentiated_whole = false;
 };
@@ -80,7 +81,7 @@ class CallRecorder {
   StorageRole role_of(const CallStart& start, std::span<const Argument> inputs);
   void declare_shards(const Ticket& ticket, std::span<Argument> arguments, std::string_view side);
   void forget_new_memory(std::span<const Argument> outputs, std::span<const Argument> inputs);
-  [[nodiscard]] bool must_put_off(std::span<const Argument> arguments) const;
+  [[nodiscard]] bool must_put_off(std::span<const Argument> arguments, bool rereads = false) const;
   void write(Writing writing, const Ticket& ticket, Call call, std::span<Argument> arguments);
 
   const RecordOptions& options_;

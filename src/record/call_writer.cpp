@@ -90,7 +90,7 @@ void CallWriter::write_whole(const Ticket& ticket, Call call, std::span<Argument
 
 ValueRequest CallWriter::input_request(const Ticket& ticket) const {
   ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
-                       options_.reread};
+                       options_.reread || ticket.rereads};
   if (is_operation(ticket.kind) || ticket.kind == kRegion) {
     request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
   }

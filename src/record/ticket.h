@@ -32,6 +32,7 @@ struct Ticket {
   bool is_anchor = false;  // For the adapter: stacks inside the call build on its stack.
   bool awaits = false;
   bool is_opaque = false;
+  bool rereads = false;
   bool is_differentiated_whole = false;
   bool follows_work = false;  // Operators that were not seen may have made its inputs.
   StackId stack = 0;

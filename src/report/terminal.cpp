@@ -264,7 +264,7 @@ void write_tokens(Sheet& sheet, const TokenReport& tokens) {
   sheet.row(
       "Tokens",
       fmt::format(
-          "{} of {} compared at {} boundaries of modules{}{}.", grouped(tokens.tokens),
+          "{} in {}, compared at {} boundaries of modules{}{}.", grouped(tokens.tokens),
           counted(tokens.sequences, "sequence"), grouped(tokens.boundaries),
           tokens.decoded > 0 ? fmt::format("; {} of them decoded", grouped(tokens.decoded)) : "",
           tokens.padding > 0 ? fmt::format("; {} of padding left out", grouped(tokens.padding))

@@ -12,7 +12,9 @@ namespace {
 struct PassRows {
   PassRows(const Tokens& tokens, const Boundary* own, uint32_t pass)
       : boundary(own), tensor(own != nullptr ? tensor_of(*own, pass) : nullptr) {
-    if (tensor != nullptr) layouts = possible_layouts(tokens.run.passes[pass].inputs, *tensor);
+    if (tensor != nullptr)
+      layouts = possible_layouts(tokens.run.passes[pass].inputs, *tensor, own->width,
+                                 tokens.run.world_size);
   }
 
   [[nodiscard]] std::optional<RowSketch> of(const Token& token, size_t layout = 0) const {
@@ -107,6 +109,17 @@ Boundaries::Boundaries(const Tokens& golden_tokens, const Tokens& target_tokens,
     const Site& own = target.run.sites[site];
     const auto found = golden.run.site_numbers.find({names.to_golden(own.path), own.occurrence});
     if (found != golden.run.site_numbers.end()) golden_sites_[site] = found->second;
+  }
+  // A pipeline's later stages may not have been recorded. Then the modules around them end early.
+  std::vector<bool> is_paired(golden.run.sites.size());
+  for (const size_t partner : golden_sites_) is_paired[partner] = true;
+  for (size_t site = 1; site < golden_sites_.size(); ++site) {
+    const Site& own = target.run.sites[site];
+    const std::vector<size_t>& children = golden.run.sites[golden_sites_[site]].children;
+    if (golden.run.world_size != target.run.world_size && golden_sites_[site] != 0 &&
+        !children.empty() && !is_paired[children.back()] &&
+        own.type == golden.run.sites[golden_sites_[site]].type)
+      unfinished_sites_.insert(site);
     for (const Boundary& boundary : own.boundaries) {
       const Boundary* partner = partner_of(site, boundary);
       if (partner != nullptr && boundary.kind == Boundary::Kind::kOutput && !own.takes_positions &&
@@ -119,6 +132,9 @@ Boundaries::Boundaries(const Tokens& golden_tokens, const Tokens& target_tokens,
 }
 
 const Boundary* Boundaries::partner_of(size_t site, const Boundary& boundary) const {
+  const bool is_end =
+      boundary.kind == Boundary::Kind::kOutput || boundary.kind == Boundary::Kind::kOutputGradient;
+  if (is_end && unfinished_sites_.contains(site)) return nullptr;
   for (const Boundary& other : golden.run.sites[golden_sites_[site]].boundaries) {
     if (std::tie(other.kind, other.width, other.number) ==
         std::tie(boundary.kind, boundary.width, boundary.number))

@@ -36,6 +36,7 @@ class Boundaries {
 
  private:
   std::vector<size_t> golden_sites_;  // By the target's; 0 if there is none.
+  std::set<size_t> unfinished_sites_;
   std::vector<std::pair<const Boundary*, const Boundary*>> samples_;
 };
 

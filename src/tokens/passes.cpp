@@ -49,7 +49,9 @@ class StepReader {
       if (call.kind == CallKind::kOptimizer) ++weights_;
       if (call.kind != CallKind::kModule || call.has(kRecomputed)) continue;
       if (call.phase == Phase::kBackward) {
-        add_gradients(call);
+        for (const auto* slots : {&call.inputs, &call.outputs}) {
+          for (const Slot& slot : *slots) add_gradient(call, slot);
+        }
       } else if (step_.enclosing(call.parent, CallKind::kModule) == 0 && enter_pass(id)) {
         previous_ = add_module(id, 0, previous_);
         note_result(id);
@@ -62,6 +64,11 @@ class StepReader {
     uint32_t pass = 0;
     size_t site = 0;
     bool is_first_to_take_input = false;
+  };
+
+  struct Selected {
+    Tensor tensor;
+    int64_t count = 0;  // Of its own rows.
   };
 
   // A call without ids goes on with the pass before it, as a head or a loss does.
@@ -92,8 +99,11 @@ class StepReader {
   [[nodiscard]] uint64_t first_digest_in(CallId model) const {
     for (CallId id = model; id < ends_[model]; ++id) {
       for (const Slot& input : step_.calls[id].inputs) {
-        if (has_token_rows(step_.values[input.value]))
-          return step_.values[input.value].summary->digest;
+        // What a stage receives has no rows, as it may not have arrived yet.
+        const Value& value = step_.values[input.value];
+        if (step_.calls[id].kind == CallKind::kModule && is_inexact(value.dtype) && value.summary &&
+            value.shape().size() > 1 && value.shape().size() < 4)
+          return value.summary->digest;
       }
     }
     return 0;
@@ -128,13 +138,13 @@ class StepReader {
     const Call& call = step_.calls[id];
     const size_t site = site_of(call, parent, previous);
     places_[id] = {*pass_, site, false};
-    Tensor subset;
+    Selected subset;
     for (const Slot* input : tensors_in(call.inputs)) {
       const Value& value = step_.values[input->value];
       if (!is_inexact(value.dtype) && value.summary && !is_ids(input->value))
         all_.sites[site].takes_positions = true;
       if (!has_token_rows(value)) continue;
-      if (subset.rows == nullptr)
+      if (subset.count == 0)
         places_[id].is_first_to_take_input = taken_.insert(value.rows.data).second;
       add_rows(id, kInput, value, subset);
     }
@@ -164,32 +174,46 @@ class StepReader {
            summary.max == static_cast<double>(std::ranges::max(ids));
   }
 
-  // `subset` is the module's last tensor, whose tokens a result with as many rows has too.
-  void add_rows(CallId id, Boundary::Kind kind, const Value& value, Tensor& subset) {
+  // `given` is the module's last tensor before it.
+  void add_rows(CallId id, Boundary::Kind kind, const Value& value, Selected& given) {
     if (!is_quantised(value.dtype))
       all_.roundoff = std::max(all_.roundoff, info(value.dtype).roundoff);
     Tensor tensor{*pass_, step_.rank, id, axes_of(value.shape()), value.rows.data};
-    const int64_t tokens = all_.passes[*pass_].inputs.count();
-    if (value.rows.count == tokens) {
+    const int64_t count = value.rows.count;
+    const bool is_whole = count == all_.passes[*pass_].inputs.count();
+    // A result has the tokens of the input that has as many rows.
+    const Selected& like =
+        given.tensor.subset != nullptr && given.count == count ? given : last_selected_;
+    const bool inherits = like.tensor.subset != nullptr && like.tensor.pass == *pass_ &&
+                          like.count == count &&
+                          (!is_whole || &like == &given || like.tensor.rows == tensor.rows);
+    if (!find_source(value, kind == kInput, tensor) && inherits)
+      std::tie(tensor.axes, tensor.subset) = std::pair(like.tensor.axes, like.tensor.subset);
+    given = {tensor, count};
+    if (tensor.subset != nullptr) {
+      last_selected_ = given;
+    } else if (is_whole) {
       whole_tensors_.insert_or_assign(value.rows.cut.width,
                                       std::pair(tensor, RowFinder(value.rows)));
-    } else if (value.rows.count < tokens) {
-      const auto whole = whole_tensors_.find(value.rows.cut.width);
-      std::optional<RowSubset> found =
-          whole != whole_tensors_.end() ? whole->second.second.find(value.rows) : std::nullopt;
-      const Tensor& like =
-          subset.subset != nullptr && std::ssize(*subset.subset) == value.rows.count ? subset
-                                                                                     : last_subset_;
-      if (found) {
-        tensor.axes = whole->second.first.axes;
-        tensor.subset = &all_.subsets.emplace_back(std::move(*found));
-        last_subset_ = tensor;
-      } else if (like.subset != nullptr && like.pass == *pass_ &&
-                 std::ssize(*like.subset) == value.rows.count) {
-        std::tie(tensor.axes, tensor.subset) = std::pair(like.axes, like.subset);
-      }
     }
-    add(places_[id].site, kind, value.rows.cut.width, subset = tensor);
+    add(places_[id].site, kind, value.rows.cut.width, tensor);
+  }
+
+  // Looks for the tensor's rows in the latest that had all tokens.
+  bool find_source(const Value& value, bool is_input, Tensor& tensor) {
+    constexpr int64_t kSmallBatch = 512;
+    const auto whole = whole_tensors_.find(value.rows.cut.width);
+    const int64_t tokens = all_.passes[*pass_].inputs.count();
+    if (whole == whole_tensors_.end() || whole->second.first.rows == tensor.rows) return false;
+    // As many rows as tokens may still be a selection, filled up with repeats.
+    const bool may_select = is_input && (tokens <= kSmallBatch ||
+                                         step_.op(value.producer).kind == OperatorKind::kSelect);
+    if (value.rows.count >= tokens && !may_select) return false;
+    std::optional<RowSubset> found = whole->second.second.find(value.rows);
+    if (!found || std::ssize(*found) == tokens) return false;
+    tensor.axes = whole->second.first.axes;
+    tensor.subset = &all_.subsets.emplace_back(std::move(*found));
+    return true;
   }
 
   void add_choices(CallId module, const Call& call) {
@@ -223,21 +247,18 @@ class StepReader {
   }
 
   // A tensor's gradient is the sum over all modules that take it, so only the first has it.
-  void add_gradients(const Call& call) {
+  void add_gradient(const Call& call, const Slot& slot) {
     const CallPlace& place = places_[call.forward];
-    if (place.site == 0) return;
-    for (const Boundary::Kind kind : {kOutputGradient, kInputGradient}) {
-      const std::vector<Slot>& slots = kind == kOutputGradient ? call.inputs : call.outputs;
-      const auto first = std::ranges::find_if(
-          slots, [&](const Slot& slot) { return has_token_rows(step_.values[slot.value]); });
-      if (first == slots.end() || (kind == kInputGradient && !place.is_first_to_take_input) ||
-          !differentiated_.emplace(call.forward, kind).second)
-        continue;
-      const Value& value = step_.values[first->value];
-      all_.has_gradients = true;
-      add(place.site, kind, value.rows.cut.width,
-          {place.pass, step_.rank, call.forward, axes_of(value.shape()), value.rows.data});
-    }
+    const Value& value = step_.values[slot.value];
+    const bool is_of_output = slot.name == "out" || slot.name.starts_with("out.");
+    const Boundary::Kind kind = is_of_output ? kOutputGradient : kInputGradient;
+    if (place.site == 0 || !has_token_rows(value) ||
+        (!is_of_output && !place.is_first_to_take_input) ||
+        !differentiated_.emplace(call.forward, kind).second)
+      return;
+    all_.has_gradients = true;
+    add(place.site, kind, value.rows.cut.width,
+        {place.pass, step_.rank, call.forward, axes_of(value.shape()), value.rows.data});
   }
 
   void add(size_t site, Boundary::Kind kind, int64_t width, const Tensor& tensor) {
@@ -266,7 +287,7 @@ class StepReader {
   std::unordered_map<std::string_view, int> occurrences_;
   std::map<int64_t, std::pair<Tensor, RowFinder>> whole_tensors_;  // The latest of each width.
   std::unordered_set<const std::byte*> taken_;
-  Tensor last_subset_;
+  Selected last_selected_;
   size_t previous_ = 0;
   bool is_later_stage_ = false;
 };
@@ -308,6 +329,7 @@ Passes read_passes(const Run& run, const NumberSet& steps, const NumberSet& rank
   for (const auto& [rank, trace] : run.traces()) {
     if (!ranks.contains(rank)) continue;
     all.roundoff = std::max(all.roundoff, kernel_precision_of(trace).matmul);
+    all.world_size = trace.process().world_size;
     uint64_t digest = 0;
     int changes = 0;
     int changes_before = 0;

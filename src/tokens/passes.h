@@ -83,7 +83,8 @@ struct Passes {
   std::vector<Site> sites{1};  // The first stands for the work around the models.
   std::map<std::pair<std::string, int>, size_t> site_numbers;  // By path and occurrence.
   std::map<int, Weights> weights;                              // By Pass::weights.
-  double roundoff = 0;                                         // Of the coarsest dtype or kernel.
+  int world_size = 1;
+  double roundoff = 0;  // Of the coarsest dtype or kernel.
   std::set<int64_t> saving_steps;
   bool has_unfinished_step = false;
   bool has_gradients = false;

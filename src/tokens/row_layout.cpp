@@ -5,8 +5,8 @@
 
 namespace numprobe {
 
-std::vector<RowLayout> possible_layouts(const ModelInputs& inputs, const Tensor& tensor) {
-  constexpr int64_t kMostParts = 64;
+std::vector<RowLayout> possible_layouts(const ModelInputs& inputs, const Tensor& tensor,
+                                        int64_t width, int ranks) {
   const auto [a, b] = inputs.shape;
   const auto [x, y] = tensor.axes;
   const int64_t rows = std::max(x, 1) * int64_t{y};
@@ -22,9 +22,9 @@ std::vector<RowLayout> possible_layouts(const ModelInputs& inputs, const Tensor&
   if (rows == a * b) add(a, b, 0, 0);
   if (rows >= a * b || rows == 0 || a * b % rows != 0) return layouts;
   if (rows == b && x <= 1) layouts.push_back({{0, 1}, {}, {a, b}});
-  if (rows == a && x == 0) layouts.push_back({{1, 0}, {}, {a, b}});
+  if (rows == a && x == 0 && width != b) layouts.push_back({{1, 0}, {}, {a, b}});
   const int64_t parts = a * b / rows;
-  for (int64_t part = 0; part < parts && parts <= kMostParts && x > 0; ++part) {
+  for (int64_t part = 0; part < parts && parts <= ranks && x > 0; ++part) {
     if (b % parts == 0) add(a, b / parts, 0, part * (b / parts));
     if (a % parts == 0) add(a / parts, b, part * (a / parts), 0);
   }
@@ -60,11 +60,14 @@ std::optional<RowSubset> RowFinder::find(const RowsView& some) {
     const auto is_near = [&] {
       return found != by_norm_.end() && found->first <= sketch.norm + slack;
     };
-    while (is_near() &&
-           (distance(whole_[found->second], sketch) > slack || !taken.insert(found->second).second))
-      ++found;
-    if (!is_near()) return std::nullopt;
-    subset.emplace_back(found->second, row);
+    bool is_repeat = false;
+    for (; is_near(); ++found) {
+      if (distance(whole_[found->second], sketch) > slack) continue;
+      if (taken.insert(found->second).second) break;
+      is_repeat = true;
+    }
+    if (!is_near() && !is_repeat) return std::nullopt;
+    if (is_near()) subset.emplace_back(found->second, row);
   }
   std::ranges::sort(subset);
   return subset;

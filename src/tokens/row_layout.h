@@ -19,7 +19,8 @@ struct RowLayout {
 // All that the shapes allow, the most usual first: the order of the ids or the other one, one row
 // for each position or for each sequence, or the part of each sequence that one of several ranks
 // holds.
-std::vector<RowLayout> possible_layouts(const ModelInputs& inputs, const Tensor& tensor);
+std::vector<RowLayout> possible_layouts(const ModelInputs& inputs, const Tensor& tensor,
+                                        int64_t width, int ranks);
 
 // -1 if the token has none.
 int64_t row_of(const RowLayout& layout, const Tensor& tensor, int64_t i, int64_t j);
@@ -29,7 +30,7 @@ class RowFinder {
  public:
   explicit RowFinder(const RowsView& whole) : whole_(whole) {}
 
-  // Nothing unless all are found.
+  // Nothing unless all are found. Of a row that is repeated, the first counts.
   std::optional<RowSubset> find(const RowsView& some);
 
  private:

@@ -167,7 +167,8 @@ class TokenComparer {
     }
     const RowJudgement judgement = judge_rows(columns, rounding, map_columns);
     const double level = judgement.outputs ? median_of(judgement.outputs->errors) : 0;
-    result_.level = std::max(result_.level, level);
+    // Later steps add the errors of their weights, which are known.
+    if (result_.report.tokens == 0) result_.level = level;
     std::optional<TokenFault> fault = judgement.fault;
     if (!fault && result_.report.regroups && judgement.flips == 0)
       fault = judge_gradients(columns, rounding, level);

@@ -117,10 +117,24 @@ def swap_gate_and_up(model):
     weight.data = torch.cat(weight.data.chunk(2)[::-1])
 
 
+def hide_splits_of_attention(model):
+    for layer in model.decoder.layers:
+        for parameter in layer.self_attention.parameters():
+            parameter.tensor_model_parallel = False
+
+
+def own_pair():
+    return distributed.new_subgroups(2)[0]
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.norm, self.up, self.down = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 48), nn.Linear(48, WIDTH)
+        self.norm, self.up, self.down = (
+            nn.LayerNorm(WIDTH),
+            nn.Linear(WIDTH, 48),
+            nn.Linear(48, WIDTH),
+        )
 
     def forward(self, x):
         return x + self.down(self.up(self.norm(x)).tanh())
@@ -161,6 +175,8 @@ def main(folder):
             train(folder / f"{name} without rows", 2, pipeline)
             train(folder / f"{name} scaled", 2, pipeline, scale_mlp, tokens=True)
         train(folder / "data on operators", 2, tokens=True, summaries="operators", level="module")
+        groups = {"*.linear_qkv.*": (0, 2), "*.linear_proj.weight": (1, own_pair())}
+        train(folder / "declared", 2, 1, hide_splits_of_attention, sharding=groups)
         train(folder / "data swapped", 2, 1, swap_gate_and_up, tokens=True)
         unreduced = "decoder.layers.2.mlp.linear_fc2.weight"
         train(folder / "data unreduced", 2, unreduced=unreduced, tokens=True)

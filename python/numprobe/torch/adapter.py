@@ -29,7 +29,9 @@ from numprobe.torch.tensors import TorchBridge
 class TorchAdapter:
     tensor_type: type = torch.Tensor
 
-    def __init__(self, path: Path, options: str, model: object, anatomy: TorchAnatomy | None = None) -> None:
+    def __init__(
+        self, path: Path, options: str, model: object, anatomy: TorchAnatomy | None = None
+    ) -> None:
         anatomy = anatomy or MegatronAnatomy()
         roots = checked_roots(model, anatomy)
         bridge = TorchBridge(summaries_of(options))

@@ -82,7 +82,9 @@ class ModuleCalls:
             if self._capture.is_active and not private.is_tracing():
                 if node is not None:
                     self._backward.enter_node(node)
-                return self.recorder.begin(module, args, kwargs, node is not None)
+                # Such a thread's operators are seen only inside its modules.
+                visits = self._thread.depth == 1 and self._thread.is_visitor
+                return self.recorder.begin(module, args, kwargs, node is not None, rereads=visits)
         return None
 
     def _prepare_outermost(self, module: nn.Module) -> None:
