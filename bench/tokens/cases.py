@@ -21,7 +21,7 @@ TUNED_ON = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = (
     "The harbour town woke early on market days, and by six the square was full of carts, crates "
     "and gulls.",
-    "The harbour town woke early on market days, and nobody could remember when it had last rained.",
+    "The harbour town woke early on market days, and nobody could recall when it had last rained.",
     "def mean(values):\n    total = sum(values)\n    return total / len(values) if values else 0.0"
     "\n\nprint(mean([1, 2, 3, 4, 5]), mean([]))",
     "Water boils at a lower temperature in the mountains because the air is thin.",

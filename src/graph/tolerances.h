@@ -192,6 +192,8 @@ struct Tolerances {
     // The median of at least so many tokens is far steadier than any one of them.
     double median_margin = 4;
     int fewest_tokens = 4;
+    // So is the worst tenth of ten times as many, which shows a fault in one of several experts.
+    double decile_margin = 5;
     // Attention amplifies by more than the margin allows for once its logits are larger than this.
     double usual_logits = 4;
     // A row that is small beside the others is mostly their rounding. Its error counts against

@@ -356,6 +356,7 @@ class Auditor {
       for (const Packing::Rows& part : packing.parts)
         packed_[packing.is_golden ? 1 : 0].insert(part.name);
       const double error = accounting_.error_of(outcome.value(), measure);
+      audit_.numbers_differ = audit_.numbers_differ || error > 0;
       const double level = std::max(accounting_.level(), accounting_.before(outcome.value()).level);
       if (error <= Accounting::ceiling(roundoff, false, level)) {
         accept(outcome, error);

@@ -13,10 +13,12 @@ bool is_stated(const Finding& finding) {
 bool comes_first(const Finding& call, const TokenFinding& token, bool regroups) {
   const Place& own = token.finding.place;
   if (call.place.step != own.step) return call.place.step < own.step;
-  if ((regroups || token.finding.cause == Cause::kWeight) && !is_stated(call)) return false;
-  if (token.finding.cause == Cause::kWeight && call.place.call > own.call) return false;
+  const bool is_packing = token.finding.cause == Cause::kWeight;
+  if (call.cause == Cause::kBatching || (is_packing && !is_stated(call))) return false;
+  if (call.place.rank == own.rank && call.place.call != 0)
+    return call.place.call <= (is_packing ? own.call : token.moment);
   const bool is_forward = call.place.phase == Phase::kInput || call.place.phase == Phase::kForward;
-  return is_forward && (call.place.rank != own.rank || call.place.call <= token.moment);
+  return is_forward && (!regroups || is_stated(call));
 }
 
 }  // namespace

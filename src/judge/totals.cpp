@@ -216,8 +216,10 @@ void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, con
       if (call.has(kAltered)) altered_.add(std::string(call.name));
       if (call.kind != CallKind::kParameter || !is_initial_state(call) || !is_first_step_) continue;
       const ValueId value = call.outputs.empty() ? 0 : call.outputs[0].value;
-      const bool is_unmeasured = is_target ? diff.target_link(value) == nullptr
-                                           : (*partners)[id] == 0 && !diff.context.layouts_differ;
+      const bool is_unmeasured = is_target
+                                     ? diff.target_link(value) == nullptr &&
+                                           (!diff.context.golden_is_split || (*partners)[id] != 0)
+                                     : (*partners)[id] == 0 && !diff.context.layouts_differ;
       if (is_unmeasured && !is_packed(diff.context.packings, qualified_name(call), !is_target))
         unpaired_state_.add(
             fmt::format("{} of the {}", qualified_name(call), is_target ? "target" : "golden run"));

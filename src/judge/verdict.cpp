@@ -23,7 +23,9 @@ std::string why_unrelated(const Run& golden, const Run& target, const CompareOpt
   if (totals.result.coverage.ranks == 0) return "The runs have no chosen rank in common.";
   if (golden.first().fact("level") == "structure" || target.first().fact("level") == "structure")
     return "A run at level 'structure' holds no values to compare.";
-  if (totals.are_other_models())
+  // Weights may be folded or packed beyond recognition, and the outcomes still agree.
+  if (totals.are_other_models() &&
+      (totals.unaccounted || !totals.largest || !totals.has_common_work()))
     return "The runs have no parameter of the same shape in common. Are they of the same model?";
   if (!totals.has_common_work() && !totals.largest && !totals.unaccounted)
     return "The runs have no computed value in common. Are they of the same model and batch size?";
@@ -115,6 +117,7 @@ void decide_verdict(const Run& golden, const Run& target, const std::vector<Rank
   const bool has_tokens = tokens != nullptr && !tokens->report.outputs.empty();
   if (!has_tokens && totals.are_other_models() &&
       4 * coverage.compared < coverage.at_boundary + coverage.not_compared) {
+    if (!result.culprits.empty()) totals.largest.reset();
     result.culprits.clear();
     result.more_culprits = 0;
   }

@@ -109,7 +109,11 @@ class Aligner {
                                 position_of(side, ending.common) == 0 &&
                                 own.id_of(ending.common) == own.id_of(last) &&
                                 facts_of(own.link(ending.common).node).goes_on[1 - side];
-    if (is_one_id && (ending.common == kNoToken || is_first_alone)) return {kPadding};
+    if (is_one_id && (ending.common == kNoToken || is_first_alone)) {
+      std::optional<int64_t>& padding = padding_ids_[side];
+      if (!padding) padding = own.id_of(last);
+      if (padding == own.id_of(last)) return {kPadding};
+    }
     if (ending.first_own == kNoToken) return ending;
     if (ending.common == kNoToken) return {kOther, kNoToken, ending.first_own};
     const Facts& facts = facts_of(own.link(ending.common).node);
@@ -196,11 +200,16 @@ class Aligner {
   // The golden tokens at a node that are the last to be compared in their sequence, and the others.
   std::unordered_map<int32_t, Choices> endings_;
   std::unordered_map<int32_t, Choices> passings_;
-  std::vector<TokenPlace> places_;  // By golden token.
-  std::vector<TokenId> partners_;   // By target token.
+  std::vector<TokenPlace> places_;                     // By golden token.
+  std::vector<TokenId> partners_;                      // By target token.
+  std::array<std::optional<int64_t>, 2> padding_ids_;  // Where no mask marks it.
   int64_t target_sequences_ = 0;
   Alignment result_;
 };
+
+bool is_one_row(const Tokens& tokens) {
+  return std::ranges::all_of(tokens.all, [](const Token& token) { return token.i == 0; });
+}
 
 struct Attempt {
   bool trusts_golden;
@@ -215,18 +224,20 @@ Alignment attempt(const Tokens& golden, const Tokens& target, const Nearness& ne
   const Tokens& searched = how.trusts_golden ? target : golden;
   const std::vector<Lane> lanes =
       lanes_of(trusted, how.trusts_golden ? how.transposes_golden : how.transposes_target);
-  Sequences first = given ? walk(*given, trusted, lanes, [](TokenId, TokenId) { return 1.0F; })
+  Sequences first = given ? walk(
+                                *given, trusted, lanes, [](TokenId, TokenId) { return 1.0F; }, true)
                           : stated_sequences(trusted, lanes);
   for (Sequences::Link& link : first.links) link.node = PrefixTree::kNone;
   PrefixTree tree;
   first.add_to(tree, trusted);
   tree.mark_ends();
-  Sequences second =
-      walk(tree, searched,
-           lanes_of(searched, how.trusts_golden ? how.transposes_target : how.transposes_golden),
-           [&](TokenId own, TokenId other) {
-             return how.trusts_golden ? nearness(other, own) : nearness(own, other);
-           });
+  Sequences second = walk(
+      tree, searched,
+      lanes_of(searched, how.trusts_golden ? how.transposes_target : how.transposes_golden),
+      [&](TokenId own, TokenId other) {
+        return how.trusts_golden ? nearness(other, own) : nearness(own, other);
+      },
+      given.has_value());
   if (!how.trusts_golden) std::swap(first, second);
   return Aligner(std::move(tree), golden, std::move(first), target, std::move(second)).align();
 }
@@ -242,11 +253,15 @@ Alignment align(const Tokens& golden, const Tokens& target, const Nearness& near
   for (const int variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
     // Rarely are the ids [sequence, batch], and sampling is no reason to think so.
     if (best && best->problem.empty() && (best->parted.empty() || variant > 1)) break;
+    if (((variant & 4) != 0 && is_one_row(golden)) || ((variant & 2) != 0 && is_one_row(target)))
+      continue;
     Alignment found = attempt(golden, target, nearness, given,
                               {(variant & 1) == 0, (variant & 4) != 0, (variant & 2) != 0});
     if (found.pairs.empty() && found.problem.empty())
       found.problem = "The runs were given other tokens: they have none in common.";
-    if (!best || (merit(found) > merit(*best) && (variant < 2 || found.problem.empty())))
+    if (!best || (merit(found) > merit(*best) &&
+                  (variant < 2 || (found.problem.empty() && found.parted.empty() &&
+                                   found.pairs.size() > 2 * best->pairs.size()))))
       best = std::move(found);
   }
   return std::move(*best);

@@ -51,7 +51,8 @@ std::pair<size_t, size_t> choose_layouts(
       sum += std::max(error, 0.0F);
       count += error >= 0 ? 1 : 0;
     }
-    if (count > 0 && sum / count < least * kTolerances.matching.clearly_nearer)
+    if (count > 0 && sum / count < least * kTolerances.matching.clearly_nearer &&
+        least > kTolerances.matching.related_result)
       std::tie(best, least) = std::pair(layouts, sum / count);
   }
   return best;
@@ -207,10 +208,12 @@ std::optional<Column> Columns::measure(size_t site, const Boundary& boundary, fl
     const auto layouts =
         golden_layouts * own.layouts.size() <= 1
             ? std::pair<size_t, size_t>()
-            : choose_layouts(golden_layouts, own.layouts.size(), first, end,
-                             [&](size_t pair, size_t ours, size_t theirs) {
-                               return compare(pair, ours, theirs, relative_distance);
-                             });
+            : choose_layouts(
+                  golden_layouts, own.layouts.size(), first, end,
+                  [&](size_t pair, size_t ours, size_t theirs) {
+                    const float error = compare(pair, ours, theirs, relative_distance);
+                    return is_choice && error >= 0 ? std::floor(error / Column::kOtherSet) : error;
+                  });
     for (size_t pair = first; pair < end; ++pair) {
       column.errors[pair] = compare(pair, layouts.first, layouts.second,
                                     [&](const RowSketch& ours, const RowSketch& theirs) {

@@ -1,7 +1,6 @@
 #include "tokens/limits.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "graph/tolerances.h"
 
@@ -34,10 +33,12 @@ void add_other_tokens(const std::vector<TokenPair>& pairs, Errors& errors) {
 double threshold_of(const Errors& scores, double& share_of_limit) {
   int64_t tokens = 0;
   int64_t past = 0;
+  int64_t raised = 0;
   double worst = 0;
   for (const float score : scores) {
     tokens += score >= 0 ? 1 : 0;
     past += score > kTokens.margin ? 1 : 0;
+    raised += score > kTokens.decile_margin ? 1 : 0;
     worst = std::max<double>(worst, score);
   }
   const bool may_have_outliers =
@@ -45,10 +46,9 @@ double threshold_of(const Errors& scores, double& share_of_limit) {
       kTokens.outlying_share * static_cast<double>(tokens) >= 1;
   const double median = tokens >= kTokens.fewest_tokens ? median_of(scores) : 0;
   const double alone = worst / (kTokens.margin * (may_have_outliers ? kTokens.outlying : 1));
-  if (std::getenv("NPDEBUG") && tokens > 0)
-    std::printf("  n %ld median %.2f worst %.2f\n", tokens, median, worst);
   if (median > kTokens.median_margin)
     return std::clamp(median / 10, kTokens.median_margin, kTokens.margin);
+  if (10 * raised > tokens && raised >= kTokens.fewest_tokens) return kTokens.decile_margin;
   if (alone > 1) return kTokens.margin;
   share_of_limit = std::max({share_of_limit, alone, median / kTokens.median_margin});
   return HUGE_VAL;

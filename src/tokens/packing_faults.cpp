@@ -13,6 +13,22 @@ namespace {
 
 using Rows = Packing::Rows;
 
+// A stack whose matrices were each found transposed is one weight again.
+std::vector<Packing> with_whole_stacks(const std::vector<Packing>& packings) {
+  std::vector<Packing> joined;
+  for (const Packing& packing : packings) {
+    if (joined.empty() || joined.back().whole.name != packing.whole.name ||
+        joined.back().is_golden != packing.is_golden) {
+      joined.push_back(packing);
+      continue;
+    }
+    joined.back().whole.count += packing.whole.count;
+    joined.back().parts.insert(joined.back().parts.end(), packing.parts.begin(),
+                               packing.parts.end());
+  }
+  return joined;
+}
+
 // Equal for the same weight of each layer.
 std::string family_of(const Packing& packing) {
   std::string name = packing.whole.name;
@@ -66,7 +82,8 @@ class PackingJudge {
     const std::string holds =
         fmt::format("{}{} holds {}", packing.is_golden ? "The golden run's " : "",
                     packing.whole.name, list_parts(packing, packing.is_golden ? target_ : golden_));
-    const double error = measure_packed(packing, golden_, target_).relative();
+    const double error =
+        packing.is_transposed ? 0 : measure_packed(packing, golden_, target_).relative();
     if (error > kTolerances.rounding.stored_margin * roundoff() && sides_.target.number == 0)
       return fmt::format("{}, and is {:.1e} off from that.", holds, error);
     if (stands_out(packing)) return holds + ". The other layers are packed otherwise.";
@@ -113,8 +130,9 @@ std::optional<Finding> blame_packing(const Finding& culprit, const std::vector<P
                                      Sides sides) {
   if (culprit.cause != Cause::kInside || culprit.place.phase != Phase::kForward)
     return std::nullopt;
-  const PackingJudge judge(packings, sides);
-  for (const Packing& packing : packings) {
+  const std::vector<Packing> weights = with_whole_stacks(packings);
+  const PackingJudge judge(weights, sides);
+  for (const Packing& packing : weights) {
     const Call& parameter = sides.target.calls[packing.parameter];
     const std::vector<std::string_view> paths = paths_around(parameter.module);
     // An expert's weight lies below a list and its own module.

@@ -29,6 +29,12 @@ std::array<int32_t, 2> axes_of(const Dims& shape) {
           static_cast<int32_t>(shape[shape.size() - 2])};
 }
 
+void add_weight(const Call& call, const Value& value, Passes::Weights& weights) {
+  if (value.summary && !value.shard)
+    weights[qualified_name(call)] = {value.summary->count, value.summary->norm,
+                                     value.summary->sketch};
+}
+
 // Adds the passes of one step of one rank.
 class StepReader {
  public:
@@ -47,6 +53,8 @@ class StepReader {
       const Call& call = step_.calls[id];
       if (call.kind == CallKind::kSaved) all_.saving_steps.insert(step_.number);
       if (call.kind == CallKind::kOptimizer) ++weights_;
+      if (call.kind == CallKind::kUpdate && !call.outputs.empty())
+        add_weight(call, step_.values[call.outputs[0].value], all_.weights[weights_]);
       if (call.kind != CallKind::kModule || call.has(kRecomputed)) continue;
       if (call.phase == Phase::kBackward) {
         for (const auto* slots : {&call.inputs, &call.outputs}) {
@@ -138,6 +146,7 @@ class StepReader {
     const Call& call = step_.calls[id];
     const size_t site = site_of(call, parent, previous);
     places_[id] = {*pass_, site, false};
+    if (is_later_stage_) forget_results(all_.sites[site]);
     Selected subset;
     for (const Slot* input : tensors_in(call.inputs)) {
       const Value& value = step_.values[input->value];
@@ -165,6 +174,15 @@ class StepReader {
         add_rows(id, kOutput, step_.values[output->value], subset);
     }
     return site;
+  }
+
+  // Of a module that the stages of a pipeline share, only the last stage returns the result.
+  void forget_results(Site& site) const {
+    for (Boundary& boundary : site.boundaries) {
+      if (boundary.kind == kOutput || boundary.kind == kOutputGradient)
+        std::erase_if(boundary.tensors, [&](const Tensor& one) { return one.pass == *pass_; });
+    }
+    std::erase_if(site.boundaries, [](const Boundary& one) { return one.tensors.empty(); });
   }
 
   [[nodiscard]] bool is_ids(ValueId id) const {
@@ -301,10 +319,8 @@ void note_weights(const Step& step, uint64_t& digest, int& changes, bool were_up
     if (call.kind != CallKind::kParameter || call.phase != Phase::kForward || call.outputs.empty())
       continue;
     const Value& value = step.values[call.outputs[0].value];
-    if (!value.summary || value.shard) continue;
-    sum += value.summary->digest;
-    weights[qualified_name(call)] = {value.summary->count, value.summary->norm,
-                                     value.summary->sketch};
+    sum += value.summary ? value.summary->digest : 0;
+    add_weight(call, value, weights);
   }
   if (sum == 0) return;
   if (digest != 0 && digest != sum && !were_updated) ++changes;
@@ -312,10 +328,9 @@ void note_weights(const Step& step, uint64_t& digest, int& changes, bool were_up
   all.weights[changes].merge(weights);
 }
 
-// A later stage of a pipeline has the last word on the boundaries that the stages share.
+// Of a module that several stages share, the first takes the input.
 void sort_tensors(Boundary& boundary) {
   std::vector<Tensor>& tensors = boundary.tensors;
-  if (boundary.kind == kOutput || boundary.kind == kOutputGradient) std::ranges::reverse(tensors);
   std::ranges::stable_sort(tensors, {}, &Tensor::pass);
   tensors.erase(std::ranges::unique(tensors, {}, &Tensor::pass).begin(), tensors.end());
 }

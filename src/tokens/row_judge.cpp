@@ -40,6 +40,8 @@ class RowJudge {
     size_t site = 0;
     Errors level;  // The largest error of each token so far. 1 where a choice has flipped.
     float gain = 0;
+    bool is_routed =
+        false;  // A router has chosen for each token, so what follows takes each alone.
   };
 
   // Rows that are unrelated for all tokens may be another convention, such as permuted features.
@@ -55,12 +57,13 @@ class RowJudge {
   void visit(size_t number, Scope& outer) {
     const Site& site = columns_.sites[number];
     outer.gain = std::max(outer.gain, site.gain_before);
+    const bool was_routed = outer.is_routed && site.takes_positions;
     Scope own = enter(number, outer);
     for (const Boundary& boundary : site.boundaries) {
       if (boundary.kind == kChoice) judge_choices(number, boundary, own, outer);
     }
     for (const size_t child : site.children) visit(child, own);
-    own.gain = std::max(own.gain, site.gain_at_end);
+    own.gain = was_routed ? 0 : std::max(own.gain, site.gain_at_end);
     const bool had_recovered = pending_ && pending_->has_recovered;
     Errors returned(pairs_.size(), -1);
     bool is_measured = false;
@@ -90,7 +93,8 @@ class RowJudge {
     raise_to(outer.level, own.level);
     const bool is_whole = measured > 0 && measured == inputs;
     for (size_t pair = 0; pair < pairs_.size(); ++pair) {
-      if (!is_whole || own.level[pair] < 0) own.level[pair] = outer.level[pair];
+      if (!is_whole || own.level[pair] < 0 || outer.level[pair] >= 1)
+        own.level[pair] = outer.level[pair];
     }
     own.gain = is_whole ? 0 : outer.gain;
     return own;
@@ -113,6 +117,8 @@ class RowJudge {
   void judge_choices(size_t number, const Boundary& boundary, Scope& own, Scope& outer) {
     const std::optional<Column> column = columns_.measure(number, boundary);
     if (!column) return;
+    const bool is_router = columns_.sites[number].children.size() <= 2;
+    outer.is_routed = outer.is_routed || (is_router && outer.site != 0);
     TokenFault fault{TokenFault::Kind::kChoices, &boundary};
     fault.error_in = median_of(own.level, 1) + rounding_;
     for (size_t pair = 0; pair < pairs_.size(); ++pair) {
@@ -121,7 +127,8 @@ class RowJudge {
       const bool is_sound = own.level[pair] <= kTolerances.tokens.margin * fault.error_in;
       fault.tokens += difference >= 0 ? 1 : 0;
       if (difference < Column::kOtherSet) continue;
-      flip(pair, own, outer);
+      // A router hands its choice to the module around it.
+      flip(pair, own, is_router ? outer : own);
       if (!is_sound) continue;
       fault.affects_prefill = fault.affects_prefill || !pairs_[pair].is_decoded;
       if (fault.bad_tokens++ == 0 || pairs_[pair].place < pairs_[fault.pair].place)
@@ -150,9 +157,7 @@ class RowJudge {
       excuse_shifted(boundary, column->errors);
     draw(number, column->errors);
     if (!result_.fault) {
-      if (std::getenv("NPDEBUG"))
-        std::printf("%s %d gain %.1f err %.2g\n", site.path.c_str(), (int)boundary.kind, from.gain,
-                    median_of(column->errors));
+      ++tests_since_positions_;
       ColumnTest test =
           test_column(pairs_, column->errors,
                       expected_errors(pairs_, from.level, from.gain, rounding_), floor());
@@ -160,7 +165,7 @@ class RowJudge {
       if (pending_) pending_->has_recovered = !test.fault;
       if (test.fault) {
         test.fault->boundary = &boundary;
-        suspect(with_positions(*test.fault, from.gain), *column, number, outer.site);
+        suspect(with_positions(*test.fault), *column, number, outer.site);
         return false;
       }
     }
@@ -191,16 +196,19 @@ class RowJudge {
       errors[pair] = -1;
       positional_.insert(boundary.tensors[0].rows);
       if (position_boundary_ == nullptr) position_boundary_ = &boundary;
+      tests_since_positions_ = -1;
     }
   }
 
-  [[nodiscard]] TokenFault with_positions(TokenFault fault, float gain) const {
+  // Positions are at fault if they jump within a sequence, or if they are absolute, as what follows
+  // at once then shows.
+  [[nodiscard]] TokenFault with_positions(TokenFault fault) const {
     const TokenPair& pair = pairs_[fault.pair];
     const int64_t shift = shift_of(columns_.boundaries, pair);
     const bool jumps =
         pair.previous >= 0 &&
         shift != shift_of(columns_.boundaries, pairs_[static_cast<size_t>(pair.previous)]);
-    if (position_boundary_ != nullptr && (jumps || (shift != 0 && gain == 0)))
+    if (position_boundary_ != nullptr && (jumps || (shift != 0 && tests_since_positions_ == 1)))
       std::tie(fault.kind, fault.boundary) =
           std::pair(TokenFault::Kind::kPositions, position_boundary_);
     return fault;
@@ -241,6 +249,7 @@ class RowJudge {
   std::optional<Pending> pending_;
   std::unordered_set<const std::byte*> positional_;  // Results that depend on shifted positions.
   const Boundary* position_boundary_ = nullptr;      // The first of them.
+  int tests_since_positions_ = 0;
   std::unordered_set<int64_t> reordered_widths_;
   size_t output_site_ = 0;
   RowJudgement result_;

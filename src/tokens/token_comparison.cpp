@@ -30,7 +30,9 @@ bool has_same_places(const Passes& golden, const Passes& target, const Groups& g
     const Pass& theirs = target.passes[second];
     return std::tie(ours.step, ours.rank, ours.inputs.shape) ==
                std::tie(theirs.step, theirs.rank, theirs.inputs.shape) &&
-           (!with_ids || ours.inputs.ids == theirs.inputs.ids);
+           (!with_ids || (ours.inputs.ids == theirs.inputs.ids &&
+                          (ours.inputs.positions.empty() || theirs.inputs.positions.empty() ||
+                           ours.inputs.positions == theirs.inputs.positions)));
   };
   return std::ranges::all_of(groups | std::views::values, [&](const auto& group) {
     return std::ranges::equal(group[0], group[1], is_same);
@@ -94,7 +96,7 @@ class TokenComparer {
               ? align(golden, target, std::bind_front(&Boundaries::nearness, &boundaries), given_)
               : align_in_place(golden);
       // The calls themselves show best how batches of one shape differ.
-      if (!alignment.problem.empty() &&
+      if (!alignment.problem.empty() && !given_ &&
           (!has_ids || (alignment.others > 0 && has_same_places(golden_, target_, groups, false))))
         return std::nullopt;
       if (!alignment.problem.empty())

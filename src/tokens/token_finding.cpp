@@ -54,6 +54,15 @@ std::string what_is_off(const TokenFault& fault, const Call& module) {
       kind == kInput || kind == kInputGradient ? "input" : "output", name_of(module));
 }
 
+// What a model is given before a sequence is part of it, unless a mask says otherwise.
+std::string what_precedes(const Tokens& tokens, TokenId first, std::string_view side) {
+  if (tokens.all[static_cast<size_t>(first)].j == 0) return "";
+  const Token& before = tokens.all[static_cast<size_t>(first) - 1];
+  return before.is_masked ? ""
+                          : fmt::format(" In the {} it follows id {}, which no padding mask hides.",
+                                        side, before.id);
+}
+
 std::string reason_of(const TokenFault& fault, const Columns& columns, const Call& module) {
   using enum TokenFault::Kind;
   const TokenPair& pair = columns.pairs[fault.pair];
@@ -82,6 +91,11 @@ std::string reason_of(const TokenFault& fault, const Columns& columns, const Cal
                          what_is_off(fault, module), share);
     if (shift_of(columns.boundaries, pair) != 0)
       reason += fmt::format(" This token has {}.", positions);
+    const std::string in_target = what_precedes(columns.boundaries.target, pair.target, "target");
+    const std::string in_golden =
+        what_precedes(columns.boundaries.golden, pair.golden, "golden run");
+    if (pair.previous < 0 && in_target.empty() != in_golden.empty())
+      reason += in_target + in_golden;
   }
   if (std::ranges::none_of(columns.pairs, &TokenPair::is_decoded)) return reason;
   return reason + (fault.affects_prefill ? " Prefill is affected, and not only decoding."

@@ -33,10 +33,12 @@ int64_t padding_id(const Tokens& tokens) {
 
 class Walker {
  public:
-  Walker(const PrefixTree& tree, const Tokens& tokens, Sequences stated, const Nearness& nearness)
+  Walker(const PrefixTree& tree, const Tokens& tokens, Sequences stated, const Nearness& nearness,
+         bool is_stated)
       : tree_(tree),
         tokens_(tokens),
         nearness_(nearness),
+        is_stated_(is_stated),
         padding_id_(padding_id(tokens)),
         found_(std::move(stated)) {}
 
@@ -127,7 +129,7 @@ class Walker {
     }
     std::erase_if(candidates, [&](const Candidate& one) {
       if (is_padding) return !one.reaches_unmasked || !one.fits_ids;
-      return one.evidence == kNone && !one.fits_ids && !one.fits_rows();
+      return !is_stated_ && one.evidence == kNone && !one.fits_ids && !one.fits_rows();
     });
     if (candidates.empty()) return std::nullopt;
     if (std::ranges::any_of(candidates, &Candidate::fits_ids))
@@ -174,6 +176,7 @@ class Walker {
   const PrefixTree& tree_;
   const Tokens& tokens_;
   const Nearness& nearness_;
+  const bool is_stated_;
   const int64_t padding_id_;
   Sequences found_;  // A token keeps its stated link unless a node is found for it.
   int rank_ = -1;
@@ -185,8 +188,8 @@ class Walker {
 }  // namespace
 
 Sequences walk(const PrefixTree& tree, const Tokens& tokens, const std::vector<Lane>& lanes,
-               const Nearness& nearness) {
-  Walker walker(tree, tokens, stated_sequences(tokens, lanes), nearness);
+               const Nearness& nearness, bool is_stated) {
+  Walker walker(tree, tokens, stated_sequences(tokens, lanes), nearness, is_stated);
   for (const Lane& lane : lanes) walker.add(lane);
   return std::move(walker).finish();
 }

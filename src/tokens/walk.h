@@ -12,8 +12,8 @@ using Nearness = std::function<float(TokenId own, TokenId in_tree)>;
 
 // Takes each token to the node that its id and its context fit. What the run's masks and positions
 // say counts as evidence, and gives way to ids and rows that say otherwise. A token that fits
-// nowhere gets no node.
+// nowhere gets no node. If the user has stated the sequences, an id needs no other evidence.
 Sequences walk(const PrefixTree& tree, const Tokens& tokens, const std::vector<Lane>& lanes,
-               const Nearness& nearness);
+               const Nearness& nearness, bool is_stated);
 
 }  // namespace numprobe

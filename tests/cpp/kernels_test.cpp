@@ -48,6 +48,40 @@ class Kernels : public testing::TestWithParam<int64_t> {
   std::unique_ptr<Workers> workers = make_thread_pool(3);
 };
 
+TEST_P(Kernels, SketchRowsAsTheFormatSays) {
+  std::vector<float> numbers(40);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  numbers[21] = -kInf;
+  const TensorView tensor{numbers.data(), kFloat32, Layout::row_major({2, 20})};
+  const auto rows = summarize(tensor, *workers, nullptr, {20}).rows;
+  EXPECT_FLOAT_EQ(rows->view()[0].norm, std::sqrt(2470.0F));
+  EXPECT_EQ(rows->view()[0].buckets,
+            (std::array<float, 16>{-16, 16, -20, 22, 4, 5, -6, 7, 8, 9, -10, 11, 12, 13, 14, 15}));
+  EXPECT_EQ(rows->view()[1].buckets[1], 37);
+  EXPECT_EQ(sketch_rows(tensor, *workers, {20, 4})->view()[0].buckets,
+            (std::array<float, 16>{8, 43, -22, 55}));
+  numbers[3] = kInf;
+  EXPECT_TRUE(std::isnan(sketch_rows(tensor, *workers, {20})->view()[0].norm));
+}
+
+TEST_P(Kernels, GiveARowTheSameSketchInAnyBatch) {
+  for (const int64_t width : {1, 15, 48, 577, 5000}) {
+    const int64_t count = 200'000 / width;
+    const std::vector<float> numbers = normal_floats(static_cast<size_t>(count * width), 1);
+    const TensorView tensor{numbers.data(), kFloat32, Layout::row_major({count, width})};
+    const Summary summary = summarize(tensor, *workers, nullptr, {width});
+    EXPECT_EQ(summary.digest, summary_of(tensor).digest);
+    EXPECT_EQ(summary.rows->numbers, sketch_rows(tensor, *workers, {width})->numbers);
+    for (int64_t row = 0; row < count; row += count / 7) {
+      const TensorView alone{&numbers[static_cast<size_t>(row * width)], kFloat32,
+                             Layout::row_major({width})};
+      const Summary own = summarize(alone, *workers, nullptr, {width});
+      EXPECT_EQ(distance(own.rows->view()[0], summary.rows->view()[row]), 0);
+      EXPECT_NEAR(own.rows->view()[0].norm, own.norm, 1e-6 * own.norm);
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Targets, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
                          [](const auto& target) { return hwy::TargetName(target.param); });
 

@@ -107,7 +107,7 @@ def test_packed_weights_and_their_gradients_pair(runs, kind, packed, is_transpos
     train(runs[1], model_of(kind, packed, is_transposed=is_transposed), parts)
     for pair in (runs, runs[::-1]):
         result = numprobe.compare(*pair)
-        assert (result.verdict, result.notes) == ("equivalent", []), result
+        assert (result.verdict in ("identical", "equivalent"), result.notes) == (True, []), result
 
 
 @pytest.mark.parametrize("swapped", [(2,), (1, 2, 3)])

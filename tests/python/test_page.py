@@ -9,7 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 from torch import nn
 
 import numprobe
+from bench.tokens import serving
 from command import numprobe_command
+from language_models import llama, recorded, sequences_of
 from msprobe_dumps import only
 from toys import alter_output, train, transformer
 from trainings import watched
@@ -56,6 +58,18 @@ def report(tmp_path_factory):
     done = numprobe_command("compare", "golden", "target", "--html", "报告 1.html", cwd=folder)
     assert done.returncode == 1, done.stderr
     return folder / "报告 1.html"
+
+
+def test_tokens_are_a_heat_map_that_names_each_cell(visit, runs, tmp_path):
+    model, sequences = llama(), sequences_of([14, 9])
+    recorded(runs[0], model, serving.one_by_one, sequences)
+    recorded(runs[1], model, lambda m: serving.packed(m, sequences, restarts=False))
+    numprobe.compare(*runs, html=tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    expect(page.locator("#answer")).to_contain_text("First at sequence 1, position 0")
+    canvas = page.locator("#tokens canvas")
+    canvas.hover(position={"x": 290, "y": 5})
+    expect(page.locator(".tip")).to_contain_text("model.embed_tokens, sequence 0, position")
 
 
 def test_it_opens_on_the_answer_and_the_way_to_it(visit, report):

@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -137,9 +138,8 @@ def test_sequences_that_sampling_parts_are_compared_up_to_there(runs):
         lambda all_: [all_[0][:8], *all_[1:]],
         lambda all_: [all_[0].index_fill(0, torch.tensor(5), 7), *all_[1:]],
         lambda all_: [all_[0].index_fill(0, torch.tensor(13), 7), *all_[1:]],
-        lambda all_: [torch.cat([torch.tensor([1]), one]) for one in all_],
     ],
-    ids=["a lost sequence", "truncation", "another id", "another last id", "an added first token"],
+    ids=["a lost sequence", "truncation", "another id", "another last id"],
 )
 def test_other_tokens_never_pass(runs, change):
     result = compared(
@@ -147,6 +147,15 @@ def test_other_tokens_never_pass(runs, change):
     )
     assert result.verdict == "incomparable"
     assert "given other tokens" in result.summary
+
+
+def test_a_first_token_that_only_one_run_adds_is_named(runs):
+    def with_first_token(model, sequences):
+        serving.left_padded(model, [torch.cat([torch.tensor([1]), one]) for one in sequences])
+
+    result = compared(runs, llama(), serving.one_by_one, with_first_token)
+    assert place_of(result) == ("model.layers.0.self_attn", 0, 0)
+    assert "In the target it follows id 1" in result.culprit.reason
 
 
 def interleaved(model, sequences, order):
@@ -258,7 +267,7 @@ def test_a_flip_excuses_its_token_and_not_a_faulty_expert(runs, seed, level):
 
     def scale_one_expert(experts, args, output):
         _, chosen, _ = args
-        return output * torch.where((chosen == 3).any(-1, keepdim=True), 1.25, 1).to(output.dtype)
+        return output * torch.where((chosen == 3).any(-1, keepdim=True), 1.12, 1).to(output.dtype)
 
     narrow.model.layers[2].mlp.experts.register_forward_hook(scale_one_expert)
     recorded(runs[1], narrow, serving.left_padded, sequences, level=level)
@@ -314,11 +323,19 @@ def test_rows_do_not_change_the_run(runs):
     assert numprobe.compare(*runs).verdict == "identical"
 
 
+def test_the_stored_sample_of_rows_compares(runs):
+    model = nn.Sequential(nn.Embedding(6, 20), nn.Tanh())
+    model[0].weight.data = torch.arange(120.0).reshape(6, 20).sin()
+    recorded(runs[0], model, lambda m: [m(torch.tensor([ids])) for ids in ([4, 5, 1], [1, 2, 3])])
+    result = numprobe.compare(Path(__file__).parents[1] / "data/rows", runs[0])
+    assert (result.verdict, result.tokens["compared"]) == ("equivalent", 6), result
+
+
 SCRIPT = """
 import sys, torch
 from torch import nn
 torch.manual_seed(0)
-model = nn.Sequential(nn.Embedding(50, 32), nn.Linear(32, 32), nn.GELU(sys.argv[2]), nn.Linear(32, 50))
+model = nn.Sequential(nn.Embedding(50, 32), nn.Linear(32, 32), nn.GELU(sys.argv[2]))
 for part in torch.randint(50, (4, 9)).chunk(int(sys.argv[1])):
     model(part)
 """
