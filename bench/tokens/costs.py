@@ -21,7 +21,7 @@ def slowdown(workload: Workload, folder: Path, rounds: int) -> float:
     def time_of(tokens: bool) -> float:
         with numprobe.record(folder, workload.model, tokens=tokens, overwrite=True) as run:
             times = [seconds(lambda: (workload.step(), run.step())) for _ in range(3)]
-        return sum(times[1:])
+        return sum(times[1:])  # The first also hooks in, and sketches the weights.
 
     ratios = []
     for turn in range(rounds):

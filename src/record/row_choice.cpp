@@ -26,6 +26,8 @@ RowCut weight_cut(const TensorView& tensor) {
   if (!has_rows(tensor)) return {};
   const Dims& shape = tensor.layout.shape;
   const bool is_matrix = shape.size() == 2 || (shape.size() == 3 && shape.back() > 7);
+  // Nobody fuses a table of the vocabulary, which has most of a small model's rows.
+  if (shape.size() == 2 && shape[0] > 1000 && shape[0] > 16 * shape[1]) return {};
   const int64_t width = is_matrix ? shape.back() : element_count(shape) / shape[0];
   return within_limit(tensor, {width, std::min(kWeightRowBuckets, static_cast<size_t>(width))});
 }
@@ -47,15 +49,14 @@ bool may_describe_tokens(const TensorView& tensor) {
 }
 
 void RowChoice::begin_step() {
-  has_new_weights_ = std::exchange(has_trained_, false) || repeats_weights_;
+  wants_weights_ = std::exchange(is_first_step_, false) || repeats_weights_;
 }
 
 void RowChoice::mark(const Ticket& ticket, std::span<Argument> tensors,
                      std::span<const Argument> inputs) {
   using enum CallKind;
-  has_trained_ = has_trained_ || ticket.kind == kGradient;
   const bool is_weight = ticket.kind == kGradient ||
-                         (ticket.kind == kParameter && !ticket.is_final_state && has_new_weights_);
+                         (ticket.kind == kParameter && !ticket.is_final_state && wants_weights_);
   // A module may return it, and by then it may have left the cache.
   const bool is_result = ticket.kind == kOperator && !inputs.empty() && !ticket.is_backward &&
                          (ticket.flags & (kView | kAllocates)) == 0 && !ticket.module.empty();

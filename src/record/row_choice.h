@@ -16,7 +16,7 @@ bool may_describe_tokens(const TensorView& tensor);
 
 class RowChoice {
  public:
-  // Without `repeats_weights`, a step's weights get rows only if they may be new.
+  // Without `repeats_weights`, only the first step's weights get rows, which show their packing.
   explicit RowChoice(bool repeats_weights) : repeats_weights_(repeats_weights) {}
 
   void begin_step();
@@ -26,8 +26,8 @@ class RowChoice {
 
  private:
   bool repeats_weights_;
-  bool has_new_weights_ = true;
-  bool has_trained_ = true;
+  bool wants_weights_ = true;
+  bool is_first_step_ = true;
 };
 
 }  // namespace numprobe

@@ -3,6 +3,7 @@
 // It depends on an element's index within its row only, so a row keeps its sketch in any batch.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -32,13 +33,17 @@ struct RowSketch {
 // Estimates the Euclidean distance. Infinite if only one row holds NaN or +Inf.
 inline float distance(const RowSketch& a, const RowSketch& b) {
   if (std::isnan(a.norm) != std::isnan(b.norm)) return HUGE_VALF;
-  double squares = 0;
-  for (size_t i = 0; i < kRowBuckets; ++i) {
-    const double apart = a.buckets[i] - b.buckets[i];
-    squares += apart * apart;
+  std::array<double, 4> squares{};  // Apart, as each addition waits for the one before.
+  for (size_t i = 0; i < kRowBuckets; i += squares.size()) {
+    for (size_t lane = 0; lane < squares.size(); ++lane) {
+      const double apart = a.buckets[i + lane] - b.buckets[i + lane];
+      squares[lane] += apart * apart;
+    }
   }
+  const auto estimate =
+      static_cast<float>(std::sqrt(squares[0] + squares[1] + squares[2] + squares[3]));
   // No norm moves further than its row does, which bounds an unlucky sketch.
-  return std::fmax(static_cast<float>(std::sqrt(squares)), std::abs(a.norm - b.norm));
+  return std::max(estimate, std::abs(a.norm - b.norm));
 }
 
 // Sketches in memory that somebody else owns, at any alignment.

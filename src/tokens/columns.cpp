@@ -1,8 +1,10 @@
 #include "tokens/columns.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "graph/fingerprint.h"
 #include "graph/tolerances.h"
 
 namespace numprobe {
@@ -63,14 +65,30 @@ float difference_of_choices(const RowSketch& golden, const RowSketch& target) {
   return golden.buckets[1] != target.buckets[1] ? 1 : 0;
 }
 
+void divide(RowSketch& row, float factor) {
+  row.norm /= factor;
+  for (float& bucket : row.buckets) bucket /= factor;
+}
+
+uint64_t identity_of(const Boundary& golden, const Boundary& target, float factor) {
+  Fingerprint identity;
+  for (const Boundary* boundary : {&golden, &target}) {
+    for (const Tensor& tensor : boundary->tensors)
+      identity.add(reinterpret_cast<uintptr_t>(tensor.rows))
+          .add(tensor.pass)
+          .add(static_cast<uint32_t>(tensor.axes[0]));
+  }
+  return identity.add(std::bit_cast<uint32_t>(factor)).value();
+}
+
 void make_relative(Column& column) {
   const auto least =
       static_cast<float>(kTolerances.tokens.least_norm) * median_of(column.golden_norms);
   for (size_t pair = 0; pair < column.errors.size(); ++pair) {
     float& error = column.errors[pair];
     if (error <= 0) continue;
-    const float scale = std::fmax(column.golden_norms[pair], least);
-    error = std::fmin(error / (scale > 0 ? scale : column.target_norms[pair]), 1e30F);
+    const float scale = std::max(least, column.golden_norms[pair]);
+    error = std::min(1e30F, error / (scale > 0 ? scale : column.target_norms[pair]));
   }
 }
 
@@ -177,9 +195,24 @@ Columns::Columns(const Boundaries& own_boundaries, const Alignment& alignment,
 }
 
 std::optional<Column> Columns::measure(size_t site, const Boundary& boundary, float factor) {
-  constexpr size_t kMostResident = size_t{128} << 20;
+  // What one module returns, the next takes.
+  constexpr size_t kMostRecent = 8;
   const Boundary* partner = boundaries.partner_of(site, boundary);
   if (partner == nullptr) return std::nullopt;
+  const uint64_t identity = identity_of(*partner, boundary, factor);
+  auto known = std::ranges::find(recent_, identity, &Recent::first);
+  recent_.splice(recent_.begin(), recent_,
+                 known != recent_.end()
+                     ? known
+                     : recent_.emplace(recent_.end(), identity, read(partner, boundary, factor)));
+  if (recent_.size() > kMostRecent) recent_.pop_back();
+  measured += recent_.front().second ? 1 : 0;
+  return recent_.front().second;
+}
+
+std::optional<Column> Columns::read(const Boundary* partner, const Boundary& boundary,
+                                    float factor) {
+  constexpr size_t kMostResident = size_t{128} << 20;
   const Tokens& golden = boundaries.golden;
   const Tokens& target = boundaries.target;
   std::vector<PassRows> goldens;
@@ -199,8 +232,7 @@ std::optional<Column> Columns::measure(size_t site, const Boundary& boundary, fl
       const auto ours = goldens[golden_passes_[pair]].of(
           golden.all[static_cast<size_t>(pairs[pair].golden)], golden_layout);
       if (!ours || !theirs) return -1.0F;
-      theirs->norm /= factor;
-      for (float& bucket : theirs->buckets) bucket /= factor;
+      if (factor != 1) divide(*theirs, factor);
       return is_choice ? difference_of_choices(*ours, *theirs) : use(*ours, *theirs);
     };
     const size_t first = first_pairs_[pass];
@@ -228,7 +260,6 @@ std::optional<Column> Columns::measure(size_t site, const Boundary& boundary, fl
   if (bytes_read_ > kMostResident && std::exchange(bytes_read_, 0) > 0) release_pages_();
   if (!has_any) return std::nullopt;
   if (!is_choice) make_relative(column);
-  ++measured;
   return column;
 }
 

@@ -1,6 +1,7 @@
 // The errors of all aligned tokens at one boundary.
 #pragma once
 
+#include <list>
 #include <optional>
 #include <span>
 
@@ -57,6 +58,11 @@ class Columns {
   int64_t measured = 0;            // Boundaries.
 
  private:
+  using Recent = std::pair<uint64_t, std::optional<Column>>;
+
+  std::optional<Column> read(const Boundary* partner, const Boundary& boundary, float factor);
+
+  std::list<Recent> recent_;
   std::function<void()> release_pages_;
   std::vector<size_t> first_pairs_;    // By the target's pass in Tokens, and one past the last.
   std::vector<size_t> golden_passes_;  // By pair: the golden pass in Tokens.
