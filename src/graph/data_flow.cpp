@@ -26,6 +26,8 @@ bool scatters_into_new_memory(const Graph& step, const Call& call) {
 std::vector<const Slot*> inputs_for(const Graph& step, const Call& call, const Slot& output) {
   std::vector<const Slot*> inputs = tensors_in(call.inputs);
   if (scatters_into_new_memory(step, call)) inputs.erase(inputs.begin());
+  if (step.op(call).has(kTakesShapeOfSelf))
+    std::erase_if(inputs, [](const Slot* input) { return input->name == "self"; });
   if (output.index != 0 && step.op(call).has(kListwise)) {
     std::erase_if(inputs,
                   [&](auto* input) { return input->index != 0 && input->index != output.index; });

@@ -60,6 +60,7 @@ enum Trait : uint32_t {
   kScalesLoss = 1U << 14,  // Multiplies by its first input, the gradient scaler's factor.
   kUnscalesGradients = 1U << 15,
   kStopsGradient = 1U << 16,
+  kTakesShapeOfSelf = 1U << 24,  // And none of its numbers.
 
   // How its source records it. Dialects set these.
   kListwise = 1U << 17,      // Applies to each position of its lists separately.

@@ -86,6 +86,7 @@ constexpr Row kRows[] = {
      "linalg_pinv _linalg_det _linalg_slogdet linalg_lu_factor_ex linalg_matrix_exp", {kIllConditioned}},
     {"detach", {kGeneric, kStopsGradient}},
     {"_local_scalar_dense", {kGeneric, kReadsToHost}},
+    {"nll_loss_backward nll_loss2d_backward", {kGeneric, kLoss | kTakesShapeOfSelf}},
     {"*ctc_loss", {kGeneric, kLoss, kAllButFirst}},
     {"*ctc_loss_backward", {kGeneric, kLoss | kDependentInputs}},
     {"*rnn_layer", {kGeneric, 0, kFourth}},

@@ -201,9 +201,9 @@ struct Tolerances {
     double least_norm = 0.25;
     // A kink changes single rows of a gradient by any amount, so this share must be past the limit.
     double gradient_share = 0.25;
-    // A router's choices flip for at most this many times the error of its input, as a share of
-    // the tokens. With 8 of 128 experts, the last one chosen has a near rival 30 times as often.
-    double flips_per_error = 100;
+    // Each of a router's choices flips for at most this many times the error of its input, as a
+    // share of the tokens. With 2 of 8 experts it is about once, and with 8 of 128 three times.
+    double flips_per_error = 10;
     // One token's output may be this many times sqrt(u) off: 0.002 in float32, 0.25 in bfloat16.
     double output_margin = 4;
     // The same token in the same context is nearer than this, and in another context further.

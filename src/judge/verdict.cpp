@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/shell_word.h"
+#include "base/text.h"
 #include "judge/doubts.h"
 
 namespace numprobe {
@@ -96,6 +97,13 @@ std::optional<AuditedOutcome> further_off(std::optional<AuditedOutcome> largest,
   return outcome;
 }
 
+std::string parting_text(const TokenReport& tokens) {
+  if (tokens.parted.empty()) return "";
+  return fmt::format(", up to where {} of {} go on with other tokens{}", tokens.parted.size(),
+                     counted(tokens.sequences, "sequence"),
+                     tokens.decoded == 0 ? ". No decoded token was compared" : "");
+}
+
 void refuse_pass(AuditedOutcome outcome, RunComparison& result) {
   if (const size_t at = outcome.remedy.find(kBothRuns); at != std::string::npos)
     outcome.remedy.replace(at, kBothRuns.size(),
@@ -144,7 +152,8 @@ void decide_verdict(const Run& golden, const Run& target, const std::vector<Rank
   result.outcome = has_tokens ? further_off(totals.largest, tokens->report) : totals.largest;
   if (regroups) {
     result.verdict = Verdict::kEquivalent;
-    result.summary = fmt::format("Token by token, the runs differ by rounding only{}.", steps);
+    result.summary = fmt::format("Token by token, the runs differ by rounding only{}{}.", steps,
+                                 parting_text(tokens->report));
   } else if (coverage.identical == coverage.values && !totals.numbers_differ) {
     result.verdict = Verdict::kIdentical;
     result.summary =

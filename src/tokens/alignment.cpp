@@ -62,6 +62,7 @@ class Aligner {
     for (const TokenId last : sides_[0].lasts) add_golden(last);
     for (const TokenId last : sides_[1].lasts) add_target(last);
     collect_pairs();
+    result_.corrections = sides_[0].sequences.corrections + sides_[1].sequences.corrections;
     if (sides_[0].sequences.is_ambiguous || sides_[1].sequences.is_ambiguous) {
       result_.problem =
           "The alignment is ambiguous: a token could continue several sequences, and neither "
@@ -246,25 +247,35 @@ Alignment attempt(const Tokens& golden, const Tokens& target, const Nearness& ne
 
 Alignment align(const Tokens& golden, const Tokens& target, const Nearness& nearness,
                 const std::optional<PrefixTree>& given) {
+  const auto try_out = [&](Attempt how) {
+    Alignment found = attempt(golden, target, nearness, given, how);
+    if (found.pairs.empty() && found.problem.empty())
+      found.problem = "The runs were given other tokens: they have none in common.";
+    return found;
+  };
   const auto merit = [](const Alignment& one) {
     return std::pair(one.problem.empty(), one.pairs.size());
   };
-  std::optional<Alignment> best;
-  for (const int variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
-    // Rarely are the ids [sequence, batch], and sampling is no reason to think so.
-    if (best && best->problem.empty() && (best->parted.empty() || variant > 1)) break;
-    if (((variant & 4) != 0 && is_one_row(golden)) || ((variant & 2) != 0 && is_one_row(target)))
+  Alignment best = try_out({true, false, false});
+  if (!best.problem.empty() || !best.parted.empty()) {
+    if (Alignment other = try_out({false, false, false}); merit(other) > merit(best))
+      best = std::move(other);
+  }
+  // Ids that are [sequence, batch] pair in few places, or only token by token against their lanes.
+  for (const int variant : {2, 3, 4, 5, 6, 7}) {
+    const Attempt how{(variant & 1) == 0, (variant & 4) != 0, (variant & 2) != 0};
+    const bool is_scattered = 4 * best.corrections > std::ssize(best.pairs);
+    if (best.problem.empty() && !is_scattered) break;
+    if ((how.transposes_golden && is_one_row(golden)) ||
+        (how.transposes_target && is_one_row(target)))
       continue;
-    Alignment found = attempt(golden, target, nearness, given,
-                              {(variant & 1) == 0, (variant & 4) != 0, (variant & 2) != 0});
-    if (found.pairs.empty() && found.problem.empty())
-      found.problem = "The runs were given other tokens: they have none in common.";
-    if (!best || (merit(found) > merit(*best) &&
-                  (variant < 2 || (found.problem.empty() && found.parted.empty() &&
-                                   found.pairs.size() > 2 * best->pairs.size()))))
+    Alignment found = try_out(how);
+    const bool is_better = found.pairs.size() > 2 * best.pairs.size() ||
+                           (is_scattered && 2 * found.corrections < best.corrections);
+    if (found.problem.empty() && 4 * found.corrections <= std::ssize(found.pairs) && is_better)
       best = std::move(found);
   }
-  return std::move(*best);
+  return best;
 }
 
 Alignment align_in_place(const Tokens& golden) {

@@ -23,8 +23,9 @@ struct Alignment {
   int64_t padding = 0;           // Tokens, of both runs.
   // The golden sequences that sampling has parted, each with the first position not compared.
   std::vector<TokenPlace> parted;
-  int64_t others = 0;   // Sequences that only one run has.
-  std::string problem;  // Why the runs cannot pass, as a sentence; empty if they can.
+  int64_t corrections = 0;  // As in Sequences, of both runs.
+  int64_t others = 0;       // Sequences that only one run has.
+  std::string problem;      // Why the runs cannot pass, as a sentence; empty if they can.
   // No token has two partners, and no sequence a twin, so their gradients correspond too.
   bool is_one_to_one = true;
 };

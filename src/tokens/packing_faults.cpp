@@ -88,7 +88,10 @@ class PackingJudge {
       return fmt::format("{}, and is {:.1e} off from that.", holds, error);
     if (stands_out(packing)) return holds + ". The other layers are packed otherwise.";
     const auto place_of_part = [](const Rows& part) { return std::pair(part.order, part.first); };
-    if (is_gross && !std::ranges::is_sorted(packing.parts, {}, place_of_part))
+    const bool holds_whole_weights =
+        std::ranges::all_of(packing.parts, [](const Rows& part) { return part.first == 0; });
+    if ((is_gross || holds_whole_weights) &&
+        !std::ranges::is_sorted(packing.parts, {}, place_of_part))
       return holds + ". Pack it in the order in which the code splits it.";
     return "";
   }

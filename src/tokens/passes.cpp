@@ -1,6 +1,7 @@
 #include "tokens/passes.h"
 
 #include <algorithm>
+#include <list>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -73,6 +74,8 @@ class StepReader {
     size_t site = 0;
     bool is_first_to_take_input = false;
   };
+
+  using Source = std::pair<Tensor, RowFinder>;
 
   struct Selected {
     Tensor tensor;
@@ -211,27 +214,37 @@ class StepReader {
     if (tensor.subset != nullptr) {
       last_selected_ = given;
     } else if (is_whole) {
-      whole_tensors_.insert_or_assign(value.rows.cut.width,
-                                      std::pair(tensor, RowFinder(value.rows)));
+      // Experts that take all tokens come between a tensor and the next expert's rows of it.
+      constexpr size_t kMostSources = 8;
+      std::list<Source>& sources = whole_tensors_[value.rows.cut.width];
+      sources.remove_if([&](const Source& one) { return one.first.rows == tensor.rows; });
+      sources.emplace_front(tensor, RowFinder(value.rows));
+      if (sources.size() > kMostSources) sources.pop_back();
     }
     add(places_[id].site, kind, value.rows.cut.width, tensor);
   }
 
-  // Looks for the tensor's rows in the latest that had all tokens.
+  // Looks for the tensor's rows in the latest ones that had all tokens.
   bool find_source(const Value& value, bool is_input, Tensor& tensor) {
     constexpr int64_t kSmallBatch = 512;
-    const auto whole = whole_tensors_.find(value.rows.cut.width);
     const int64_t tokens = all_.passes[*pass_].inputs.count();
-    if (whole == whole_tensors_.end() || whole->second.first.rows == tensor.rows) return false;
     // As many rows as tokens may still be a selection, filled up with repeats.
     const bool may_select = is_input && (tokens <= kSmallBatch ||
                                          step_.op(value.producer).kind == OperatorKind::kSelect);
     if (value.rows.count >= tokens && !may_select) return false;
-    std::optional<RowSubset> found = whole->second.second.find(value.rows);
-    if (!found || std::ssize(*found) == tokens) return false;
-    tensor.axes = whole->second.first.axes;
-    tensor.subset = &all_.subsets.emplace_back(std::move(*found));
-    return true;
+    std::list<Source>& sources = whole_tensors_[value.rows.cut.width];
+    for (auto source = sources.begin();
+         source != sources.end() && source->first.rows != tensor.rows; ++source) {
+      std::optional<RowSubset> found = source->second.find(value.rows);
+      if (found && std::ssize(*found) < tokens) {
+        tensor.axes = source->first.axes;
+        tensor.subset = &all_.subsets.emplace_back(std::move(*found));
+        sources.splice(sources.begin(), sources, source);
+        return true;
+      }
+      if (value.rows.count >= tokens) break;
+    }
+    return false;
   }
 
   void add_choices(CallId module, const Call& call) {
@@ -303,7 +316,7 @@ class StepReader {
   // Of the current pass.
   std::optional<uint32_t> pass_;
   std::unordered_map<std::string_view, int> occurrences_;
-  std::map<int64_t, std::pair<Tensor, RowFinder>> whole_tensors_;  // The latest of each width.
+  std::map<int64_t, std::list<Source>> whole_tensors_;  // By width, the latest first.
   std::unordered_set<const std::byte*> taken_;
   Selected last_selected_;
   size_t previous_ = 0;

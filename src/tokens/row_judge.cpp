@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "graph/tolerances.h"
 #include "tokens/limits.h"
@@ -84,10 +85,7 @@ class RowJudge {
     int measured = 0;
     for (const Boundary& boundary : columns_.sites[number].boundaries) {
       if (boundary.kind != kInput || positional_.contains(boundary.tensors[0].rows)) continue;
-      if (inputs++ == 0 && is_one_of_several(number)) {
-        for (const size_t pair : columns_.taken_in_target_only(number, boundary))
-          flip(pair, own, outer);
-      }
+      if (inputs++ == 0 && is_one_of_several(number)) judge_routing(number, boundary, outer);
       measured += judge_boundary(number, boundary, outer, outer, own.level) ? 1 : 0;
     }
     raise_to(outer.level, own.level);
@@ -109,34 +107,50 @@ class RowJudge {
                               [&](size_t other) { return columns_.sites[other].type; }) > 1;
   }
 
-  void flip(size_t pair, Scope& own, Scope& outer) {
-    own.level[pair] = outer.level[pair] = 1;
-    result_.follows_flip[pair] = true;
+  // For an expert that is a module of its own, and takes only its tokens.
+  void judge_routing(size_t number, const Boundary& boundary, Scope& outer) {
+    const std::vector<size_t> taken = columns_.taken_in_target_only(number, boundary);
+    if (!taken.empty()) judge_flips(boundary, taken, std::ssize(pairs_), 1, outer);
   }
 
   void judge_choices(size_t number, const Boundary& boundary, Scope& own, Scope& outer) {
     const std::optional<Column> column = columns_.measure(number, boundary);
     if (!column) return;
-    const bool is_router = columns_.sites[number].children.size() <= 2;
-    outer.is_routed = outer.is_routed || (is_router && outer.site != 0);
-    TokenFault fault{TokenFault::Kind::kChoices, &boundary};
-    fault.error_in = median_of(own.level, 1) + rounding_;
+    std::vector<size_t> flipped;
+    int64_t tokens = 0;
     for (size_t pair = 0; pair < pairs_.size(); ++pair) {
-      const float difference = column->errors[pair];
-      if (difference > 0) reordered_widths_.insert(boundary.width);
-      const bool is_sound = own.level[pair] <= kTolerances.tokens.margin * fault.error_in;
-      fault.tokens += difference >= 0 ? 1 : 0;
-      if (difference < Column::kOtherSet) continue;
-      // A router hands its choice to the module around it.
-      flip(pair, own, is_router ? outer : own);
+      tokens += column->errors[pair] >= 0 ? 1 : 0;
+      if (column->errors[pair] > 0) reordered_widths_.insert(boundary.width);
+      if (column->errors[pair] >= Column::kOtherSet) flipped.push_back(pair);
+    }
+    judge_flips(boundary, flipped, tokens, boundary.width, own);
+    // A router hands its choice to the module around it.
+    if (columns_.sites[number].children.size() > 2) return;
+    outer.is_routed = outer.site != 0;
+    for (const size_t pair : flipped) outer.level[pair] = 1;
+  }
+
+  void judge_flips(const Boundary& boundary, const std::vector<size_t>& flipped, int64_t tokens,
+                   int64_t choices, Scope& scope) {
+    TokenFault fault{TokenFault::Kind::kChoices, &boundary};
+    fault.tokens = tokens;
+    fault.error_in = median_of(scope.level, 1) + rounding_;
+    for (const size_t pair : flipped) {
+      // A token that is already far off may choose anything.
+      const bool is_sound =
+          std::exchange(scope.level[pair], 1) <= kTolerances.tokens.median_margin * fault.error_in;
+      result_.follows_flip[pair] = true;
       if (!is_sound) continue;
       fault.affects_prefill = fault.affects_prefill || !pairs_[pair].is_decoded;
       if (fault.bad_tokens++ == 0 || pairs_[pair].place < pairs_[fault.pair].place)
         fault.pair = pair;
     }
-    fault.limit = kTolerances.tokens.flips_per_error * fault.error_in;
-    fault.error_out = static_cast<double>(fault.bad_tokens) / static_cast<double>(fault.tokens);
-    if (fault.bad_tokens > 1 && fault.error_out > fault.limit && !result_.fault && !pending_)
+    fault.limit =
+        kTolerances.tokens.flips_per_error * static_cast<double>(choices) * fault.error_in;
+    fault.error_out = static_cast<double>(fault.bad_tokens) / static_cast<double>(tokens);
+    const double expected = fault.limit * static_cast<double>(tokens);
+    if (static_cast<double>(fault.bad_tokens) > 1 + expected + std::sqrt(expected) &&
+        !result_.fault && !pending_)
       result_.fault = fault;
   }
 

@@ -87,6 +87,7 @@ struct Sequences {
 
   std::vector<Link> links;
   bool is_ambiguous = false;
+  int64_t corrections = 0;  // Tokens whose parent is not the stated one.
 
   [[nodiscard]] std::vector<bool> find_last() const;
   // Whether each token came alone, after its sequence's earlier ones had been through the model.

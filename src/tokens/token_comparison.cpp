@@ -194,13 +194,15 @@ class TokenComparer {
   // Limits compound, so each token's output must also be near by itself, or follow a flip.
   void audit(const RowJudgement& judgement, const Columns& columns, double rounding,
              const std::vector<size_t>& order) {
-    constexpr std::string_view kInFloat32 =
-        "Record both runs in float32, without autocast or TF32.";
+    const std::string remedy =
+        rounding > kTolerances.matching.same_result
+            ? "Record both runs in float32, without autocast or TF32."
+            : "Record both runs with the same batches, so that their operators compare.";
     if (judgement.doubtful_site)
       doubt(fmt::format("The rows of {} are unrelated in the two runs, and 16 bits hide whether "
                         "that matters.",
                         columns.sites[*judgement.doubtful_site].path),
-            std::string(kInFloat32));
+            remedy);
     if (!judgement.outputs) {
       if (result_.report.regroups && !(golden_.has_gradients && target_.has_gradients))
         doubt(
@@ -230,11 +232,10 @@ class TokenComparer {
       doubt(fmt::format("The model's output for sequence {}, position {} is {:.1e} off. That may "
                         "be rounding or a fault: no single module adds enough to be blamed.",
                         own.place.sequence, own.place.position, error),
-            std::string(kInFloat32));
+            remedy);
     }
     if (2 * excused > result_.report.outputs.size() - first)
-      doubt("Most tokens' outputs are far off, after choices that flipped on ties.",
-            std::string(kInFloat32));
+      doubt("Most tokens' outputs are far off, after choices that flipped on ties.", remedy);
   }
 
   // The deepest level of modules that fits.

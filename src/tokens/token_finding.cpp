@@ -84,8 +84,8 @@ std::string reason_of(const TokenFault& fault, const Columns& columns, const Cal
     reason = fmt::format("The position ids differ: this token has {}. That puts {} off.", positions,
                          share);
   } else if (fault.kind == kChoices) {
-    reason =
-        fmt::format("It chooses other indices for {}, which is more than ties explain.", share);
+    reason = fmt::format(
+        "Other experts or indices are chosen for {}, which is more than ties explain.", share);
   } else {
     reason = fmt::format("{} is off for {}, though what leads to it agrees.",
                          what_is_off(fault, module), share);

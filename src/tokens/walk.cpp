@@ -92,7 +92,11 @@ class Walker {
       add(node_after(previous, own.id), previous, token(previous).is_masked ? kStated : kNone);
     add(node_after(kNoToken, own.id), kNoToken, kNone);
     const bool has_parted = stated.parent != kNoToken && link(stated.parent).node == kNoNode;
+    // A sequence that has parted may go on with the very token that it left out.
+    if (has_parted && !stated.is_guess && token(stated.parent).pass != own.pass) return candidates;
     for (const int32_t next : next_by_id_[own.id]) {
+      if (has_parted && own.stated_position >= 0 && own.stated_position != node(next).position)
+        continue;
       const bool is_placed =
           stated.is_guess && !has_parted && own.stated_position == node(next).position;
       add(next, visits_[static_cast<size_t>(node(next).parent)].last, is_placed ? kGuess : kNone);
@@ -107,7 +111,8 @@ class Walker {
           candidate.reaches_unmasked || !token(lane[offset + length]).is_masked;
       ++length;
       candidate.fits_ids = length >= kTolerances.tokens.telling_ids ||
-                           (length > 1 && (node(at).may_end || length == lane.length));
+                           (length > 1 && (node(at).may_end || length == lane.length ||
+                                           (length > 2 && offset + length == lane.length)));
       at = offset + length < lane.length ? tree_.child(at, token(lane[offset + length]).id)
                                          : kNoNode;
     }
@@ -145,6 +150,7 @@ class Walker {
   }
 
   void take(TokenId id, const Candidate& chosen) {
+    found_.corrections += chosen.parent != link(id).parent ? 1 : 0;
     link(id) = {chosen.parent, chosen.node, false, chosen.evidence == kGuess && !chosen.fits_ids};
     Visits& visits = visits_[static_cast<size_t>(chosen.node)];
     visits.last = id;

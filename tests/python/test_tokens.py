@@ -274,6 +274,54 @@ def test_a_flip_excuses_its_token_and_not_a_faulty_expert(runs, seed, level):
     assert place_of(numprobe.compare(*runs))[0] == "model.layers.2.mlp.experts"
 
 
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.router = nn.Linear(64, 4)
+        self.experts = nn.ModuleList(nn.Sequential(nn.Linear(64, 64), nn.Tanh()) for _ in range(4))
+        self.wiring = [0, 1, 2, 3]
+
+    def forward(self, x):
+        chosen, result = self.router(x).topk(2).indices, torch.zeros_like(x)
+        for number, expert in enumerate(self.experts):
+            takes = (torch.tensor(self.wiring)[chosen] == number).any(-1)
+            if takes.any():
+                result[takes] += expert(x[takes])
+        return result
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("level", ["operator", "module"])
+def test_experts_that_take_only_their_tokens_are_followed(runs, dtype, level):
+    model = llama()
+    for layer in model.model.layers:
+        layer.mlp = Experts()
+    result = compared(runs, model.to(dtype), serving.one_by_one, decoded, level=level)
+    assert result.verdict == "equivalent", result
+    assert dtype == torch.bfloat16 or result.tokens["flips"] == 0
+    faulty = copy.deepcopy(model)
+    faulty.model.layers[1].mlp.wiring = [0, 1, 2, 2]
+    result = compared(runs, model, serving.one_by_one, decoded, faulty, level=level)
+    assert place_of(result)[0] == "model.layers.1.mlp"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ids_may_be_sequence_by_batch(runs, seed):
+    class Transposed(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.model, self.lm_head = inner.model, inner.lm_head
+
+        def forward(self, ids):
+            return self.lm_head(self.model(ids.T).last_hidden_state.transpose(0, 1))
+
+    model, ids = llama(), torch.stack(sequences_of([32] * 4, seed))
+    recorded(runs[0], model, lambda m: m(ids))
+    recorded(runs[1], Transposed(model), lambda m: m(ids.T.contiguous()))
+    result = numprobe.compare(*runs)
+    assert (result.verdict, result.tokens["sequences"]) == ("equivalent", 4), result
+
+
 def test_a_router_that_chooses_otherwise_is_no_tie(runs):
     model = llama(2, kind="Mixtral", num_local_experts=8)
     faulty = copy.deepcopy(model)
