@@ -81,6 +81,8 @@ struct Tolerances {
     double flips_per_error = 10;
     // Fewer expected flips than this count as none, for any would excuse all that follows.
     double unlikely_flips = 1e-3;
+    // With fewer than this, two in one tensor happen less than once in ten thousand times.
+    double lone_flips = 0.01;
     // With fewer choices than this, one flip is any error.
     double few_choices = 16;
     // Unseen work gets the error of the latest activations. That fades by this with each value.

@@ -32,7 +32,8 @@ struct OperatorResult {
   DType coarsest;
   DType output_type;
   KernelPrecision kernels;
-  double scalar_error = 0;  // Relative, of scalar arguments that differ by rounding only.
+  double scalar_error = 0;      // Relative, of scalar arguments that differ by rounding only.
+  bool has_same_zeros = false;  // It has some, and as many in both runs.
 };
 
 struct Allowance {

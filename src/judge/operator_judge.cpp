@@ -152,6 +152,10 @@ class OperatorJudge {
     result.output_type = coarser(result.output_type, sides_.target.values[link.target].dtype);
     result.coarsest = coarser(result.coarsest, coarsest_type(sides_.target, target));
     result.scalar_error = scalars.rounding;
+    const Summary* ours = sides_.golden.statistics_of(link.golden);
+    const Summary* theirs = sides_.target.statistics_of(link.target);
+    result.has_same_zeros = ours != nullptr && theirs != nullptr && !ours->excerpt &&
+                            ours->zeros > 0 && ours->zeros == theirs->zeros;
     const std::vector<const Slot*> slots = inputs_for(result.step, result.call, result.output);
     bool all_identical = true;
     for (size_t i = 0; i < slots.size(); ++i) {

@@ -321,6 +321,8 @@ class Propagator {
     // Equal inputs are on the same side of the kink in any kernel.
     if (relative(x) <= 1.01 * accumulator_) return spread;
     const double flips = relative(x) * x.size.count;
+    // One that changes sides gains or loses a zero, and two that make up for each other are rare.
+    if (result_.has_same_zeros && flips < kTolerances.propagation.lone_flips) return spread;
     spread += Spread{gradient.size.rms() * std::sqrt(flips / 2)};
     spread.jump = gradient.size.peak * std::sqrt(2 + std::min(flips, 16.0));
     return spread;

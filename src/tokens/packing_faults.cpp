@@ -42,6 +42,7 @@ int first_order(const Packing& packing) {
 
 std::vector<std::array<int64_t, 3>> pattern_of(const Packing& packing) {
   std::vector<std::array<int64_t, 3>> pattern;
+  pattern.reserve(packing.parts.size());
   const int first = first_order(packing);
   for (const Rows& part : packing.parts)
     pattern.push_back({part.order - first, part.first, part.count});
