@@ -141,11 +141,13 @@ def cases_for(model: Model) -> list[Case]:
         return [*CASES]
     names = {"model.rotary_emb": "transformer.wpe", _FIRST: "transformer.h.0.attn"}
     names[_ATTENTION] = f"transformer.h.{LAYER}.attn"
-    # It has no sliding window, no paged cache and only absolute positions.
+    # It has no sliding window, no paged cache and only absolute positions. Its backward takes
+    # minutes in bfloat16.
     return [
         replace(case, module=names.get(case.module or "", case.module))
         for case in CASES
         if not any(word in case.name for word in ("window", "documents", "continuous"))
+        and (case.golden is not _WHOLE_BATCH or model.dtype == torch.float32)
     ]
 
 
@@ -153,6 +155,10 @@ def load(name: str, dtype: torch.dtype) -> tuple[Model, list[Tensor]]:
     transformers.logging.set_verbosity_error()
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).eval()
+    # A CPU without bfloat16 units multiplies a hundred times faster with weights that lie so.
+    for module in model.modules():
+        if isinstance(module, transformers.Conv1D):
+            module.weight.data = module.weight.data.T.contiguous().T
     return model, [torch.tensor(tokenizer(text)["input_ids"]) for text in TEXTS]
 
 

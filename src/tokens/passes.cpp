@@ -256,6 +256,7 @@ class StepReader {
       std::vector<int64_t> indices = integers_in(step_, output->value);
       if (element_count(shape) == tokens && (shape.size() == 1 || shape.back() != 1))
         shape.push_back(1);
+      if (shape.size() == 1) shape = {1, shape[0]};
       const int64_t width = shape.back();
       if (indices.empty() || shape.size() > 3 || std::ssize(indices) != tokens * width) continue;
       RowSketches& rows = all_.choices.emplace_back(RowCut{width}, tokens);

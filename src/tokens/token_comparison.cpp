@@ -310,7 +310,12 @@ class TokenComparer {
 
 std::optional<TokenComparison> compare_tokens(const Run& golden, const Run& target,
                                               const CompareOptions& options, const Reader& reader) {
-  if (!golden.first().fact("tokens").empty() && !target.first().fact("tokens").empty())
+  // Rows are read where they lie, which a trace that another node sends does not allow.
+  const auto has_rows = [](const Run& run) {
+    return !run.first().fact("tokens").empty() &&
+           std::ranges::none_of(run.traces() | std::views::values, &Trace::is_imported);
+  };
+  if (has_rows(golden) && has_rows(target))
     return TokenComparer(golden, target, options, reader).compare();
   if (options.sequences)
     throw Error("--sequences needs two runs that were recorded with --tokens.");

@@ -369,3 +369,78 @@ def test_a_cast_to_eight_bits_is_no_rounding(runs):
     alter_output(target.blocks[1].up, lambda y: y.to(torch.float8_e4m3fn).float())
     culprit = numprobe.compare(train(runs[0], transformer()), train(runs[1], target)).culprit
     assert (culprit.module, culprit.op) == ("blocks.1.up", "aten._to_copy")
+
+
+def fit(path, after_backward, parts=1):
+    """Three steps. `after_backward(model, loss, kept)` ends each, and `kept` outlives them."""
+    torch.manual_seed(0)
+    model, data = nn.Linear(6, 4), torch.randn(3, 8, 6)
+    kept = {
+        "optimizer": torch.optim.SGD(model.parameters(), 0.1, momentum=0.9),
+        "tensors": [torch.zeros_like(parameter) for parameter in model.parameters()],
+    }
+    with numprobe.record(path, model, overwrite=True) as run:
+        for x in data:
+            model.zero_grad()
+            for part in x.chunk(parts):
+                (loss := model(part).square().sum()).backward()
+            with torch.no_grad():
+                after_backward(model, loss, kept)
+            run.step()
+    return path
+
+
+def step(model, loss, kept):
+    kept["optimizer"].step()
+
+
+def test_momentum_that_is_written_by_hand_passes(runs):
+    def by_hand(model, loss, kept):
+        for parameter, velocity in zip(model.parameters(), kept["tensors"], strict=True):
+            parameter -= 0.1 * velocity.mul_(0.9).add_(parameter.grad)
+
+    numprobe.assert_equivalent(fit(runs[0], step), fit(runs[1], by_hand))
+
+
+def test_a_log_that_reads_another_number_does_not_pass(runs):
+    def logging(choose):
+        def work(model, loss, kept):
+            norm = nn.utils.clip_grad_norm_(model.parameters(), 1)
+            step(model, loss, kept)
+            choose(loss, norm).item()
+
+        return work
+
+    golden = fit(runs[0], logging(lambda loss, norm: loss))
+    culprit = numprobe.compare(golden, fit(runs[1], logging(lambda loss, norm: norm))).culprit
+    assert culprit.code == "choose(loss, norm).item()"
+
+
+@pytest.mark.parametrize(("weight", "verdict"), [(0.1, "equivalent"), (0.2, "diverged")])
+def test_an_average_of_weights_is_compared_among_micro_batches(runs, weight, verdict):
+    def averaging(weight):
+        def work(model, loss, kept):
+            step(model, loss, kept)
+            kept["tensors"][0].lerp_(model.weight, weight)
+
+        return work
+
+    result = numprobe.compare(fit(runs[0], averaging(0.1)), fit(runs[1], averaging(weight), 2))
+    assert result.verdict == verdict, result
+
+
+def test_clipping_after_the_step_is_named(runs):
+    def clip(model, loss, kept):
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+
+    golden = fit(runs[0], lambda *given: (clip(*given), step(*given)))
+    target = fit(runs[1], lambda *given: (step(*given), clip(*given)))
+    assert "clip_grad_norm_" in numprobe.compare(golden, target).culprit.code
+
+
+def test_an_optimizer_that_is_made_anew_is_said_to_have_lost_its_state(runs):
+    def anew(model, loss, kept):
+        torch.optim.SGD(model.parameters(), 0.1, momentum=0.9).step()
+
+    reason = numprobe.compare(fit(runs[0], step), fit(runs[1], anew)).culprit.reason
+    assert "only the golden run's optimizer has kept its state" in reason
