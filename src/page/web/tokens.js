@@ -4,7 +4,7 @@ function tokenMap({ tokenMap: { columns, rows }, result }) {
   if (rows.length === 0) return null;
   const sizes = rows.flatMap(([, errors]) => errors).filter((error) => error > 0);
   const high = Math.log(Math.min(largest(sizes), 1));
-  const low = Math.min(Math.log(Math.max(smallest(sizes), 1e-7)), high - 2 * Math.LN10);
+  const low = Math.min(Math.log(sizes.toSorted((a, b) => a - b)[sizes.length >> 3]), high - Math.LN10);
   const { token, module = "" } = result.culprit ?? {};
   const isUpTo = ([sequence, position]) => sequence < token.sequence || (sequence === token.sequence && position <= token.position);
   const isAround = (outer, inner) => `${inner}.`.startsWith(`${outer}.`);
@@ -15,7 +15,7 @@ function tokenMap({ tokenMap: { columns, rows }, result }) {
     const across = Math.min((width - left) / columns.length, 40);
     const gap = (size) => (size > 6 ? 1 : 0);
     rows.forEach(([name, errors], line) => {
-      if (line % Math.ceil(12 / down) === 0) write(context, name || "(the model)", left - 6, (line + 0.5) * down, palette.faint, "right");
+      if (line % Math.ceil(12 / down) === 0) write(context, name || "(the model)", left - 6, Math.max((line + 0.5) * down, 6), palette.faint, "right");
       errors.forEach((error, column) => {
         const share = error > 0 ? Math.min(Math.max((Math.log(error) - low) / (high - low), 0), 1) : 0;
         if (error !== null) shade(context, share * 0.85, palette.accent, left + column * across, line * down, across - gap(across), down - gap(down));
@@ -36,6 +36,6 @@ function tokenMap({ tokenMap: { columns, rows }, result }) {
       return error !== undefined && { text: `${name}, sequence ${columns[column][0]}, position ${columns[column][1]}: ${error === null ? "not compared" : figure(error, 2)}` };
     };
   });
-  const scale = sizes.length === 0 ? "All rows are equal." : `Relative error, from ${figure(Math.exp(low), 1)} (faint) to ${figure(Math.exp(high), 1)} (strong).`;
+  const scale = sizes.length === 0 ? "All rows are equal." : `Relative error, from ${figure(Math.exp(low), 1)} or less (faint) to ${figure(Math.exp(high), 1)} (strong).`;
   return card("tokens", "Modules by tokens", element("span.faint", {}, scale, token && " ✖ the first bad token"), canvas);
 }
