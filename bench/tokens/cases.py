@@ -68,6 +68,12 @@ def _windowed(work: Work, wider_layer: int | None = None) -> Work:
     return run
 
 
+def _accumulated(model: Model, sequences: list[Tensor], parts: int, by_means: bool = False) -> None:
+    """On short sequences, as a CPU's backward is slow in bfloat16."""
+    short = [ids[-length:] for ids, length in zip(sequences, (11, 6, 12, 7), strict=True)]
+    serving.accumulated(model, short, parts, by_means)
+
+
 def _first_decoded(lengths: list[int]) -> tuple[int, int]:
     return 0, lengths[0] - DECODED
 
@@ -78,7 +84,7 @@ def _first_padded(lengths: list[int]) -> tuple[int, int]:
 
 _FIRST, _ATTENTION = "model.layers.0.self_attn", f"model.layers.{LAYER}.self_attn"
 _WINDOWED = _windowed(serving.one_by_one)
-_WHOLE_BATCH = partial(serving.accumulated, parts=1)
+_WHOLE_BATCH = partial(_accumulated, parts=1)
 CASES = (
     Case("left padding", serving.left_padded),
     Case("packing in another order", lambda model, all_: serving.packed(model, all_[::-1])),
@@ -94,7 +100,7 @@ CASES = (
         partial(serving.generated, tokens=DECODED),
     ),
     Case("a sliding window", _windowed(serving.in_chunks), _WINDOWED),
-    Case("micro-batches", partial(serving.accumulated, parts=2), _WHOLE_BATCH),
+    Case("micro-batches", partial(_accumulated, parts=2), _WHOLE_BATCH),
     Case(
         "decode positions off by one",
         partial(serving.decoded, tokens=DECODED, shift=1),
@@ -129,9 +135,7 @@ CASES = (
         module=_FIRST,
         token=_first_padded,
     ),
-    Case(
-        "the mean of means", partial(serving.accumulated, parts=4, by_means=True), _WHOLE_BATCH, ""
-    ),
+    Case("the mean of means", partial(_accumulated, parts=4, by_means=True), _WHOLE_BATCH, ""),
 )
 
 
