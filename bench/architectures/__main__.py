@@ -82,7 +82,7 @@ def _report(trials: list[Trial]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.architectures", description=__doc__)
     add = parser.add_argument
-    add("--seeds", type=int, nargs="+", default=[10, 11], metavar="N", help="default: 10 11")
+    add("--seeds", type=int, nargs="+", default=[12, 13], metavar="N", help="default: 12 13")
     add("--only", nargs="+", metavar="NAME", help="architectures, or 'tuned' or 'held-out'")
     add("--keep", type=Path, metavar="DIR", help="keep the runs here")
     add("--json", type=Path, metavar="FILE", help="write every trial to this file")
