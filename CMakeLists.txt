@@ -46,7 +46,7 @@ sources_in(cli_sources cli
     msprobe_compare run_command)
 add_executable(numprobe ${cli_sources})
 expose_folder(numprobe cli)
-target_link_libraries(numprobe PRIVATE msprobe_layer CLI11::CLI11)
+target_link_libraries(numprobe PRIVATE msprobe_layer follow_layer CLI11::CLI11)
 # The sanitizers bring their own allocator.
 if(NOT NUMPROBE_SANITIZE)
   target_link_libraries(numprobe PRIVATE ${MIMALLOC_LIBRARY})
@@ -70,13 +70,13 @@ if(NUMPROBE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   sources_in(binding_sources bindings
-    argument_reader bind_analysis bind_device bind_export bind_monitor bind_recording
+    argument_reader bind_analysis bind_device bind_export bind_following bind_monitor bind_recording
     bind_replay capture dlpack_exchange module stack_reader tensor_reader)
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${binding_sources})
   expose_folder(_native bindings)
   expose_folder(_native cuda)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_link_libraries(_native PRIVATE msprobe_layer cluster_layer)
+  target_link_libraries(_native PRIVATE msprobe_layer cluster_layer follow_layer)
   install(TARGETS _native LIBRARY DESTINATION numprobe)
   add_custom_target(python_modules DEPENDS _native)
   if(NUMPROBE_CUDA)

@@ -33,8 +33,8 @@ add_layer(tensor USES base
 add_layer(kernels USES tensor LIBRARIES hwy::hwy ${DEFLATE_LIBRARY}
   SOURCES checksum difference distribution row_major_reader row_sketcher summarize summary_blocks)
 add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}
-  SOURCES call definitions encoding format record_log run step step_decoder step_ring tensor_store
-    trace trace_writer)
+  SOURCES call definitions encoding format name_patterns record_log run step step_decoder step_ring
+    tensor_store trace trace_writer)
 add_layer(record USES trace
   SOURCES backlog call_recorder call_tree call_writer keep_triggers kernel_dump_options options
     recorder row_choice selection split summary_source value_table)
@@ -47,18 +47,20 @@ add_layer(dialects USES graph import record
   SOURCES aten kernel_dump/dump_folder kernel_dump/ir kernel_dump/kernel_dump kernel_dump/kernel_map
     mindspore mindspore_arguments standard_reader)
 add_layer(result USES trace
-  SOURCES finding)
+  SOURCES comparison finding)
 add_layer(match USES graph
   SOURCES arguments folding measure module_names module_pairing operator_pairing packing pairing
     tied_weights)
+add_layer(follow USES match record
+  SOURCES follower golden_run golden_step live_step module_cursor replacement)
 add_layer(tokens USES match result
   SOURCES alignment columns gradient_judge limits model_inputs packing_faults passes row_judge row_layout sequences
     stretches token_comparison token_finding walk)
 add_layer(judge USES tokens
   SOURCES accounting advice arrival_judge audit blame carried_errors doubts error_model error_track
-    explanation host_numbers location masked_rows norm_test one_sided_judge operator_judge
-    outcome_pairing outcomes propagation rank_comparer region replicas run_comparison state_judge
-    step_diff token_blame totals update_judge verdict)
+    explanation followed_report host_numbers location masked_rows norm_test one_sided_judge
+    operator_judge outcome_pairing outcomes own_errors propagation rank_comparer region replicas
+    run_comparison scopes state_judge step_diff token_blame totals update_judge verdict)
 add_layer(nan USES graph result
   SOURCES origin propagation search)
 add_layer(check USES graph import record result

@@ -15,5 +15,5 @@ read_web_files(page_html page.html)
 read_web_files(page_style page.css)
 # They share one scope, in this order.
 read_web_files(page_script dom.js step_view.js chart.js answer.js plot.js tree.js pictures.js details.js
-  overview.js tokens.js main.js)
+  overview.js tokens.js ranking.js main.js)
 configure_file(${PROJECT_SOURCE_DIR}/src/page/web_files.cpp.in web_files.cpp @ONLY)

@@ -19,6 +19,11 @@ STEP_PAST_ANY_DUMP: int
 NO_KERNEL_WAS_DUMPED: str
 WORKER_SOCKET: int
 PERTURBATION_CALL: str
+FOLLOWED_INPUT: str
+FOLLOWED_RESULT: str
+FOLLOWED_GRADIENT: str
+FOLLOWED_STATE: str
+RESULT_GRADIENT: str
 CUDA_SCRATCH_BYTES: int
 WORD_KEYS: list[int]
 FROZEN: int
@@ -55,6 +60,7 @@ class Ticket:
     name: str
     flags: int
     is_backward: bool
+    keeps_tensors: bool
 
 class OperatorSpec: ...
 class FrozenTensor: ...
@@ -160,6 +166,48 @@ class Capture:
     def add_gap(self, what: str, example: str) -> None: ...
     def close(self, interrupted: bool) -> None: ...
     def abandon(self) -> None: ...
+
+class Replacement:
+    label: str
+    factor: float
+    needs_copy: bool
+    has_masks: bool
+    dtype: str
+    shape: list[int]
+    strides: list[int]
+    #: The address and the number of bytes.
+    memory: tuple[int, int]
+    #: For the call that records it.
+    arguments: dict[str, int]
+
+_Named = Mapping[str, object]
+
+class Follower:
+    def __init__(self, run: _Path, options: str, rank: int, world_size: int) -> None: ...
+    def check_model(self, sizes: Sequence[int]) -> None: ...
+    def facts(self) -> list[tuple[str, str]]: ...
+    def meet(
+        self,
+        capture: Capture,
+        modules: Sequence[tuple[str, str]],
+        state: Sequence[tuple[bool, str, str]],
+        tensors: _Named,
+    ) -> list[Replacement]: ...
+    def enter(
+        self, capture: Capture, outer: int, module: tuple[str, str], inputs: _Named, in_node: bool
+    ) -> tuple[int, list[Replacement]]: ...
+    def leave(
+        self, capture: Capture, scope: int, module: tuple[str, str], results: _Named
+    ) -> tuple[list[Replacement], list[str]]: ...
+    def result_gradient(
+        self, capture: Capture, scope: int, label: str, gradient: _Named
+    ) -> list[Replacement]: ...
+    def parameter(
+        self, capture: Capture, kind: Kind, name: str, tensors: _Named
+    ) -> list[Replacement]: ...
+    def draw(
+        self, capture: Capture, scope: int, name: str, drawn: _Named, in_node: bool
+    ) -> list[Replacement]: ...
 
 class Quantity(enum.Enum):
     INITIAL_WEIGHT = ...
@@ -298,6 +346,8 @@ def compare(
     csv: _Path | None,
     xlsx: _Path | None,
     sequences: _Path | None,
+    tolerated: Sequence[str],
+    imports: Sequence[str],
 ) -> tuple[str, str]: ...
 def find_nan(run: _Path, choice: str, page: _Path | None) -> tuple[str, str]: ...
 

@@ -150,6 +150,10 @@ def rank_from_environment(rank_name: str, size_name: str) -> tuple[int, int]:
     return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
 
 
+class WrongGoldenRun(ValueError):
+    """The run is to follow one of another model. Only this stops a run that is recorded."""
+
+
 class Guard:
     """A ``with`` block whose failure is a gap in the recording and not the end of the run."""
 
@@ -165,7 +169,7 @@ class Guard:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or isinstance(error, WrongGoldenRun):
             return False
         self._capture.add_gap("calls not recorded", repr(error))
         return True

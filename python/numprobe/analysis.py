@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -99,6 +99,9 @@ class Comparison(Result):
         self.outcome: dict[str, Any] | None = fields["outcome"]
         #: What the rows of tokens show, if both runs recorded them.
         self.tokens: dict[str, Any] | None = fields["tokens"]
+        #: If the target followed the golden run: each module's own error, the largest first.
+        self.ranking: list[dict[str, Any]] = fields["ranking"]
+        self.followed: dict[str, Any] | None = fields["followed"]
         self.calls: list[dict[str, Any]] = fields["calls"]
         #: Of checkpoints, and with ``calls`` of monitored runs.
         self.parameters: list[dict[str, Any]] = fields["parameters"]
@@ -152,6 +155,8 @@ def compare(
     json: StrPath | None = None,
     csv: StrPath | None = None,
     xlsx: StrPath | None = None,
+    tolerate: Mapping[str, float] | Names | None = None,
+    imports: StrPath | Iterable[StrPath] | None = None,
 ) -> Comparison:
     """Say whether ``target`` differs from ``golden`` by more than rounding, and where that starts.
 
@@ -168,11 +173,15 @@ def compare(
         reproduce: A folder for a script that runs the culprit alone.
         html, json: A file for the result as a web page, or as JSON.
         csv, xlsx: A file for the list of ``calls`` as a sheet.
+        tolerate: The relative error to expect of matching modules, such as ``{"*.mlp": 0.02}``.
+        imports: For ``reproduce``: modules or ``.py`` files that register operators.
 
     Raises:
         ValueError: A run or an option cannot be read.
     """
     choice = encode({"steps": steps, "ranks": ranks})
+    if isinstance(tolerate, Mapping):
+        tolerate = [f"{pattern}={error}" for pattern, error in tolerate.items()]
     with _file_of(sequences) as stated:
         data, report = _native.compare(
             golden,
@@ -188,10 +197,16 @@ def compare(
             csv,
             xlsx,
             stated,
+            _texts(tolerate),
+            _texts(imports),
         )
     if json is not None:
         Path(json).write_text(data, encoding="utf-8")
     return Comparison(data, report)
+
+
+def _texts(given: StrPath | Iterable[StrPath] | None) -> list[str]:
+    return [*map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given or ())]
 
 
 @contextlib.contextmanager

@@ -7,9 +7,10 @@ the graph, which reorders sums and breaks in-place operators.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Protocol
 
-from numprobe._native import Capture, Kind, Phase, Ticket
+from numprobe._native import RESULT_GRADIENT, Capture, Kind, Phase, Ticket
 
 
 class Handle(Protocol):
@@ -28,11 +29,13 @@ class GradientTaps:
         self._capture = capture
         self._edge_of = edge_of
         self._handles: list[Handle] = []
+        self._last: list[tuple[dict[str, Edge], Callable[[str, object], None]]] = []
 
     def clear(self) -> None:
         for handle in self._handles:
             handle.remove()
         self._handles.clear()
+        self._last.clear()
 
     def edges_of(self, values: Mapping[str, object]) -> dict[str, Edge]:
         return {name: edge for name, value in leaves(values) if (edge := self._edge_of(value))}
@@ -84,13 +87,40 @@ class GradientTaps:
         self._listen(self.edges_of({"out": result}), record)
         self._listen(inputs, record)
 
+    def keep_gradients(self, ticket: Ticket, result: object) -> None:
+        """Keep those of a module's results whole, for a run that will follow this one."""
+
+        def keep(label: str, gradient: object) -> None:
+            values = {label: gradient}
+            self._capture.snapshot(
+                Kind.API, RESULT_GRADIENT, None, values, Phase.BACKWARD, forward=ticket
+            )
+
+        self.listen_last(self.edges_of({"out": result}), keep)
+
+    def listen_last(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
+        """Listen after the modules that use these tensors, which record how they make a gradient."""
+        self._last.append((edges, listener))
+
+    def begin_backward(self) -> None:
+        waiting, self._last = self._last, []
+        for edges, listener in waiting:
+            self._listen(edges, partial(_unless_none, listener))
+
     def _listen(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
         for label, edge in edges.items():
             self._handles.append(edge(lambda gradient, label=label: listener(label, gradient)))  # type: ignore[misc]
 
 
+def _unless_none(listener: Callable[[str, object], None], label: str, gradient: object) -> None:
+    if gradient is not None:
+        listener(label, gradient)
+
+
 def leaves(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """What nested lists, tuples and dicts hold, each under its dotted name."""
+    """What nested lists, tuples, dicts and dataclasses hold, each under its dotted name."""
+    if hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Mapping):
+        value = getattr(value, "__dict__", {})
     if not isinstance(value, Mapping | list | tuple):
         yield name, value
     elif depth <= _MAX_NESTING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
@@ -30,6 +30,9 @@ class Anatomy(Protocol):
     module_name: str
 
     def is_module(self, value: object) -> bool: ...
+    def is_container(self, module: Module) -> bool:
+        """Whether it only holds modules or parameters, and is never called."""
+
     def children(self, module: Module) -> Iterable[tuple[str, Module]]: ...
     def gradient_of(self, parameter: Tensor) -> Tensor | None: ...
 
@@ -48,6 +51,23 @@ class ModuleObserver(Protocol):
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
     def after(self, opened: Any, forward: Ticket, result: object) -> None: ...
+
+
+class State(NamedTuple):
+    path: str
+    is_parameter: bool
+    name: str
+    tensor: Tensor
+
+
+class StateFollower(Protocol):
+    """Replaces a model's state by a golden run's."""
+
+    def meet(self, modules: Sequence[tuple[str, str]], state: Sequence[State]) -> None:
+        """Before the model's first call in a step. ``modules`` are paths and classes."""
+
+    def gradient(self, path: str, name: str, gradient: Tensor) -> None: ...
+    def update(self, path: str, name: str, gradient: Tensor, state: object) -> None: ...
 
 
 class Place(NamedTuple):
@@ -75,6 +95,7 @@ class Models:
         self._owners: dict[int, tuple[str, str]] = {}
         #: Whether a backward pass has left gradients that may still be reduced or clipped.
         self.has_open_gradients = False
+        self.follower: StateFollower | None = None
         self.adopt(given)
 
     def adopt(self, roots: Mapping[str, Module]) -> None:
@@ -109,6 +130,8 @@ class Models:
                 if is_parameter and (gradient := self._anatomy.gradient_of(tensor)) is not None:
                     values = {"out": gradient}
                     self._capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final)
+                    if self.follower is not None and not final:
+                        self.follower.gradient(path, name, gradient)
 
     def record_final_state(self) -> None:
         """What a step leaves in buffers, and in weights that no optimizer has updated.
@@ -146,7 +169,10 @@ class Models:
         self._index(root)
         if not root.has_declared_splits:
             self._declare_splits(root)
-        for path, is_parameter, name, tensor in self._state(root):
+        state = list(self._state(root))
+        if self.follower is not None:
+            self.follower.meet(list(self._modules(root)), state)
+        for path, is_parameter, name, tensor in state:
             self._owners[id(tensor)] = path, name
             kind = Kind.PARAMETER if is_parameter else Kind.BUFFER
             self._capture.snapshot(kind, name, path, {"out": tensor}, Phase.FORWARD)
@@ -159,16 +185,22 @@ class Models:
                 if split := self._anatomy.split_of(module, tensor):
                     self._capture.declare_split(f"{place.path or ''}.{name}".lstrip("."), *split)
 
-    def _state(self, root: _Root) -> Iterator[tuple[str, bool, str, Tensor]]:
-        seen = set()
+    def _modules(self, root: _Root) -> Iterator[tuple[str, str]]:
+        for place, owner in self._places.values():
+            module = place.module() if owner is root else None
+            if not (module is None or place.path is None or self._anatomy.is_container(module)):
+                yield place.path, type(module).__name__
+
+    def _state(self, root: _Root) -> Iterator[State]:
+        seen: dict[int, Tensor] = {}  # It holds them, as packed weights are unpacked each time.
         for place, owner in list(self._places.values()):
             module = place.module()
             if owner is not root or module is None:
                 continue
             for is_parameter, name, tensor in self._anatomy.own_state(module):
                 if id(tensor) not in seen:
-                    seen.add(id(tensor))
-                    yield place.path or "", is_parameter, name, tensor
+                    seen[id(tensor)] = tensor
+                    yield State(place.path or "", is_parameter, name, tensor)
 
     def _add_root(self, module: Module, prefix: str) -> None:
         self._roots = [root for root in self._roots if root.module() is not None]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from numprobe._native import Capture, Kind, Ticket
 from numprobe.adapter import Guard
+from numprobe.following import FollowedCall, Following
 from numprobe.gradients import Edge, GradientTaps
 from numprobe.models import Models, ModuleObserver
 
@@ -19,6 +20,9 @@ class OpenCall(NamedTuple):
     #: None where operators show the gradients, unless those need rows.
     edges: dict[str, Edge] | None
     observed: Any
+    in_node: bool
+    #: If set, the module is to be called with its arguments.
+    followed: FollowedCall | None
 
 
 class ModuleRecorder:
@@ -30,6 +34,7 @@ class ModuleRecorder:
         self.sees_operators = capture.wants_operators
         self._taps_gradients = capture.wants_tokens or not self.sees_operators
         self.observer: ModuleObserver | None = None
+        self.following: Following | None = None
 
     def begin(
         self,
@@ -47,7 +52,11 @@ class ModuleRecorder:
         place = self._models.place_of(module)
         if place is not None and place.path is None:
             return None
-        name, path, inputs = type(module).__name__, place and place.path, {"args": args, **kwargs}
+        name, path, followed = type(module).__name__, place and place.path, None
+        if self.following is not None and path is not None and not opaque:
+            followed = self.following.enter(path, name, args, kwargs, in_node)
+            args, kwargs = followed.args, followed.kwargs
+        inputs = {"args": args, **kwargs}
         ticket = self._capture.begin(
             Kind.MODULE, name, path, inputs, None, in_node, opaque=opaque, rereads=rereads
         )
@@ -57,11 +66,11 @@ class ModuleRecorder:
                 edges = self._taps.edges_of(inputs)
             if self.observer is not None:
                 observed = self.observer.before(args, kwargs)
-        return OpenCall(
-            ticket, name, path, None if self.sees_operators else inputs, edges, observed
-        )
+        unseen = None if self.sees_operators else inputs
+        return OpenCall(ticket, name, path, unseen, edges, observed, in_node, followed)
 
-    def end(self, call: OpenCall, result: object, failed: bool, has_gradients: bool = True) -> None:
+    def end(self, call: OpenCall, result: Any, failed: bool, has_gradients: bool = True) -> Any:
+        """Returns what the caller is to get."""
         self._capture.end(call.ticket, {} if failed else {"out": result}, call.inputs, failed)
         if call.edges is not None and has_gradients:
             with self._guard:
@@ -70,3 +79,10 @@ class ModuleRecorder:
         if call.observed is not None and self.observer is not None:
             with self._guard:
                 self.observer.after(call.observed, call.ticket, result)
+        if call.followed is not None and self.following is not None:
+            with self._guard:
+                return self.following.leave(call.followed, call.ticket, result, call.in_node)
+        elif call.ticket.keeps_tensors and has_gradients and self.observer is None:
+            with self._guard:
+                self._taps.keep_gradients(call.ticket, result)
+        return result

@@ -50,6 +50,10 @@ def record(
     overwrite: bool = False,
     framework: Literal["pytorch", "mindspore"] | None = None,
     kernel: Mapping[str, object] | None = None,
+    for_follow: bool = False,
+    follow: StrPath | None = None,
+    substitute: Names | None = None,
+    mapping: StrPath | None = None,
 ) -> Recording:
     """Record everything inside a ``with`` block into the folder ``path``.
 
@@ -79,9 +83,14 @@ def record(
         overwrite: Replace a run that is in ``path`` already.
         framework: Needed only if both are imported and no model is given.
         kernel: Settings for level "kernel"; docs/mindspore.md lists them.
+        for_follow: Keep just the tensors that another run needs to follow this one.
+        follow: A golden run that kept its tensors. Each module gets its inputs, weights and
+            gradients, so that every error is the module's own. This changes the run.
+        substitute: With ``follow``: run freely, and replace only the results of matching modules.
+        mapping: With ``follow``: a YAML file that maps this run's module paths to the golden run's.
 
     Raises:
-        ValueError: An option is wrong.
+        ValueError: An option is wrong, or on entering, the golden run cannot be followed.
         FileExistsError: On entering, if ``path`` holds a run and ``overwrite`` is false.
     """
     given = locals().items()

@@ -44,15 +44,18 @@ JsonAndText compare(const Path& golden, const std::optional<Path>& target,
                     const std::optional<Path>& mapping, bool exact, bool calls,
                     const std::optional<Path>& reproduce, const std::string& python,
                     const Page& page, const std::optional<Path>& csv,
-                    const std::optional<Path>& xlsx, const std::optional<Path>& sequences) {
+                    const std::optional<Path>& xlsx, const std::optional<Path>& sequences,
+                    const std::vector<std::string>& tolerated,
+                    const std::vector<std::string>& imports) {
   const RecordOptions chosen = RecordOptions::from_json(choice);
   RunCompareOptions options{{chosen.steps, chosen.ranks, noise, mapping, exact,
                              calls || csv || xlsx, &check_signals, sequences},
                             msprobe::reader()};
+  for (const std::string& text : tolerated) options.tolerated.push_back(Tolerated::parse(text));
   PageParts parts;
   if (page) parts.follow(options);
   AnyComparison result = compare_any(golden, target, options);
-  if (reproduce) add_reproduction(msprobe::cases(), result.common(), *reproduce, python);
+  if (reproduce) add_reproduction(msprobe::cases(), result.common(), *reproduce, python, imports);
   if (csv) write_sheet(result, *csv, SheetFile::Format::kCsv);
   if (xlsx) write_sheet(result, *xlsx, SheetFile::Format::kXlsx);
   set_listing(result, calls);
@@ -136,7 +139,7 @@ std::tuple<std::string, std::string, int> analyse_together(const std::vector<Pat
 void bind_analysis(nb::module_& m) {
   m.def("compare", &compare, "golden"_a, "target"_a.none(), "choice"_a, "noise"_a.none(),
         "mapping"_a.none(), "exact"_a, "calls"_a, "reproduce"_a.none(), "python"_a, "page"_a.none(),
-        "csv"_a.none(), "xlsx"_a.none(), "sequences"_a.none(),
+        "csv"_a.none(), "xlsx"_a.none(), "sequences"_a.none(), "tolerated"_a, "imports"_a,
         nb::call_guard<nb::gil_scoped_release>());
   m.def("check", &check_calls, "run"_a, "options"_a, "page"_a.none(),
         nb::call_guard<nb::gil_scoped_release>());

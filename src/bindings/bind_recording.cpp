@@ -123,6 +123,7 @@ void bind_recording(nb::module_& m) {
   nb::class_<Ticket>(m, "Ticket")
       .def_ro("name", &Ticket::name)
       .def_ro("flags", &Ticket::flags)
+      .def_ro("keeps_tensors", &Ticket::keeps_tensors)
       .def_ro("is_backward", &Ticket::is_backward);
   const nb::class_<OperatorSpec> operator_spec(m, "OperatorSpec");
   const nb::class_<FrozenTensor> frozen_tensor(m, "FrozenTensor");

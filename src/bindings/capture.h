@@ -68,6 +68,13 @@ class Capture {
   // Lends the recorder to other work, whose failure is a gap.
   void use(const std::function<void(Recorder&, TensorReader&)>& work);
 
+  // The arguments in a dict, for use inside use().
+  std::vector<Argument> read(nanobind::handle named) {
+    std::vector<Argument> arguments;
+    arguments_.add_all(arguments, named);
+    return arguments;
+  }
+
   // A setting keeps the value that it had first.
   void add_settings(const std::string& section, const Settings& settings);
 

@@ -13,7 +13,7 @@
 #include "check/worker_pool.h"
 #include "graph/data_flow.h"
 #include "graph/fingerprint.h"
-#include "record/selection.h"
+#include "trace/name_patterns.h"
 
 namespace numprobe {
 namespace {

@@ -7,13 +7,15 @@
 namespace numprobe {
 
 void add_reproduction(const CaseSource& source, Comparison& comparison,
-                      const std::filesystem::path& folder, const std::string& python) {
+                      const std::filesystem::path& folder, const std::string& python,
+                      const std::vector<std::string>& imports) {
   if (comparison.culprits.empty()) return;
   Finding& culprit = comparison.culprits.front();
   CheckOptions options;
   options.only = culprit.place;
   options.output = folder;
   options.python = python;
+  options.imports = imports;
   std::string skip_reason = "the culprit is no operator of the target";
   try {
     for (const CheckedCalls& group : check_run(source, comparison.target, options).groups) {

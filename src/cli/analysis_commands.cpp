@@ -9,9 +9,9 @@
 #include "msprobe/dump/cases.h"
 #include "msprobe/export/dump_writer.h"
 #include "nan/search.h"
-#include "record/selection.h"
 #include "report/listing.h"
 #include "report/sheets.h"
+#include "trace/name_patterns.h"
 
 namespace numprobe {
 namespace {
@@ -26,6 +26,8 @@ struct CompareArguments : CommonArguments {
   std::optional<std::string> xlsx;
   std::optional<std::string> reproduce;
   std::string python;
+  std::vector<std::string> imports;
+  std::vector<std::string> tolerated;
   bool exact = false;
   bool calls = false;
 };
@@ -68,11 +70,13 @@ int compare_command(const CompareArguments& arguments) {
              arguments.exact, arguments.calls || arguments.csv || arguments.xlsx,
              std::move(progress), arguments.sequences},
             msprobe::reader()};
+        for (const std::string& text : arguments.tolerated)
+          options.tolerated.push_back(Tolerated::parse(text));
         if (arguments.outputs.html) parts.follow(options);
         AnyComparison result = compare_any(arguments.golden, arguments.target, options);
         if (arguments.reproduce)
           add_reproduction(msprobe::cases(), result.common(), *arguments.reproduce,
-                           arguments.python);
+                           arguments.python, arguments.imports);
         if (arguments.csv) write_sheet(result, *arguments.csv, SheetFile::Format::kCsv);
         if (arguments.xlsx) write_sheet(result, *arguments.xlsx, SheetFile::Format::kXlsx);
         set_listing(result, arguments.calls);
@@ -144,11 +148,15 @@ void add_compare(CLI::App& app, int& code) {
             "JSON with the token ids of each sequence, where they cannot be found");
   add_value(command, "--mapping", arguments.mapping, "FILE",
             "YAML that maps the target's module paths to the golden run's");
+  add_list(command, "--tolerate", arguments.tolerated, "PATTERN=ERROR",
+           "A relative error to expect of matching modules, such as '*.mlp=0.02'; may repeat");
   command.add_flag("--calls", arguments.calls, "Also list every pair of tensors with its errors");
   add_outputs(command, arguments.outputs);
   add_value(command, "--reproduce", arguments.reproduce, "DIR",
             "Write a script into DIR that runs the culprit alone");
   add_python(command, arguments.python, "For --reproduce: the interpreter that has the framework");
+  add_list(command, "--import", arguments.imports, "MODULE",
+           "For --reproduce: a module or a .py file that registers operators; may repeat");
   add_value(command, "--csv", arguments.csv, "FILE",
             "Write a row for every pair of tensors to FILE");
   add_value(command, "--xlsx", arguments.xlsx, "FILE", "The same as an Excel workbook");

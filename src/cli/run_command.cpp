@@ -14,6 +14,8 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "dialects/kernel_dump/dump_folder.h"
+#include "follow/golden_run.h"
+#include "match/module_names.h"
 #include "record/options.h"
 #include "trace/run.h"
 
@@ -30,9 +32,12 @@ struct RunArguments {
   std::map<std::string, std::vector<std::string>> lists;
   std::map<std::string, int64_t> counts;
   std::optional<std::string> baseline;
+  std::optional<std::string> follow;
+  std::optional<std::string> mapping;
   std::vector<std::string> sharding;
   std::vector<std::string> kernel;
   bool tokens = false;
+  bool for_follow = false;
   bool reread = false;
   bool overwrite = false;
   bool fix = false;
@@ -104,11 +109,15 @@ std::string options_json(const RunArguments& arguments) {
     for (const char* name : {"level", "steps", "ranks", "perturb", "keep_bytes", "summaries"}) {
       if (const auto& text = arguments.texts.at(name)) json.key(name).value(*text);
     }
-    for (const char* name : {"include", "exclude", "between", "phases", "directions", "tensors"}) {
+    for (const char* name :
+         {"include", "exclude", "between", "phases", "directions", "tensors", "substitute"}) {
       if (const auto& list = arguments.lists.at(name); !list.empty()) json.key(name).array(list);
     }
     if (arguments.baseline)
       json.key("baseline").value(fs::absolute(Run(*arguments.baseline).path()).string());
+    if (arguments.follow) json.key("follow").value(fs::absolute(*arguments.follow).string());
+    if (arguments.mapping) json.key("mapping").value(fs::absolute(*arguments.mapping).string());
+    json.key("for_follow").value(arguments.for_follow);
     for (const char* name : {"keep_nonfinite", "keep_differing", "keep_steps"})
       json.key(name).value(arguments.counts.at(name));
     json.key("fix").value(arguments.fix);
@@ -159,7 +168,10 @@ int run_command(const RunArguments& arguments) {
   }
   if (arguments.output.empty()) throw Error("--output is required: the folder to record into.");
   const std::string options = options_json(arguments);
-  const bool dumps_kernels = RecordOptions::from_json(options).level == Level::kKernel;
+  const RecordOptions parsed = RecordOptions::from_json(options);
+  const bool dumps_kernels = parsed.level == Level::kKernel;
+  if (arguments.follow) open_golden(parsed, arguments.output);
+  if (arguments.mapping) ModuleNames::read(*arguments.mapping);
   prepare_folder(arguments);
   const StartupFolder startup;
   std::map<std::string, std::string> environment{
@@ -232,6 +244,14 @@ void add_run(CLI::App& app, int& code) {
   command.add_flag("--fix", arguments.fix, "Go on with the result of --perturb precision or cpu");
   command.add_flag("--tokens", arguments.tokens,
                    "Also sketch each token's row, so that runs of other batching compare");
+  command.add_flag("--for-follow", arguments.for_follow,
+                   "Keep just the tensors that another run needs to --follow this one");
+  add_value(command, "--follow", arguments.follow, "GOLDEN",
+            "Give each module the inputs, weights and gradients of this run; it changes the run");
+  add_list(command, "--substitute", arguments.lists["substitute"], "PATTERN",
+           "With --follow: replace only the results of matching modules; may repeat");
+  add_value(command, "--mapping", arguments.mapping, "FILE",
+            "With --follow: YAML that maps this run's module paths to the golden run's");
   command.add_flag("--reread", arguments.reread,
                    "Read every input again, to notice writes that bypass the framework");
   command.add_flag("--from-start", arguments.from_start,

@@ -26,6 +26,8 @@ AnyComparison compare_opened(const std::function<RunPair(const Extent&)>& open,
   // The answer will then say which steps there are.
   if (!options.steps.text().empty() && common_steps(golden, target, options.steps).empty())
     runs = open({});
+  if (!options.tolerated.empty() && is_monitored(golden))
+    throw Error("tolerate is for recordings, and these are monitored runs.");
   if (is_monitored(golden) != is_monitored(target))
     throw Error("A monitored run can only be compared with another.");
   const auto completed = [&](auto result) -> AnyComparison {
@@ -49,6 +51,8 @@ AnyComparison compare_any(const std::filesystem::path& golden,
     if (!std::filesystem::exists(path)) throw Error(path.string() + " does not exist.");
     holds_weights = holds_weights || (!reader.is_run(path) && is_checkpoint(path));
   }
+  if (holds_weights && !options.tolerated.empty())
+    throw Error("tolerate is for recordings, and these are checkpoints.");
   const auto open = [&](const Extent& extent) {
     RunPair runs{reader.open(golden, extent), reader.open(*target, extent)};
     reader.prefer_same_format(runs.first, runs.second);

@@ -39,7 +39,7 @@ constexpr std::string_view kOperators =
     "rms_norm=RmsNorm scaled_dot_product_attention=FlashAttentionScore "
     "round=Round floor=Floor ceil=Ceil trunc=Trunc sign=Sign floor_divide=FloorDiv "
     "threshold_backward=ReluGrad gelu_backward=GeLUGrad,GeluGrad silu_backward=SiLUGrad "
-    "send=Send recv=Receive detach=StopGradient";
+    "dropout=Dropout send=Send recv=Receive detach=StopGradient";
 // clang-format on
 
 Operator mindspore_operator(std::string_view name) {

@@ -82,7 +82,8 @@ DataFlow::DataFlow(const Graph& step)
     const Call& call = step.calls[id];
     for (const Slot& output : call.outputs) {
       if (output.value == 0) continue;
-      if (call.is_state() && state_[output.value] == 0) state_[output.value] = id;
+      if (call.is_state() && state_[output.value] == 0)
+        state_[output.value] = state_[step.own_value(output.value)] = id;
       if (step.values[output.value].producer != id || !sources_[output.value].empty()) continue;
       for (const Slot* input : inputs_for(step, call, output))
         sources_[output.value].push_back(input->value);

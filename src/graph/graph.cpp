@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include "trace/following.h"
+
 namespace numprobe {
 
 Graph::Graph(Step step, std::shared_ptr<const Operators> operators)
@@ -13,7 +15,15 @@ Graph::Graph(Step step, std::shared_ptr<const Operators> operators)
     if (known == nullptr) known = &operators_->named(name);
     ops_.push_back(known);
     if (known->has(kDraws)) call.flags |= kRandom;
+    if (is_replacement(call) && !call.inputs.empty() && call.inputs[0].value != 0 &&
+        !call.outputs.empty() && call.inputs[0].value < call.outputs[0].value)
+      replacements_[call.outputs[0].value] = static_cast<CallId>(&call - calls.data());
   }
+}
+
+CallId Graph::replacement_of(ValueId value) const {
+  const auto found = replacements_.empty() ? replacements_.end() : replacements_.find(value);
+  return found == replacements_.end() ? 0 : found->second;
 }
 
 void Graph::restate_arguments() {

@@ -36,10 +36,18 @@ class Graph : public Step {
   // Null if the value is no part.
   [[nodiscard]] const Part* part_of(ValueId value) const;
 
+  // In a run that followed a golden one: the call that put `value` in the place of the run's own
+  // tensor, which is its first input. 0 for any other value.
+  [[nodiscard]] CallId replacement_of(ValueId value) const;
+  [[nodiscard]] ValueId own_value(ValueId value) const {
+    return replacement_of(value) != 0 ? calls[replacement_of(value)].inputs[0].value : value;
+  }
+
  private:
   std::shared_ptr<const Operators> operators_;
   std::vector<const Operator*> ops_;
   std::unordered_map<ValueId, Part> parts_;
+  std::unordered_map<ValueId, CallId> replacements_;
 };
 
 // Whether the call is compiled code, and not the whole backward of one operator.

@@ -37,11 +37,12 @@ void undo_loss_scale(Graph& step) {
     const Call& producer = step.calls[value.producer];
     if (!is_inexact(value.dtype) || unscales(step, producer) || producer.phase == Phase::kOptimizer)
       continue;
-    is_scaled[id] = std::ranges::any_of(flow.sources(id), [&](ValueId source) {
-      return is_scaled[source] ||
-             ((step.op(producer).name == "mul" || step.op(producer).has(kScalesLoss)) &&
-              step.item(source) == scale);
-    });
+    is_scaled[id] =
+        is_scaled[step.own_value(id)] || std::ranges::any_of(flow.sources(id), [&](ValueId source) {
+          return is_scaled[source] ||
+                 ((step.op(producer).name == "mul" || step.op(producer).has(kScalesLoss)) &&
+                  step.item(source) == scale);
+        });
   }
   for (ValueId id = 1; id < step.values.size(); ++id) {
     Value& value = step.values[id];

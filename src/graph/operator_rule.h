@@ -60,6 +60,8 @@ enum Trait : uint32_t {
   kScalesLoss = 1U << 14,  // Multiplies by its first input, the gradient scaler's factor.
   kUnscalesGradients = 1U << 15,
   kStopsGradient = 1U << 16,
+  kDrawsMask = 1U
+      << 25,  // Of the elements to keep. If it applies it too, that is its second result.
   kTakesShapeOfSelf = 1U << 24,  // And none of its numbers.
 
   // How its source records it. Dialects set these.

@@ -84,6 +84,8 @@ constexpr Row kRows[] = {
     {"tan acos asin atanh acosh atan2 logit erfinv linalg_inv_ex _linalg_solve_ex linalg_solve_triangular "
      "linalg_cholesky_ex cholesky_solve _linalg_svd _linalg_eigh linalg_eig linalg_qr linalg_lstsq "
      "linalg_pinv _linalg_det _linalg_slogdet linalg_lu_factor_ex linalg_matrix_exp", {kIllConditioned}},
+    {"bernoulli native_dropout", {kGeneric, kDrawsMask}},
+    {"dropout", {kGeneric, kDrawsMask, kAllButFirst}},  // A device packs the mask into padded bits.
     {"detach", {kGeneric, kStopsGradient}},
     {"_local_scalar_dense", {kGeneric, kReadsToHost}},
     {"nll_loss_backward nll_loss2d_backward", {kGeneric, kLoss | kTakesShapeOfSelf}},

@@ -213,6 +213,22 @@ struct Tolerances {
     // So many ids in a row are not equal by chance.
     int telling_ids = 8;
   } tokens;
+
+  // For a run whose modules were given the golden tensors. `./run bench following` shows how near
+  // healthy runs come.
+  struct Following {
+    // An error of up to this many roundings is that of a recent cast. It is noise, which has no
+    // direction in common with the weights,
+    double fresh_roundings = 4;
+    // so a result is within this many times its typical error,
+    double margin = 3;
+    // and this many roundings of its own.
+    double result_margin = 2;
+    // A gradient that is a power of two off by more bits than this has a loss scale.
+    double fewest_scale_bits = 3.5;
+    // Two draws of one distribution are within this many standard errors.
+    double draw_deviations = 6;
+  } following;
 };
 
 inline constexpr Tolerances kTolerances;

@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <ranges>
+
 #include "base/shell_word.h"
 #include "graph/tolerances.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -95,6 +98,48 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
         fmt::format("{} is too near its limit for sketches to settle. Record both runs with {}",
                     describe(nearest_to_limit->place), options_to_keep(nearest_to_limit->place)));
   }
+}
+
+void advise_following(RunComparison& result, const Run& golden, const Run& target) {
+  const Place* place = result.culprits.empty() ? nullptr : &result.culprits.front().place;
+  const bool can_confirm = place != nullptr && !place->module.empty() &&
+                           (place->phase == Phase::kForward || place->phase == Phase::kBackward);
+  const bool is_drowned = result.verdict == Verdict::kIncomparable && result.outcome &&
+                          result.outcome->is_narrow && !result.followed;
+  if (!(can_confirm || is_drowned) || golden.first().is_imported() ||
+      target.first().is_imported() || (result.tokens && result.tokens->regroups) ||
+      (result.followed && result.followed->substitutes.empty()))
+    return;
+  const auto beside = [](const Run& run, std::string_view suffix) {
+    const std::filesystem::path path = (run.path() / "").parent_path();
+    return shell_word(path.string().append(suffix));
+  };
+  const std::string steps = fmt::format(
+      "--steps {}",
+      format_ranges(common_steps(
+          golden, target,
+          NumberSet::parse(
+              fmt::format("0-{}", place != nullptr ? place->step : result.outcome->place.step),
+              "steps"))));
+  const bool is_followable = !golden.first().fact(kFollowableFact).empty();
+  const std::string kept = beside(golden, is_followable ? "" : "-kept");
+  const std::string own = beside(target, can_confirm ? "-substituted" : "-followed");
+  std::string substitutes;
+  for (const std::string& pattern :
+       result.followed ? result.followed->substitutes : std::vector<std::string>())
+    substitutes += " --substitute " + shell_word(pattern);
+  if (can_confirm) substitutes += " --substitute " + shell_word(place->module);
+  std::vector<std::string> commands;
+  if (!is_followable)
+    commands.push_back(fmt::format("numprobe run -o {} {} --for-follow -- GOLDEN...", kept, steps));
+  commands.push_back(fmt::format("numprobe run -o {} {} --follow {}{} -- TARGET...", own, steps,
+                                 kept, substitutes));
+  commands.push_back(fmt::format("numprobe compare {} {}", kept, own));
+  result.advice.push_back(fmt::format(
+      "{}: {}", can_confirm ? "Confirm it" : "Or judge each module on the golden inputs",
+      commands[0]));
+  for (const std::string& command : commands | std::views::drop(1))
+    result.advice.push_back("  then " + command);
 }
 
 }  // namespace numprobe

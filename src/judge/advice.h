@@ -8,4 +8,7 @@ namespace numprobe {
 void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to_limit,
             const Reader& reader);
 
+// Adds the commands that confirm a culprit, or that see through the noise of 16-bit types.
+void advise_following(RunComparison& result, const Run& golden, const Run& target);
+
 }  // namespace numprobe

@@ -234,6 +234,13 @@ class ArrivalJudge {
         has_unexplained_norm(diff_, link, target.inputs, suspect.error_in, weighting);
   }
 
+  // Whether the work since the last golden tensors has added only a few roundings in 16 bits.
+  [[nodiscard]] bool has_fresh_error(const Link& link, double expected, DType dtype) const {
+    const double unit = info(dtype).roundoff;
+    return diff_.context.follows_all() && unit > info(DType::kFloat32).roundoff &&
+           expected <= kTolerances.following.fresh_roundings * unit * link.measure.scale;
+  }
+
   [[nodiscard]] double limit_for(const Link& link, double expected, double margin) const {
     if (diff_.context.exact) {
       const auto sources = diff_.target.flow.sources(link.target);
@@ -253,10 +260,13 @@ class ArrivalJudge {
     const double scale = gradient_scale(diff_, link, module_rms_);
     const double floor = rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype);
     const bool is_noise = scale > kTolerances.unpaired.vanishing_gradient * size.norm;
-    return std::max(
-        margin * expected + kTolerances.unpaired.margin *
-                                (is_noise ? kTolerances.unpaired.vanishing_margin * floor : floor),
-        diff_.noise_limit(link));
+    double roundings =
+        kTolerances.unpaired.margin * (is_noise ? kTolerances.unpaired.vanishing_margin : 1);
+    if (!is_noise && has_fresh_error(link, expected, dtype)) {
+      margin = std::min(margin, kTolerances.following.margin);
+      roundings = kTolerances.following.result_margin;
+    }
+    return std::max(margin * expected + roundings * floor, diff_.noise_limit(link));
   }
 
   const StepDiff& diff_;

@@ -10,26 +10,32 @@
 #include "judge/accounting.h"
 #include "judge/doubts.h"
 #include "judge/host_numbers.h"
+#include "judge/scopes.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
 
 class Auditor {
  public:
-  Auditor(const StepDiff& diff, const Assessment& assessment)
+  Auditor(const StepDiff& diff, const Assessment& assessment, const std::vector<bool>& excused)
       : diff_(diff),
         assessment_(assessment),
+        excused_(excused),
         step_(diff.sides.target),
         accounting_(diff, assessment),
         golden_covered_(diff.covered_in_golden()),
         target_covered_(diff.covered_in_target()) {}
 
   Audit audit() && {
+    for (const Call& call : step_.calls) {
+      if (is_replacement(call) && !call.inputs.empty()) replaced_.insert(call.inputs[0].value);
+    }
     audit_packed_gradients();
     for (const Outcome& outcome : diff_.target_outcomes) {
       const Link* link = diff_.link_of(outcome);
       // One run may log what the other does not.
-      if (outcome.kind == kRead && link == nullptr) continue;
+      if ((outcome.kind == kRead && link == nullptr) || is_excused(outcome)) continue;
       if (link == nullptr || !link->measure.is_known()) link = diff_.nearest_link(outcome.value());
       if (outcome.value() == 0) {
         audit_number(outcome);
@@ -63,6 +69,18 @@ class Auditor {
     double roundoff = 0;
   };
 
+  [[nodiscard]] bool is_excused(const Outcome& outcome) const {
+    const ValueId value = outcome.value();
+    const CallId owner = outcome.state != 0 ? outcome.state : outcome.call;
+    if (!excused_.empty()) {
+      return (substituted_[owner] && concerns_parameter(step_.calls[owner].kind)) ||
+             (excused_[value] && replaced_.contains(value));
+    }
+    // A followed step goes on from the golden state, whatever earlier free steps have left.
+    return outcome.kind == kInitialState && replaced_.contains(value) && step_.number > 0 &&
+           !diff_.target.carried(value);
+  }
+
   void accept(const Outcome& outcome, double error) {
     if (largest_ == nullptr || error > largest_error_)
       std::tie(largest_, largest_error_) = std::pair(&outcome, error);
@@ -86,6 +104,7 @@ class Auditor {
     if (is_part) return;
     const Account account = accounting_.of(link);
     const double error = accounting_.error(link);
+    if (diff_.context.is_followed) audit_.errors.emplace_back(&outcome, error);
     if (account.origin == nullptr || (outcome.kind == kUpdate && is_update_judged(link)) ||
         diff_.context.exact) {
       // What is left of terms that cancel has their error, and no size of its own.
@@ -287,7 +306,8 @@ class Auditor {
         (outcome.kind == kFinalState && call.is_state()))
       return true;
     if (outcome.kind == kFinalState && is_unchanged(track.step, outcome)) return true;
-    const bool is_named = outcome.kind == kSaved || call.kind == CallKind::kGradient;
+    const bool is_named =
+        outcome.kind == kSaved || outcome.kind == kReplaced || call.kind == CallKind::kGradient;
     if (is_named) return outcome.kind == kGradient && size.is_known && size.norm == 0;
     const std::vector<bool>& is_covered = is_target ? target_covered_ : golden_covered_;
     const Value& value = track.step.values[outcome.value()];
@@ -386,11 +406,14 @@ class Auditor {
 
   const StepDiff& diff_;
   const Assessment& assessment_;
+  const std::vector<bool>& excused_;
   const Graph& step_;
+  std::vector<bool> substituted_ = calls_within(step_, diff_.context.substitutes);
   Accounting accounting_;
   std::vector<bool> golden_covered_;
   std::vector<bool> target_covered_;
 
+  std::set<ValueId> replaced_;
   std::vector<const Slot*> compared_numbers_;    // The golden run's.
   std::array<std::set<std::string>, 2> packed_;  // The gradients that were compared by their rows.
   std::map<std::string, Pool> pools_;            // By the golden module's path.
@@ -401,8 +424,9 @@ class Auditor {
 
 }  // namespace
 
-Audit audit_outcomes(const StepDiff& diff, const Assessment& assessment) {
-  return Auditor(diff, assessment).audit();
+Audit audit_outcomes(const StepDiff& diff, const Assessment& assessment,
+                     const std::vector<bool>& excused) {
+  return Auditor(diff, assessment, excused).audit();
 }
 
 }  // namespace numprobe

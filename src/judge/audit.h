@@ -13,10 +13,14 @@ struct Audit {
   // Where outcomes begin to be far off though what leads there agrees. Each makes the run diverge.
   std::vector<Suspect> suspects;
   std::vector<bool> unexplained;  // By target value: whether its error is not accounted for.
-  int64_t by_norm = 0;            // Gradients of fused or transposed weights.
-  bool numbers_differ = false;    // In any bit.
+  std::vector<std::pair<const Outcome*, double>> errors;  // Relative, of all that were measured.
+  int64_t by_norm = 0;          // Gradients of fused or transposed weights.
+  bool numbers_differ = false;  // In any bit.
 };
 
-Audit audit_outcomes(const StepDiff& diff, const Assessment& assessment);
+// `excused` says by target value whether the error of a substituted module reaches it. Such an
+// outcome needs no account if it was replaced, or is that module's own state.
+Audit audit_outcomes(const StepDiff& diff, const Assessment& assessment,
+                     const std::vector<bool>& excused = {});
 
 }  // namespace numprobe

@@ -7,6 +7,7 @@
 
 #include "graph/tolerances.h"
 #include "judge/masked_rows.h"
+#include "judge/scopes.h"
 
 namespace numprobe {
 namespace {
@@ -30,6 +31,10 @@ class Persistence {
       for (const SlotPair output : paired_outputs(diff.sides, diff.partner_of(id), call)) {
         results_.emplace(output.target->value, diff.link_of(output));
       }
+    }
+    for (const Outcome& outcome : diff.target_outcomes) {
+      if (outcome.kind == Outcome::Kind::kReplaced)
+        results_.emplace(outcome.value(), diff.nearest_link(outcome.value()));
     }
   }
 
@@ -203,8 +208,9 @@ class BlameResolver {
     for (Blame::Culprit& culprit : candidates) {
       if (!is_at_fault(*culprit.suspect)) continue;
       culprit.victims = mark_downstream(*culprit.suspect);
-      blame.culprits.push_back(culprit);
+      (is_substituted(*culprit.suspect) ? blame.substituted : blame.culprits).push_back(culprit);
     }
+    if (!blame.substituted.empty()) blame.excused = downstream_;
     for (const Link& link : diff_.links()) {
       if (is_tie(link)) blame.ties.push_back(link.call);
     }
@@ -227,7 +233,25 @@ class BlameResolver {
     return diff_.pairing.names.to_target(diff_.sides.golden.calls[suspect.golden_call].module);
   }
 
+  [[nodiscard]] bool is_substituted(const Suspect& suspect) const {
+    if (diff_.context.substitutes.empty()) return false;
+    if (suspect.call != 0) return substituted_[suspect.call];
+    const Graph& golden = diff_.sides.golden;
+    CallId module = golden.enclosing(forward_of(golden, suspect.golden_call), CallKind::kModule);
+    while (module != 0 && diff_.pairing.target_of[module] == 0)
+      module = golden.calls[module].parent;
+    if (module != 0) return substituted_[diff_.pairing.target_of[module]];
+    // A parameter or a gradient that only the golden run has.
+    const std::string path = module_of(suspect);
+    for (CallId id = 1; id < step_.call_end(); ++id) {
+      if (step_.calls[id].kind == CallKind::kModule && step_.calls[id].module == path)
+        return substituted_[id];
+    }
+    return false;
+  }
+
   bool is_at_fault(const Suspect& suspect) {
+    if (is_tolerated(suspect)) return false;
     if (suspect.link == nullptr) {
       // Numbers and text have no edges, so any earlier culprit may have caused them.
       if (suspect.is_confirmed) return blamed_calls_.empty();
@@ -246,13 +270,23 @@ class BlameResolver {
         std::ranges::any_of(step_.calls[suspect.link->call].inputs, [&](const Slot& input) {
           return suspect.cause == Cause::kWiring && downstream_[input.value];
         });
-    if (suspect.is_confirmed) return blamed_calls_.empty();
+    // Replacements end an error, so in a followed run no culprit stands for later ones.
+    if (suspect.is_confirmed)
+      return blamed_calls_.empty() || (diff_.context.is_followed && !is_reached &&
+                                       !blamed_modules_.contains(module_of(suspect)));
     if (is_reached && !is_independent(suspect, place)) return false;
     if (!suspect.must_persist || (suspect.link->is_outcome && suspect.link->measure.is_known() &&
                                   !diff_.context.layouts_differ))
       return true;
     if (!persistence_) persistence_.emplace(diff_);
     return persistence_->persists(*suspect.link);
+  }
+
+  // Another argument or other weights may be just how the expected difference comes about.
+  [[nodiscard]] bool is_tolerated(const Suspect& suspect) const {
+    const Link* link = suspect.link;
+    return link != nullptr && link->measure.is_known() && diff_.tolerated(*link) > 0 &&
+           link->measure.error() <= std::max(suspect.limit, diff_.noise_limit(*link));
   }
 
   // Two kernels, or a kernel and the formula, need not agree on such rows.
@@ -331,6 +365,7 @@ class BlameResolver {
 
   const StepDiff& diff_;
   const Graph& step_;
+  std::vector<bool> substituted_ = calls_within(step_, diff_.context.substitutes);
   Rerouting rerouting_;
   std::optional<Persistence> persistence_;
   std::vector<ValueId> moments_;  // For each call, the newest value when it began.

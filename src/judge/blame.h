@@ -18,6 +18,9 @@ struct Blame {
   };
 
   std::vector<Culprit> culprits;
+  // Those in modules whose results were replaced by the golden ones. They are not among the others.
+  std::vector<Culprit> substituted;
+  std::vector<bool> excused;  // By target value: whether their errors reach it. Empty if none does.
   // Operators that chose differently between candidates within rounding of each other.
   std::vector<CallId> ties;
   std::vector<bool> unexplained;  // As in Audit.

@@ -78,6 +78,7 @@ AuditedOutcome doubt_of_error(const StepDiff& diff, const Assessment& assessment
       doubt.remedy = fmt::format(
           "Record both runs with batches of one shape, then: numprobe compare {}", kBothRuns);
   }
+  doubt.is_narrow = is_narrow && !follows_masked_rows && origin.role != Link::Role::kState;
   doubt.problem = fmt::format("{} {} in step {}. That may be rounding or a fault: {}.",
                               capitalised(doubt.name), how_far(error), step.number, why);
   return doubt;
@@ -119,7 +120,12 @@ AuditedOutcome doubt_of_unmeasured(const StepDiff& diff, const Outcome& outcome,
     return to_string(Scalar(own.values[id].shape()));
   };
   if (!is_target) doubt.place.call = 0;
-  if (outcome.value() != 0 && step.statistics_of(outcome.value()) == nullptr) {
+  if (outcome.kind == Outcome::Kind::kReplaced) {
+    doubt.problem = fmt::format(
+        "The {} followed another run: what it was given for {} in step {} is not in this one.",
+        side, doubt.name, step.number);
+    doubt.remedy = "Compare it, as the target, with the run that it followed.";
+  } else if (outcome.value() != 0 && step.statistics_of(outcome.value()) == nullptr) {
     doubt.problem = fmt::format("{} could not be read in step {} of the {}.",
                                 capitalised(doubt.name), step.number, side);
     doubt.remedy = fmt::format(

@@ -65,6 +65,18 @@ Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& si
           is_unbounded ? kUnbounded : 2 * step * std::sqrt(flips + 2)};
 }
 
+// Whether the inputs are off by no more than recent casts to 16 bits, and a formula says what the
+// operator makes of such noise.
+bool has_fresh_errors(const OperatorResult& result) {
+  const double unit = info(result.coarsest).roundoff;
+  const OperatorKind kind = result.op.kind == kDerivative ? result.op.forward.kind : result.op.kind;
+  return result.is_followed && unit > info(DType::kFloat32).roundoff && kind != kGeneric &&
+         kind != kIllConditioned && !result.call.has(kView) &&
+         std::ranges::all_of(result.inputs, [&](const OperatorInput& input) {
+           return input.error <= kTolerances.following.fresh_roundings * unit * input.size.norm;
+         });
+}
+
 }  // namespace
 
 double rounding_error(const Magnitude& size, DType dtype) {
@@ -105,15 +117,19 @@ Allowance allowance_for(const OperatorResult& result) {
 
   const double rounding = rounding_error(size, coarser(result.output_type, result.coarsest));
   const double worst = kTolerances.propagation.worst_margin * spread.worst;
-  const double carried = result.call.has(kView)
-                             ? worst
-                             : std::min(worst, kTolerances.propagation.mean_margin *
-                                                   std::sqrt(spread.typical * spread.worst));
+  double carried = result.call.has(kView)
+                       ? worst
+                       : std::min(worst, kTolerances.propagation.mean_margin *
+                                             std::sqrt(spread.typical * spread.worst));
+  double roundings = kTolerances.rounding.result_margin;
+  if (has_fresh_errors(result)) {
+    carried = std::min(carried, kTolerances.following.margin * spread.typical);
+    roundings = kTolerances.following.result_margin;
+  }
   // An error assumed for zeros would be infinitely large relative to them.
   const bool is_exact = result.call.has(kView) || size.norm == 0;
   Allowance allowance{std::hypot(spread.typical, is_exact ? 0 : rounding / 2),
-                      (spread.typical > 0 ? carried : 0) + spread.jump +
-                          kTolerances.rounding.result_margin * rounding};
+                      (spread.typical > 0 ? carried : 0) + spread.jump + roundings * rounding};
   const bool is_linear = moves_elements || kind == kSum;
   const bool has_input_error =
       std::ranges::any_of(result.inputs, [](auto& input) { return input.error > 0; });

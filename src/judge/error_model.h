@@ -34,6 +34,7 @@ struct OperatorResult {
   KernelPrecision kernels;
   double scalar_error = 0;      // Relative, of scalar arguments that differ by rounding only.
   bool has_same_zeros = false;  // It has some, and as many in both runs.
+  bool is_followed = false;     // The modules around it were given the golden tensors.
 };
 
 struct Allowance {

@@ -86,6 +86,7 @@ void ErrorTrack::sweep(std::vector<double>& errors, bool with_peers, const Choos
     // Where edges are inferred, so much is unseen that a guess must not feed the next one.
     const bool is_guess = step.has_inferred_edges && step.values[id].origin == Origin::kUnseen &&
                           errors[id] == predicted;
+    if (step.replacement_of(id) != 0) ambient = 0;
     if (is_activation && !is_guess && sizes_[id].norm > 0) {
       ambient = std::max(ambient * kTolerances.propagation.fading,
                          std::min(relative(errors[id], sizes_[id]), 1.0));
@@ -135,6 +136,7 @@ OperatorResult ErrorTrack::describe(CallId id, const Slot& output) const {
 double ErrorTrack::predict(ValueId id, const std::vector<double>& errors, double ambient) const {
   const Value& value = step.values[id];
   if (value.origin == Origin::kUninitialized || is_scratch(step, id)) return 0;
+  if (step.replacement_of(id) != 0) return rounding_error(sizes_[id], value.dtype);
   if (is_unseen(step, id)) return predict_unseen(id, errors, ambient);
   if (value.producer == 0) {
     return flow.sources(id).empty() ? carried(id).value_or(0) : predict_assembled(id, errors);

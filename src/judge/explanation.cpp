@@ -11,6 +11,7 @@
 #include "graph/tolerances.h"
 #include "judge/location.h"
 #include "match/tied_weights.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -95,7 +96,8 @@ bool prepares_input(const StepDiff& diff, const Link& link) {
     if (!seen.insert(id).second) continue;
     if (producer.parent != 0 || producer.kind == CallKind::kModule ||
         producer.phase != Phase::kForward || diff.target.flow.state_of(id) != 0 ||
-        step.values[id].origin == Origin::kUnseen || is_carried_over(diff, id)) {
+        step.values[id].origin == Origin::kUnseen || is_carried_over(diff, id) ||
+        step.replacement_of(id) != 0) {
       return false;
     }
     for (const ValueId source : diff.target.flow.sources(id)) pending.push_back(source);
@@ -228,6 +230,7 @@ class Explainer {
       id = call().parent;
     }
     Place place = place_of(sides_.target, id);
+    if (is_replacement(call())) place.op = sides_.target.calls[call().parent].name;
     if (id != suspect_.call) place.source = place_of(sides_.target, suspect_.call).source;
     if (call().kind == CallKind::kUpdate && suspect_.link != nullptr) {
       if (const CallId inside = operator_behind_update(diff_, suspect_))
@@ -261,6 +264,7 @@ class Explainer {
     const Call& met_at = sides_.target.calls[suspect_.link->call];
     if (const Outcome* outcome = outcome_of(*suspect_.link))
       return describe(sides_.target, *outcome);
+    if (is_replacement(met_at)) return describe_replaced(sides_.target, suspect_.link->call);
     if (met_at.is_state()) return qualified_name(met_at);
     if (met_at.kind == CallKind::kUpdate)
       return fmt::format("{} in the update of {}", suspect_.link->slot->name,

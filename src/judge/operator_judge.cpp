@@ -77,6 +77,12 @@ class OperatorJudge {
     suspect.limit = std::max(allowance.limit, diff_.noise_limit(link));
     assessment_.note(diff_, link,
                      {suspect.error_in, suspect.limit, allowance.first_order, allowance.typical});
+    // A draw that followed the golden one hides what its own arguments would have made.
+    if (diff_.context.is_followed && sides_.target.calls[link.call].has(kRandom) &&
+        !scalars.decisive.empty()) {
+      suspect.cause = Cause::kArgument;
+      return suspect;
+    }
     if (is_identical) return std::nullopt;
 
     suspect.has_wrong_norm =
@@ -152,6 +158,7 @@ class OperatorJudge {
     result.output_type = coarser(result.output_type, sides_.target.values[link.target].dtype);
     result.coarsest = coarser(result.coarsest, coarsest_type(sides_.target, target));
     result.scalar_error = scalars.rounding;
+    result.is_followed = diff_.context.follows_all();
     const Summary* ours = sides_.golden.statistics_of(link.golden);
     const Summary* theirs = sides_.target.statistics_of(link.target);
     result.has_same_zeros = ours != nullptr && theirs != nullptr && !ours->excerpt &&

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "result/finding.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -55,13 +56,17 @@ class OutcomeFinder {
       if (before != 0 && step_.enclosing(value.producer, CallKind::kOptimizer) == 0)
         last_writes_[first_in_memory_[before]] = id;
     }
+    if (step_.replacement_of(id) != 0) before = step_.own_value(id);
     first_in_memory_[id] = before != 0 ? first_in_memory_[before] : id;
   }
 
   void add_all(Outcome::Kind kind, CallId id, const std::vector<Slot>& slots,
                std::string_view prefix = "") {
     for (const Slot& slot : slots) {
-      if (slot.name.starts_with(prefix)) outcomes_.push_back({kind, id, &slot});
+      if (!slot.name.starts_with(prefix)) continue;
+      const CallId replacement = kind == kInitialState ? step_.replacement_of(slot.value) : 0;
+      outcomes_.push_back(
+          {kind, id, replacement != 0 ? step_.calls[replacement].inputs.data() : &slot});
     }
   }
 
@@ -74,6 +79,9 @@ class OutcomeFinder {
     } else if (call.kind == CallKind::kBackward && step_.enclosing(id, CallKind::kNode) == 0) {
       add_all(kLoss, id, call.inputs, "tensors");
       if (!in_module_[id]) add_all(kGradient, id, call.outputs);
+    } else if (is_replacement(call)) {
+      if (call.name != kFollowedState && !call.inputs.empty())
+        outcomes_.push_back({kReplaced, id, call.inputs.data()});
     } else if (call.kind == CallKind::kSaved) {
       add_all(kSaved, id, call.outputs);
     } else if (call.kind == CallKind::kGradient) {
@@ -169,6 +177,22 @@ std::vector<Outcome> outcomes_of(const Graph& step, const DataFlow& flow) {
   return OutcomeFinder(step, flow).find();
 }
 
+std::string describe_replaced(const Graph& step, CallId id) {
+  const Call& call = step.calls[id];
+  const std::string_view label = call.inputs.at(0).name;
+  const std::string part = label == "out" ? "" : fmt::format(" ({})", label);
+  const auto named = [](std::string_view path) { return path.empty() ? "the model" : path; };
+  if (call.name == kFollowedResult)
+    return fmt::format("the output of {}{}", named(call.module), part);
+  if (call.forward != 0)
+    return fmt::format("the gradient of the output of {}{}", named(call.module), part);
+  if (call.name == kFollowedGradient)
+    return fmt::format("the gradient of {}{}{}", call.module, call.module.empty() ? "" : ".",
+                       label);
+  while (id + 1 < step.call_end() && is_replacement(step.calls[id])) ++id;
+  return fmt::format("argument {} of {}", label, named(step.calls[id].module));
+}
+
 std::string describe(const Graph& step, const Outcome& outcome) {
   using enum Outcome::Kind;
   const Call& call = step.calls[outcome.call];
@@ -199,6 +223,8 @@ std::string describe(const Graph& step, const Outcome& outcome) {
       return fmt::format("{} at the end of the step", qualified_name(step.calls[outcome.state]));
     case kRead:
       return line.empty() ? "a number that is read" : "the number that is read at " + line;
+    case kReplaced:
+      return describe_replaced(step, outcome.call);
     case kWrite:
       return "the tensor written by " + maker;
     default:

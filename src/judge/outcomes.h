@@ -20,6 +20,7 @@ struct Outcome {
     kWrite,         // Any other tensor that was there before the step, after its last write.
     kLastResult,    // Computed outside the modules, and read on the host or not used again.
     kRead,          // A number that goes to the host outside the modules, as its reader takes it.
+    kReplaced,      // What a run made before it was given the golden tensor in its place.
   };
 
   Kind kind;
@@ -35,6 +36,8 @@ std::vector<Outcome> outcomes_of(const Graph& step, const DataFlow& flow);
 
 // Such as "the gradient of fc.weight".
 std::string describe(const Graph& step, const Outcome& outcome);
+// The same for the tensor that call `id` replaced by a golden one.
+std::string describe_replaced(const Graph& step, CallId id);
 
 // Whether the call gives a parameter or buffer as the step found it, and not as it left it.
 inline bool is_initial_state(const Call& call) {

@@ -7,6 +7,8 @@
 
 #include "base/in_parallel.h"
 #include "graph/loss_scale.h"
+#include "judge/followed_report.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -51,7 +53,8 @@ RankComparer::RankComparer(const Run& golden, const Run& target, const RunCompar
       tick_(std::move(tick)),
       tokens_(tokens),
       operators_(options.reader.operators_of({&golden, &target})) {
-  if (options.mapping) names_ = ModuleNames::read(*options.mapping);
+  names_ = options.mapping ? ModuleNames::read(*options.mapping)
+                           : ModuleNames::stored_in(target.first());
   if (tokens != nullptr && tokens->report.regroups) names_ = tokens->names;
   names_.entries = options.entry_pairs;
   if (options.noise) noise_ = options.reader.open(*options.noise, {options.steps, {}});
@@ -137,6 +140,9 @@ void RankComparer::prepare(StepJob& job, const FedErrors& fed, Workers& workers,
   context.kernels = {std::max(kernels.matmul, others.matmul),
                      std::max(kernels.convolution, others.convolution)};
   context.exact = options_.exact;
+  context.is_followed = !theirs.fact(kFollowFact).empty();
+  context.substitutes = substitutes_of(theirs);
+  context.tolerated = options_.tolerated;
   if (tokens_ != nullptr) {
     context.packings = tokens_->packings;
     context.regroups = tokens_->report.regroups;
@@ -180,6 +186,12 @@ void RankComparer::decide(StepJob& job) {
   judge_one_sided(diff, assessment);
   job.audit = audit_outcomes(diff, assessment);
   job.blame = resolve_blame(diff, assessment, job.audit);
+  if (!job.blame.excused.empty()) {
+    // The culprits point into the first audit.
+    Audit rest = audit_outcomes(diff, assessment, job.blame.excused);
+    job.audit.unaccounted = std::move(rest.unaccounted);
+    job.audit.largest = std::move(rest.largest);
+  }
   job.totals.count(diff, assessment, job.audit, job.blame, options_.list_calls,
                    job.number == first_step_);
   for (const auto& [target, golden] : names_.declarations()) {

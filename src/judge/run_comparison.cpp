@@ -7,9 +7,11 @@
 #include <iterator>
 
 #include "judge/advice.h"
+#include "judge/followed_report.h"
 #include "judge/rank_comparer.h"
 #include "judge/token_blame.h"
 #include "judge/verdict.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -50,8 +52,9 @@ class RunComparer {
 
   RunComparison compare() && {
     const std::vector<int64_t> steps = common_steps(golden_, target_, options_.steps);
-    // Rows cannot show that bits are equal.
-    if (!options_.exact) tokens_ = compare_tokens(golden_, target_, options_, options_.reader);
+    // Rows cannot show that bits are equal, nor which tensors a followed run has replaced.
+    if (!options_.exact && target_.first().fact(kFollowFact).empty())
+      tokens_ = compare_tokens(golden_, target_, options_, options_.reader);
     judge_steps(steps);
     result_.golden = golden_.path().string();
     result_.target = target_.path().string();
@@ -61,7 +64,10 @@ class RunComparer {
     totals_.finish();
     if (tokens_) add_tokens(*tokens_, totals_);
     decide_verdict(golden_, target_, ranks_, options_, tokens_ ? &*tokens_ : nullptr, totals_);
+    report_following(target_, totals_);
+    report_tolerated(options_, totals_);
     advise(result_, totals_.nearest_to_limit(), options_.reader);
+    advise_following(result_, golden_, target_);
     const bool lacks_rows =
         golden_.first().fact("tokens").empty() || target_.first().fact("tokens").empty();
     if (lacks_rows && totals_.has_other_shapes() && !golden_.first().is_imported() &&

@@ -41,14 +41,36 @@ struct AuditedOutcome {
   // If it is not accounted for: why, as a sentence, and what would settle it.
   std::string problem;
   std::string remedy;
+  bool is_narrow = false;  // The noise of 16-bit types may be why.
 
-  auto fields() { return std::tie(name, place, error, problem, remedy); }
+  auto fields() { return std::tie(name, place, error, problem, remedy, is_narrow); }
+};
+
+// The largest relative error that a module makes when it is given the golden tensors.
+struct OwnError {
+  std::string module;
+  double error = 0;  // Infinite for NaN, Inf or masks in other places.
+  Phase phase = Phase::kForward;
+  int64_t step = 0;
+  bool is_faulty = false;
+
+  auto fields() { return std::tie(module, error, phase, step, is_faulty); }
+};
+
+// Of a target that was given the golden run's tensors.
+struct FollowedReport {
+  std::vector<std::string> substitutes;  // The patterns; empty if all modules followed.
+  std::vector<Finding> substituted;      // The culprits in those modules.
+  bool is_confirmed = false;             // There are some, and the runs agree otherwise.
+  int64_t free_calls = 0;                // Of modules that could not be followed.
+  std::vector<OwnError> ranking;         // The largest first.
 };
 
 struct RunComparison : Comparison {
   // The first that is not accounted for, or else the one that is furthest off.
   std::optional<AuditedOutcome> outcome;
-  std::optional<TokenReport> tokens;       // If both runs recorded rows.
+  std::optional<TokenReport> tokens;  // If both runs recorded rows.
+  std::optional<FollowedReport> followed;
   std::vector<MeasuredCall> calls;         // Only on request.
   std::vector<SettingPair> configuration;  // The settings that differ.
 };

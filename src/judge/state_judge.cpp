@@ -61,7 +61,9 @@ void judge_drifted(const StepDiff& diff, const std::vector<const Link*>& links,
     const double rounding = steps * storage_error(diff, *link);
     hold_to_limit(diff, *link, diff.context.exact ? 0 : drift + rounding + explained, assessment);
   }
-  if (distance > explained) assessment.unexplained_drift = distance / norm;
+  // A followed step goes on from the golden weights, whatever its own had become.
+  if (distance > explained && !diff.context.follows_all())
+    assessment.unexplained_drift = distance / norm;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <tuple>
 #include <unordered_map>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "graph/data_flow.h"
 #include "judge/error_model.h"
 #include "match/packing.h"
+#include "result/comparison.h"
 
 namespace numprobe {
 
@@ -55,10 +57,16 @@ struct StepContext {
   std::optional<double> token_level;
   bool regroups = false;  // As in TokenReport.
   std::span<const Packing> packings;
+  // The target was given the golden tensors: in all modules, or for the results of `substitutes`.
+  bool is_followed = false;
+  std::vector<std::string> substitutes;
+  std::span<const Tolerated> tolerated;
   // How far each golden value is from its counterpart in a second golden run.
   std::vector<double> noise;
   // Told, if set, what share of the step has been measured.
   std::function<void(double)> progress;
+
+  [[nodiscard]] bool follows_all() const { return is_followed && substitutes.empty(); }
 };
 
 }  // namespace numprobe

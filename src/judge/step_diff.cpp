@@ -5,6 +5,8 @@
 
 #include "graph/tolerances.h"
 #include "judge/outcome_pairing.h"
+#include "judge/scopes.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -12,6 +14,40 @@ namespace {
 uint64_t key_of(SlotPair slots) {
   return uint64_t{slots.golden->value} << 32 | slots.target->value;
 }
+
+std::optional<uint64_t> number_in(const Call& call, std::string_view name) {
+  const Slot* slot = find_slot(call.inputs, name);
+  const int64_t* number = slot != nullptr ? std::get_if<int64_t>(&slot->scalar) : nullptr;
+  return number != nullptr ? std::optional(static_cast<uint64_t>(*number)) : std::nullopt;
+}
+
+// Finds the value that a replacement was taken from, also in another recording with the same bits.
+class GoldenValues {
+ public:
+  explicit GoldenValues(const Graph& step) : step_(step) {
+    for (ValueId id = 1; id < step.values.size(); ++id) {
+      if (const Summary* summary = step.values[id].summary.get()) ids_.emplace(summary->digest, id);
+    }
+  }
+
+  static bool is_named_by(const Graph& step, ValueId id, const Call& replacement) {
+    const Summary* summary = step.statistics_of(id);
+    return summary != nullptr && summary->digest == number_in(replacement, kGoldenDigest);
+  }
+
+  // 0 if there is none.
+  [[nodiscard]] ValueId named_by(const Call& replacement) const {
+    const uint64_t id = number_in(replacement, kGoldenValue).value_or(0);
+    if (id < step_.values.size() && is_named_by(step_, static_cast<ValueId>(id), replacement))
+      return static_cast<ValueId>(id);
+    const auto found = ids_.find(number_in(replacement, kGoldenDigest).value_or(0));
+    return found == ids_.end() ? 0 : found->second;
+  }
+
+ private:
+  const Graph& step_;
+  std::unordered_map<uint64_t, ValueId> ids_;
+};
 
 }  // namespace
 
@@ -35,13 +71,22 @@ StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& kno
   for (const Outcome& outcome : target_outcomes) outcome_links_.emplace(outcome.slot, kNoLink);
   link_results(workers);
   link_arrivals(workers);
+  link_replacements(workers);
   link_outcomes(workers);
+  find_tolerated();
 }
 
 void StepDiff::propagate_errors() {
+  std::vector<double> golden_errors = errors_of(golden_links_);
+  // Of a value that was replaced, only the error of the cast goes on.
+  for (const Link& link : links_) {
+    if (link.role == Link::Role::kReplaced && link.measure.is_known() &&
+        &link == nearest_link(link.target))
+      golden_errors[link.golden] = link.measure.passed_on();
+  }
   std::future<void> other =
       std::async(context.may_use_threads ? std::launch::async : std::launch::deferred,
-                 [&] { golden.propagate_errors(errors_of(golden_links_)); });
+                 [&] { golden.propagate_errors(golden_errors); });
   target.propagate_errors(errors_of(target_links_));
   other.get();
 }
@@ -97,6 +142,45 @@ void StepDiff::link_arrivals(Workers& workers) {
   close_until(0);
 }
 
+void StepDiff::link_replacements(Workers& workers) {
+  if (!context.is_followed) return;
+  const GoldenValues goldens(sides.golden);
+  for (CallId id = 1; id < sides.target.call_end(); ++id) {
+    const Call& call = sides.target.calls[id];
+    if (call.outputs.empty() || sides.target.replacement_of(call.outputs[0].value) != id) continue;
+    const Slot golden_slot{{}, 0, goldens.named_by(call), {}};
+    if (golden_slot.value == 0) continue;
+    CallId place = id;
+    // State belongs to the call that names it: a parameter's, or the update that comes next.
+    if (call.name == kFollowedState) {
+      place = target.flow.state_of(call.outputs[0].value);
+      for (CallId next = id; place == 0 && next < sides.target.call_end(); ++next)
+        place = is_replacement(sides.target.calls[next]) ? 0 : next;
+    }
+    const bool is_state = sides.target.calls[place].is_state();
+    add({&golden_slot, call.inputs.data()}, is_state ? Link::Role::kState : Link::Role::kArrival,
+        place, workers);
+    add({&golden_slot, call.outputs.data()}, Link::Role::kReplaced, id, workers);
+  }
+}
+
+void StepDiff::find_tolerated() {
+  for (const auto& [pattern, error] : context.tolerated) {
+    const std::vector<bool> within = calls_within(sides.target, {pattern});
+    tolerated_.resize(within.size());
+    for (CallId id = 1; id < within.size(); ++id)
+      tolerated_[id] = std::max(tolerated_[id], within[id] ? error : 0);
+  }
+}
+
+double StepDiff::tolerated(const Link& link) const {
+  if (tolerated_.empty()) return 0;
+  const std::vector<Slot>& outputs = sides.target.calls[link.call].outputs;
+  const bool is_returned = std::ranges::count(outputs, link.target, &Slot::value) > 0;
+  return std::max(tolerated_[maker_of(sides.target, target.flow, link.target)],
+                  is_returned ? tolerated_[link.call] : 0);
+}
+
 void StepDiff::link_outcomes(Workers& workers) {
   for (const OutcomePair& pair : pair_remaining_outcomes(*this))
     outcome_links_[pair.slots.target] = add(pair.slots, Link::Role::kArrival, pair.call, workers);
@@ -116,9 +200,15 @@ uint32_t StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& wo
   Measure found = measure(sides, golden_value, target_value, workers);
   if (!found.is_known() && sides.target.calls[call].kind == CallKind::kModule)
     found = estimate_permuted(sides, golden_value, target_value);
+  // A replacement that is passed in the place of another tensor is as wrong as any value.
+  if (sides.target.replacement_of(target_value) != 0 &&
+      GoldenValues::is_named_by(sides.golden, golden_value,
+                                sides.target.calls[sides.target.replacement_of(target_value)]))
+    role = Link::Role::kReplaced;
   links_.push_back({golden_value, target_value, role, call, slots.target, found});
   if (!found.is_known()) return index;
-  golden_links_[golden_value] = std::min(golden_links_[golden_value], index);
+  if (role != Link::Role::kReplaced)
+    golden_links_[golden_value] = std::min(golden_links_[golden_value], index);
   target_links_[target_value] = std::min(target_links_[target_value], index);
   const Link* nearest = nearest_link(target_value);
   if (nearest == nullptr || found.error() < nearest->measure.error())
@@ -183,8 +273,8 @@ bool StepDiff::exceeds(const Link& link, double limit) const {
 }
 
 double StepDiff::noise_limit(const Link& link) const {
-  return context.noise.empty() ? 0
-                               : kTolerances.measuring.noise_margin * context.noise[link.golden];
+  const double noise = context.noise.empty() ? 0 : context.noise[link.golden];
+  return std::max(kTolerances.measuring.noise_margin * noise, tolerated(link) * link.measure.scale);
 }
 
 }  // namespace numprobe

@@ -16,10 +16,11 @@ namespace numprobe {
 // A golden and a target value that should be equal, because paired calls hold them.
 struct Link {
   enum class Role : uint8_t {
-    kResult,   // Paired operators made them.
-    kState,    // They are a parameter or a buffer.
-    kUpdate,   // Paired optimizer updates left them.
-    kArrival,  // They reach paired calls after work that is unpaired or was not seen.
+    kResult,    // Paired operators made them.
+    kState,     // They are a parameter or a buffer.
+    kUpdate,    // Paired optimizer updates left them.
+    kArrival,   // They reach paired calls after work that is unpaired or was not seen.
+    kReplaced,  // The target value is the golden one, cast. The one that it replaced is judged.
   };
 
   ValueId golden;
@@ -71,8 +72,13 @@ class StepDiff {
     return std::max(golden.roundoff(link.golden), target.roundoff(link.target));
   }
 
-  // The least limit that a second golden run justifies for a link.
+  // The least limit that a second golden run, or an error that the user tolerates, justifies.
   [[nodiscard]] double noise_limit(const Link& link) const;
+  // The relative error that the user tolerates of a target call, or of what made a link's value.
+  [[nodiscard]] double tolerated(CallId call) const {
+    return tolerated_.empty() ? 0 : tolerated_[call];
+  }
+  [[nodiscard]] double tolerated(const Link& link) const;
 
   // Whether a link's error is past `limit`. Under --exact a limit of 0 demands equal bits.
   [[nodiscard]] bool exceeds(const Link& link, double limit) const;
@@ -108,6 +114,8 @@ class StepDiff {
                                           const std::vector<uint32_t>& links) const;
   void link_results(Workers& workers);
   void link_arrivals(Workers& workers);
+  void link_replacements(Workers& workers);
+  void find_tolerated();
   void link_outcomes(Workers& workers);
   uint32_t add(SlotPair slots, Link::Role role, CallId call, Workers& workers);
   [[nodiscard]] std::vector<double> errors_of(const std::vector<uint32_t>& links) const;
@@ -118,6 +126,7 @@ class StepDiff {
   std::vector<uint32_t> golden_links_;
   std::vector<uint32_t> target_links_;
   std::vector<uint32_t> nearest_links_;
+  std::vector<double> tolerated_;
 };
 
 }  // namespace numprobe

@@ -7,6 +7,7 @@
 
 #include "graph/tolerances.h"
 #include "judge/explanation.h"
+#include "judge/scopes.h"
 
 namespace numprobe {
 namespace {
@@ -61,6 +62,13 @@ bool is_packed(std::span<const Packing> packings, const std::string& name, bool 
   });
 }
 
+// Whether a finding at the same line is so much worse that it is a fault of its own.
+bool stands_out(const Finding& later, const Finding& first) {
+  return later.place.module != first.place.module && first.error_out > 0 &&
+         later.error_out > kTolerances.blame.independent_margin *
+                               std::max(first.error_out.value_or(0), later.error_in.value_or(0));
+}
+
 int64_t count_top_modules(const Graph& step) {
   return std::ranges::count_if(step.calls, [](const Call& call) {
     return call.kind == CallKind::kModule && call.parent == 0;
@@ -75,6 +83,9 @@ void Totals::merge(int64_t step, Totals&& part) {
   std::ranges::move(part.step_findings_, std::back_inserter(step_findings_));
   std::ranges::move(part.result.calls, std::back_inserter(result.calls));
   used_mappings.merge(part.used_mappings);
+  used_patterns.merge(part.used_patterns);
+  substituted.merge(part.substituted);
+  for (const auto& [module, error] : part.own_errors) add_own_error(own_errors, error);
   for (const auto count : {&Coverage::compared, &Coverage::at_boundary, &Coverage::not_compared,
                            &Coverage::golden_not_compared, &Coverage::values, &Coverage::identical,
                            &Coverage::exactly})
@@ -98,7 +109,8 @@ void Totals::merge(int64_t step, Totals&& part) {
   }
   for (const auto flag :
        {&Totals::numbers_differ, &Totals::trains_other_parameters_, &Totals::both_have_parameters_,
-        &Totals::has_common_parameter_, &Totals::has_unfinished_step_, &Totals::has_other_shapes_})
+        &Totals::has_common_parameter_, &Totals::has_unfinished_step_, &Totals::has_other_shapes_,
+        &Totals::is_followed_})
     this->*flag = this->*flag || part.*flag;
 }
 
@@ -125,7 +137,23 @@ void Totals::count(const StepDiff& diff, const Assessment& assessment, const Aud
   numbers_differ = audit.numbers_differ;
   by_norm_.count = audit.by_norm;
   add_remarks(diff, assessment, blame);
+  add_following(diff, audit, blame);
   if (diff.pairing.resized_target != 0 && !diff.context.regroups) add_resized(diff);
+}
+
+void Totals::add_following(const StepDiff& diff, const Audit& audit, const Blame& blame) {
+  is_followed_ = diff.context.follows_all();
+  if (is_followed_) own_errors = own_errors_of(diff, audit, blame);
+  for (const Blame::Culprit& culprit : blame.substituted) {
+    const Finding finding = explain(diff, culprit);
+    substituted.try_emplace(finding.place.module, finding);
+  }
+  std::vector<std::string> patterns = diff.context.substitutes;
+  for (const Tolerated& tolerated : diff.context.tolerated) patterns.push_back(tolerated.pattern);
+  for (const std::string& pattern : patterns) {
+    const std::vector<bool> within = calls_within(diff.sides.target, {pattern});
+    if (std::ranges::count(within, true) > 0) used_patterns[pattern] = true;
+  }
 }
 
 void Totals::add_coverage(const StepDiff& diff) {
@@ -265,11 +293,22 @@ void Totals::end_step() {
     const bool is_per_line = finding.cause != Cause::kWeight && !place.source.file.empty();
     const std::string where = is_per_line ? place.source.file + place.source.brief()
                                           : place.module + '\n' + place.parameter;
+    // In a followed run each module answers for itself.
+    const bool is_per_module =
+        is_followed_ && (place.phase == Phase::kForward || place.phase == Phase::kBackward);
     const auto [known, is_new] =
-        known_.try_emplace({finding.cause, place.phase, where, place.op}, result.culprits.size());
-    if (!is_new) {
-      if (known->second < result.culprits.size()) ++result.culprits[known->second].repeats;
-    } else if (result.culprits.size() < kMostCulprits) {
+        known_.try_emplace(is_per_module ? Key{{}, {}, place.module, ""}
+                                         : Key{finding.cause, place.phase, where, place.op},
+                           result.culprits.size());
+    const Finding* same = is_new || known->second >= result.culprits.size()
+                              ? nullptr
+                              : &result.culprits[known->second];
+    if (same != nullptr && stands_out(finding, *same) && result.culprits.size() < kMostCulprits) {
+      known->second = result.culprits.size();
+      result.culprits.push_back(finding);
+    } else if (!is_new) {
+      if (same != nullptr) ++result.culprits[known->second].repeats;
+    } else if (result.culprits.size() < kMostCulprits || is_per_module) {
       result.culprits.push_back(finding);
     } else {
       ++result.more_culprits;

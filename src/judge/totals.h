@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "judge/blame.h"
+#include "judge/own_errors.h"
 #include "judge/run_comparison.h"
 
 namespace numprobe {
@@ -26,7 +27,8 @@ class Totals {
                     numbers_differ, step_findings_, nearest_to_limit_, paired_work_, doubt_,
                     is_resized_, ties_, regions_, graphs_, by_statistics_, by_norm_, altered_,
                     unpaired_state_, resized_, trains_other_parameters_, both_have_parameters_,
-                    has_common_parameter_, has_unfinished_step_, has_other_shapes_);
+                    has_common_parameter_, has_unfinished_step_, has_other_shapes_, own_errors,
+                    substituted, used_patterns, is_followed_);
   }
 
   RunComparison result;
@@ -35,6 +37,9 @@ class Totals {
   std::optional<AuditedOutcome> unaccounted;
   std::optional<AuditedOutcome> largest;
   bool numbers_differ = false;
+  OwnErrors own_errors;
+  std::map<std::string, Finding> substituted;  // The first culprit in each such module.
+  std::map<std::string, bool> used_patterns;   // Of `tolerate` and `substitute`.
 
   [[nodiscard]] bool has_unfinished_step() const { return has_unfinished_step_; }
   [[nodiscard]] bool has_common_work() const { return paired_work_ > 0; }
@@ -78,17 +83,20 @@ class Totals {
 
   void add_rough(const StepDiff& diff, const Link& link);
 
+  void add_following(const StepDiff& diff, const Audit& audit, const Blame& blame);
   void add_resized(const StepDiff& diff);
 
   bool list_calls_ = false;
   bool is_first_step_ = false;
   int64_t step_ = 0;
   std::vector<Candidate> step_findings_;
-  std::map<std::tuple<Cause, Phase, std::string, std::string>, size_t> known_;
+  using Key = std::tuple<Cause, Phase, std::string, std::string>;
+  std::map<Key, size_t> known_;
   std::optional<MeasuredCall> nearest_to_limit_;
   int64_t paired_work_ = 0;
   std::string doubt_;
 
+  bool is_followed_ = false;
   bool is_resized_ = false;
   bool has_other_shapes_ = false;  // In the inputs or outputs of paired modules.
   bool has_unfinished_step_ = false;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "trace/call.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -52,6 +53,17 @@ ModuleNames ModuleNames::read(const std::filesystem::path& file) {
     }
   } catch (const YAML::Exception& error) {
     throw refuse(fmt::format("line {}: {}.", error.mark.line + 1, error.msg));
+  }
+  return names;
+}
+
+ModuleNames ModuleNames::stored_in(const Trace& trace) {
+  ModuleNames names;
+  for (const auto& [key, golden] :
+       trace.fact(kFollowFact).empty() ? Trace::Facts{} : trace.facts()) {
+    if (!key.starts_with(kMappingFact)) continue;
+    names.declared_.emplace(key.substr(kMappingFact.size()), golden);
+    names.learn(golden, key.substr(kMappingFact.size()));
   }
   return names;
 }

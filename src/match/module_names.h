@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "trace/trace.h"
+
 namespace numprobe {
 
 // Translates dotted module paths between the runs. A pair of paths covers everything below them.
@@ -13,6 +15,9 @@ class ModuleNames {
  public:
   // Reads a YAML mapping from target paths to golden paths. Throws Error.
   static ModuleNames read(const std::filesystem::path& file);
+
+  // The mapping with which a run followed its golden one.
+  static ModuleNames stored_in(const Trace& trace);
 
   // Adds a pair that was found; it never replaces an earlier one.
   void learn(std::string_view golden, std::string_view target);

@@ -25,6 +25,15 @@ Backlog::Need need_of(const Ticket& ticket) {
   return ticket.keeps_tensors ? kElements : ticket.chosen ? kSummaries : kNothing;
 }
 
+// A choice is the indices that come with an operator's values.
+void keep_draws_and_choices(const Ticket& ticket, std::span<Argument> outputs) {
+  for (Argument& output : outputs) {
+    if (output.tensor && ((ticket.flags & kRandom) != 0 ||
+                          (output.index == 2 && !is_inexact(output.tensor->view.dtype))))
+      output.tensor->stores_elements = true;
+  }
+}
+
 }  // namespace
 
 CallRecorder::CallRecorder(const RecordOptions& options, Process process, KeepTriggers watch,
@@ -237,6 +246,7 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
   has_finished_module_ = has_finished_module_ || ticket.kind == kModule;
   if (ticket.chosen) declare_shards(ticket, outputs, "output");
   if (ticket.chosen && options_.tokens) rows_.mark(ticket, outputs, inputs);
+  if (ticket.kind == kOperator && options_.for_follow) keep_draws_and_choices(ticket, outputs);
   if (is_operation(ticket.kind)) forget_new_memory(outputs, inputs);
   for (const Argument& output : outputs) {
     if (output.tensor && output.tensor->storage != 0 &&

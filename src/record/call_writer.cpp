@@ -1,4 +1,5 @@
 #include "record/call_writer.h"
+#include "trace/following.h"
 
 #include <utility>
 
@@ -96,8 +97,10 @@ ValueRequest CallWriter::input_request(const Ticket& ticket) const {
   }
   if (ticket.is_opaque) {
     request.verify = true;
-    if (ticket.follows_work && ticket.kind != kUpdate) request.origin = Origin::kUnseen;
+    if (ticket.follows_work && ticket.kind != kUpdate && ticket.name != kFollowedState)
+      request.origin = Origin::kUnseen;
   }
+  if (ticket.name == kFollowedGradient) request.origin = Origin::kUnseen;
   if (options_.level == Level::kStructure || !options_.inputs) request.reading = Reading::kName;
   return request;
 }
@@ -117,6 +120,7 @@ ValueRequest CallWriter::output_request(const Ticket& ticket) const {
   }
   if ((ticket.kind == kGradient || ticket.kind == kApi) && ticket.awaits)
     request.reading = Reading::kFinal;
+  if (ticket.name == kResultGradient) request.origin = Origin::kUnseen;
   if (ticket.kind == kUpdate) request.stale_up_to = last_updated_;
   request.is_handed_out = ticket.kind == kModule || ticket.kind == kSaved;
   const bool is_wanted =

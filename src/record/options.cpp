@@ -163,6 +163,10 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "reread")         options.reread = option.flag();
   else if (name == "perturb")        options.perturb = static_cast<Perturbation>(option.choice(kPerturbations));
   else if (name == "fix")            options.fix = option.flag();
+  else if (name == "for_follow")     options.for_follow = option.flag();
+  else if (name == "follow")         options.follow = option.text();
+  else if (name == "substitute")     options.substitute = option.texts();
+  else if (name == "mapping")        options.mapping = option.text();
   else if (name == "checksum")       options.checksum = static_cast<Checksum>(option.choice(kChecksums));
   else if (name == "quiet")          options.quiet = option.flag();
   else if (name == "rank")           options.rank = static_cast<int>(option.count());
@@ -171,6 +175,19 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else throw Error(fmt::format("There is no recording option '{}'.", name));
   // NOLINTEND(readability-braces-around-statements)
   // clang-format on
+}
+
+void check_following(const RecordOptions& options) {
+  if (options.follow.empty() && !(options.substitute.empty() && options.mapping.empty()))
+    throw Error("substitute and mapping need follow: the golden run to take tensors from.");
+  if ((options.for_follow || !options.follow.empty()) &&
+      (options.level == Level::kStructure || options.level == Level::kKernel))
+    throw Error("follow and for_follow need the level 'operator' or 'module'.");
+  if (!options.follow.empty() && !describe_selection(options).empty()) {
+    throw Error(
+        "follow cannot go with include, exclude, between, phases or directions: an error that is "
+        "replaced and not recorded would be lost.");
+  }
 }
 
 }  // namespace
@@ -231,6 +248,7 @@ RecordOptions RecordOptions::from_json(std::string_view json) {
       (options.level == Level::kModule || options.level == Level::kKernel)) {
     throw Error("perturb needs the level 'operator' or 'structure'.");
   }
+  check_following(options);
   return options;
 }
 

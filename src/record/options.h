@@ -50,6 +50,10 @@ struct RecordOptions {
   bool overwrite = false;
   Perturbation perturb = Perturbation::kNone;
   bool fix = false;
+  bool for_follow = false;
+  std::string follow;  // The golden run.
+  std::vector<std::string> substitute;
+  std::string mapping;
   KernelDumpOptions kernel;
   // Not options of `record`: for packages that write the trace in another format.
   Checksum checksum = Checksum::kNone;
@@ -57,7 +61,7 @@ struct RecordOptions {
   std::optional<int> rank;  // In place of the one that the framework tells.
 
   [[nodiscard]] bool may_keep_tensors() const {
-    return !tensors.empty() || keep_nonfinite + keep_differing > 0;
+    return !tensors.empty() || for_follow || keep_nonfinite + keep_differing > 0;
   }
 
   // Options reach the engine as one JSON object, from Python and from the command line alike.

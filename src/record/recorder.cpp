@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "kernels/summarize.h"
+#include "trace/following.h"
 #include "trace/run.h"
 
 namespace numprobe {
@@ -82,6 +83,8 @@ void Recorder::open(Process process) {
   if (options_.perturb != Perturbation::kNone)
     writer_->add_fact("perturbation", to_string(options_.perturb));
   if (options_.tokens) writer_->add_fact("tokens", "yes");
+  if (options_.for_follow || std::ranges::count(options_.tensors, "*") > 0)
+    writer_->add_fact(kFollowableFact, "yes");
   if (options_.fix) writer_->add_fact("fix", "yes");
   writer_->add_fact("selection", describe_selection(options_));
   workers_ = borrow_framework_threads();
@@ -147,10 +150,10 @@ void Recorder::enter_node(uint64_t key, const Ticket& forward, const CallStart& 
   in_step([&] { calls_->enter_node(key, forward.step == step_ ? forward : Ticket{}, start); });
 }
 
-Summary Recorder::summarize(const TensorView& tensor) {
+Summary Recorder::summarize(const TensorView& tensor, const std::optional<Shard>& shard) {
   Summary summary;
   guarded([&] {
-    summary = numprobe::summarize(tensor, *workers_, nullptr,
+    summary = numprobe::summarize(tensor, *workers_, shard ? &*shard : nullptr,
                                   options_.tokens ? activation_cut(tensor) : RowCut{});
     if (options_.checksum != Checksum::kNone)
       summary.checksum = checksum_of(tensor, options_.checksum);

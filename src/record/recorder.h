@@ -57,7 +57,7 @@ class Recorder {
   }
 
   // Reads a tensor now, for a call that will be recorded when the tensor is gone.
-  [[nodiscard]] Summary summarize(const TensorView& tensor);
+  [[nodiscard]] Summary summarize(const TensorView& tensor, const std::optional<Shard>& shard = {});
 
   StackId add_frame(const Frame& frame);
   void add_fact(std::string_view key, std::string_view value);

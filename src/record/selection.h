@@ -4,37 +4,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "record/options.h"
 #include "trace/call.h"
+#include "trace/name_patterns.h"
 
 namespace numprobe {
-
-// Shell patterns for calls. One matches a call if it matches the call's module path or that of a
-// module around it, the call's name with or without its namespace, or a parameter's full name.
-class NamePatterns {
- public:
-  explicit NamePatterns(const std::vector<std::string>& patterns);
-
-  [[nodiscard]] bool empty() const { return patterns_.empty(); }
-  // `alias` is a second name of the call: for backward work, that of the forward operator.
-  bool matches(const Call& call, std::string_view alias = {});
-  [[nodiscard]] std::vector<std::string> unused() const;
-
- private:
-  struct Pattern {
-    std::string text;
-    bool used = false;
-  };
-
-  bool matches(std::string_view module, std::string_view name);
-
-  std::vector<Pattern> patterns_;
-  std::unordered_map<std::string, bool> answers_;
-  std::string key_;
-};
 
 // The stretch from the beginning of one call to the end of another. A name may end in "#N" to mean
 // only the Nth such call of a step, from 0.
@@ -83,6 +59,7 @@ class Selection {
 
  private:
   std::vector<Phase> phases_;
+  bool is_for_follow_;
   NamePatterns include_;
   NamePatterns exclude_;
   NamePatterns tensors_;

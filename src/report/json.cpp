@@ -1,5 +1,8 @@
 #include "report/json.h"
 
+#include <algorithm>
+#include <limits>
+
 #include "base/json_writer.h"
 
 namespace numprobe {
@@ -163,6 +166,31 @@ void write_tokens(JsonWriter& json, const RunComparison* result) {
   });
 }
 
+void write_following(JsonWriter& json, const RunComparison* result) {
+  const FollowedReport none;
+  const FollowedReport& report = result != nullptr && result->followed ? *result->followed : none;
+  json.key("ranking").array(report.ranking, [&](const OwnError& own) {
+    json.object([&] {
+      json.key("module").value(own.module);
+      // JSON has no infinity, and a ranking must stay one of numbers.
+      json.key("error").value(std::min(own.error, std::numeric_limits<double>::max()));
+      json.key("phase").value(to_string(own.phase));
+      json.key("step").value(own.step);
+      json.key("faulty").value(own.is_faulty);
+    });
+  });
+  json.key("followed");
+  if (&report == &none) return json.null();
+  json.object([&] {
+    json.key("substitute").array(report.substitutes);
+    json.key("confirmed").value(report.is_confirmed);
+    json.key("substituted").array(report.substituted, [&](const Finding& one) {
+      write_finding(json, &one);
+    });
+    json.key("free_calls").value(report.free_calls);
+  });
+}
+
 void write_opening(JsonWriter& json, const auto& result, const std::optional<Finding>& culprit) {
   json.key("verdict").value(to_string(result.verdict));
   json.key("summary").value(result.summary);
@@ -241,6 +269,7 @@ std::string to_json(const AnyComparison& any) {
     write_remarks(json, result);
     write_outcome(json, std::get_if<RunComparison>(&any.own));
     write_tokens(json, std::get_if<RunComparison>(&any.own));
+    write_following(json, std::get_if<RunComparison>(&any.own));
     list("calls", [](const auto& own) -> decltype((own.calls)) { return own.calls; });
     list("parameters",
          [](const auto& own) -> decltype((own.parameters)) { return own.parameters; });

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <ranges>
 
 #include "base/text.h"
 
@@ -12,6 +13,7 @@ namespace numprobe {
 namespace {
 
 constexpr size_t kMostOthers = 4;
+constexpr size_t kMostFollowedOthers = 9;
 constexpr size_t kMostNotes = 6;
 
 std::string headline(std::string_view verdict, std::string_view summary) {
@@ -104,9 +106,10 @@ void write_headline(Sheet& sheet, const auto& result) {
   sheet.line();
 }
 
-void write_culprits(Sheet& sheet, const std::vector<Finding>& culprits, int64_t more) {
+void write_culprits(Sheet& sheet, const std::vector<Finding>& culprits, int64_t more,
+                    size_t most_others = kMostOthers) {
   if (!culprits.empty()) write_culprit(sheet, culprits.front());
-  const size_t shown = std::min(culprits.size(), kMostOthers + 1);
+  const size_t shown = std::min(culprits.size(), most_others + 1);
   for (size_t i = 1; i < shown; ++i) {
     const Finding& other = culprits[i];
     const bool is_of_parameter = other.cause == Cause::kWeight || other.cause == Cause::kReplicas;
@@ -271,10 +274,37 @@ void write_tokens(Sheet& sheet, const TokenReport& tokens) {
                              : ""));
 }
 
+void write_following(Sheet& sheet, const FollowedReport& report) {
+  constexpr int64_t kFewest = 5;
+  constexpr int64_t kMost = 30;
+  for (const Finding& culprit : report.substituted | std::views::take(kMostOthers)) {
+    sheet.unbroken_row(
+        &culprit == report.substituted.data() ? "Replaced" : "",
+        fmt::format("{} ({}), which was {} off", describe(culprit.place), when(culprit.place),
+                    error_text(culprit.error_out.value_or(HUGE_VAL))));
+  }
+  const int64_t faulty = std::ranges::count(report.ranking, true, &OwnError::is_faulty);
+  int64_t shown = 0;
+  for (const OwnError& own : report.ranking) {
+    if (own.error == 0 || shown >= kMost || (shown >= kFewest && !own.is_faulty)) continue;
+    sheet.unbroken_row(
+        shown++ == 0 ? "Ranking" : "",
+        fmt::format("{:>7} {} {} ({})", error_text(own.error), own.is_faulty ? '!' : ' ',
+                    own.module.empty() ? "(the root model)" : own.module, to_string(own.phase)));
+  }
+  if (shown > 0) {
+    sheet.row("", fmt::format("Each module's own relative error{}; --json lists all {}.",
+                              faulty > 0 ? ", with ! if rounding does not explain it" : "",
+                              grouped(std::ssize(report.ranking))));
+  }
+}
+
 void write_body(Sheet& sheet, const RunComparison& result) {
   if (!result.calls.empty()) write_calls(sheet, result.calls);
   write_headline(sheet, result);
-  write_culprits(sheet, result.culprits, result.more_culprits);
+  write_culprits(sheet, result.culprits, result.more_culprits,
+                 result.followed ? kMostFollowedOthers : kMostOthers);
+  if (result.followed) write_following(sheet, *result.followed);
   if (result.verdict == Verdict::kEquivalent && result.outcome) {
     sheet.row("Largest", fmt::format("error of an outcome: {} (relative), in {}, step {}",
                                      error_text(result.outcome->error.value_or(0)),

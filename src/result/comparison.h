@@ -7,6 +7,15 @@
 
 namespace numprobe {
 
+// A difference that the user expects of the matching modules or operators.
+struct Tolerated {
+  std::string pattern;
+  double error = 0;  // Relative.
+
+  // From "PATTERN=ERROR". Throws Error.
+  static Tolerated parse(std::string_view text);
+};
+
 struct CompareOptions {
   NumberSet steps{};
   NumberSet ranks{};
@@ -16,6 +25,7 @@ struct CompareOptions {
   bool list_calls = false;
   Progress progress{};
   std::optional<std::filesystem::path> sequences{};  // JSON: the token ids of each sequence.
+  std::vector<Tolerated> tolerated{};
 };
 
 enum class Verdict : uint8_t { kIdentical, kEquivalent, kDiverged, kIncomparable };

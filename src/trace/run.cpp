@@ -9,6 +9,7 @@
 
 #include "base/in_parallel.h"
 #include "base/number_set.h"
+#include "trace/following.h"
 
 namespace numprobe {
 
@@ -134,6 +135,12 @@ std::vector<int64_t> Run::missing_ranks() const {
 
 std::vector<std::string> Run::caveats() const {
   std::vector<std::string> caveats;
+  if (const std::string_view golden = first().fact(kFollowFact); !golden.empty()) {
+    caveats.push_back(fmt::format(
+        "{} is no real training: it followed {}, and was given its {}.", path_.string(), golden,
+        first().fact(kSubstituteFact).empty() ? "inputs, weights and gradients in each module"
+                                              : "results for some modules"));
+  }
   if (const auto missing = missing_ranks(); !missing.empty()) {
     caveats.push_back(
         fmt::format("{} has no trace of rank {}.", path_.string(), format_ranges(missing)));

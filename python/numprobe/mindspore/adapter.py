@@ -12,13 +12,15 @@ import mindspore
 
 from numprobe._native import Capture, Kind
 from numprobe.adapter import Adapter, Guard
+from numprobe.following import Following, open_golden
 from numprobe.gradients import GradientTaps
 from numprobe.mindspore import private, saving
 from numprobe.mindspore.anatomy import MindSporeAnatomy
 from numprobe.mindspore.backward import BackwardPasses
-from numprobe.mindspore.cells import CellCalls
+from numprobe.mindspore.cells import CellCalls, is_graph_mode
 from numprobe.mindspore.collectives import rank_and_world_size
 from numprobe.mindspore.dispatch import OperatorMode
+from numprobe.mindspore.following import MindSporeWriter
 from numprobe.mindspore.graph.calls import GraphCalls
 from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.mindspore.nodes import BackwardNodes, edge_of, inner_edge_of
@@ -58,9 +60,11 @@ class MindSporeAdapter:
         anatomy = MindSporeAnatomy()
         roots = checked_roots(model, anatomy)
         bridge = MindSporeBridge(summaries_of(options))
-        self.capture = capture = Capture(
-            path, _within_reach(options), *rank_and_world_size(), bridge
-        )
+        process = rank_and_world_size()
+        follower = open_golden(path, options, process, roots.values(), anatomy)
+        if follower is not None and (is_graph_mode() or not private.HAS_OPERATORS):
+            raise ValueError("follow needs PyNative mode, and a MindSpore as new as 2.10.")
+        self.capture = capture = Capture(path, _within_reach(options), *process, bridge)
         self.models = models = Models(capture, anatomy, roots)
         self.silence = silence = bridge.silence
         self.perturber = Perturber(capture, options, MindSporeTensors())
@@ -68,13 +72,18 @@ class MindSporeAdapter:
         self._taps = GradientTaps(capture, edge_of)
         self._cell_taps = GradientTaps(capture, inner_edge_of)
         self._cells = CellCalls(capture, anatomy, models, nodes, self._cell_taps, silence)
-        self._backward = BackwardPasses(capture, models, nodes, silence)
+        self._backward = BackwardPasses(capture, models, nodes, self._cell_taps, silence)
         self._graphs = GraphCalls(capture, models, self._cells, nodes, silence)
         nodes.after_graph = self._graphs.record_gradients
         self._backward.sees_operators = capture.wants_operators
         self._while_active: list[Switch] = [private.InOrder(), *self._backward.patches]
+        writer = MindSporeWriter(silence)
+        following = follower and Following(follower, capture, writer, self._cell_taps)
+        models.follower = self._cells.recorder.following = following
         if capture.wants_operators:
-            self._while_active.append(OperatorMode(capture, nodes, silence, self.perturber))
+            mode = OperatorMode(capture, nodes, silence, self.perturber)
+            mode.following = following
+            self._while_active.append(mode)
         self._while_open: list[Switch] = [
             *self._graphs.patches,
             *private.patch_bytecode_capture(self._wrap_bytecode_entry, self._wrap_bytecode_exit),

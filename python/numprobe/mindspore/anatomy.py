@@ -19,6 +19,8 @@ _WRAPPERS_BY_NAME = {
     "_OutputTo32": "_backbone",
     "AmpDecorator": "_backbone",
 }
+#: Those of the imitations of PyTorch.
+_CONTAINERS = ("ModuleList", "ModuleDict", "ParameterList", "ParameterDict")
 _STATISTICS = ("moving_", "running_", "num_batches_tracked")
 
 
@@ -30,6 +32,9 @@ class MindSporeAnatomy:
 
     def is_module(self, value: object) -> bool:
         return isinstance(value, (nn.Cell, *self.other_modules))
+
+    def is_container(self, module: Any) -> bool:
+        return isinstance(module, nn.CellList | nn.CellDict) or type(module).__name__ in _CONTAINERS
 
     def children(self, module: Any) -> Iterable[tuple[str, Any]]:
         named = (

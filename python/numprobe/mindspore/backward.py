@@ -9,6 +9,7 @@ import mindspore
 
 from numprobe._native import Capture, Kind, Phase
 from numprobe.adapter import Guard
+from numprobe.gradients import GradientTaps
 from numprobe.mindspore import private
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.models import Models
@@ -17,12 +18,13 @@ from numprobe.silence import Silence
 
 class BackwardPasses:
     def __init__(
-        self, capture: Capture, models: Models, nodes: BackwardNodes, silence: Silence
+        self, capture: Capture, models: Models, nodes: BackwardNodes, taps: GradientTaps, silence: Silence
     ) -> None:
         self._capture = capture
         self._guard = Guard(capture)
         self._models = models
         self._nodes = nodes
+        self._taps = taps
         self._silence = silence
         self._output: object = None
         self.sees_operators = False
@@ -54,6 +56,8 @@ class BackwardPasses:
         def grad(executor: Any, function: Any, operation: Any, weights: Any, *args: Any) -> Any:
             if not self._capture.is_active or self._silence.depth:
                 return original(executor, function, operation, weights, *args)
+            with self._guard:
+                self._taps.begin_backward()
             inputs, self._output = {"tensors": [self._output]}, None
             ticket = self._capture.begin(Kind.BACKWARD, "backward", None, inputs, Phase.BACKWARD)
             del inputs
@@ -91,6 +95,8 @@ def record_gradients(
         path, name = models.owner_of(parameter) or ("", parameter.name)
         values = {"out": gradient}
         capture.snapshot(Kind.GRADIENT, name, path, values, Phase.BACKWARD, final, opaque=opaque)
+        if models.follower is not None and not final:
+            models.follower.gradient(path, name, gradient)
 
 
 def split_gradients(

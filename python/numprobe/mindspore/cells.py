@@ -129,21 +129,23 @@ class CellCalls:
             if is_outermost and not self._nodes.in_pass:
                 self._models.meet(cell)
                 self._models.record_state()  # It may only wrap the model.
-            is_compiled = is_outermost and _is_graph_mode()
+            is_compiled = is_outermost and is_graph_mode()
             call = self.recorder.begin(cell, args, kwargs, self._nodes.in_pass, is_compiled)
         if call is None:
             return original(cell, *args, **kwargs)
+        if call.followed is not None:
+            args, kwargs = call.followed.args, call.followed.kwargs
         try:
             result = original(cell, *args, **kwargs)
         except BaseException:
             self.recorder.end(call, None, failed=True, has_gradients=False)
             raise
-        self.recorder.end(call, result, failed=False, has_gradients=private.builds_graph())
+        result = self.recorder.end(call, result, failed=False, has_gradients=private.builds_graph())
         if self.recorder.sees_operators and private.builds_graph():
             with self._guard:
                 self._nodes.watch(result, call.ticket)
         return result
 
 
-def _is_graph_mode() -> bool:
+def is_graph_mode() -> bool:
     return bool(mindspore.get_context("mode") == mindspore.GRAPH_MODE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from mindspore.ops import Primitive
 
 from numprobe._native import Capture, OperatorSpec
 from numprobe.adapter import Guard
+from numprobe.following import Following
 from numprobe.mindspore import collectives, operators, private
+from numprobe.mindspore.following import MindSporeWriter
 from numprobe.mindspore.nodes import BackwardNodes
 from numprobe.mindspore.perturbation import Perturbable
 from numprobe.patch import Patch, Switch, turn
@@ -30,6 +33,7 @@ class OperatorMode(_Mode):  # type: ignore[misc]
         self._nodes = nodes
         self._silence = silence
         self._perturber = perturber
+        self.following: Following | None = None
         self._operators: dict[tuple[str, int], operators.Operator] = {}
         self._subscripts = {
             name: operators.define_named(capture, name, ("input", "index", "value"))
@@ -59,11 +63,20 @@ class OperatorMode(_Mode):  # type: ignore[misc]
         function = (
             self._perturbable(func, args) if self._perturber.is_on else lambda *_: func(*args)
         )
+        if self.following is not None and func.name == "Dropout":
+            function = functools.partial(self._drop_as_golden, self.following, function)
         result, ticket, first_input = self._run(spec, function, shown)
         if first_input is not None:
             with self._guard:
                 self._nodes.note(func.name, first_input, result, ticket)
         return result
+
+    def _drop_as_golden(self, following: Following, drop: Callable[..., Any], *shown: Any) -> Any:
+        results = drop(*shown)
+        given, keep_prob = shown[:2]
+        writer = MindSporeWriter(self._silence)
+        writer.follow_dropout(following, given, keep_prob, results, self._nodes.in_pass)
+        return results
 
     def _perturbable(self, func: Any, args: tuple[Any, ...]) -> Callable[..., Any]:
         primitive = args[0] if args and isinstance(args[0], Primitive) else None

@@ -105,7 +105,7 @@ def takes_only_a_shape(name: str) -> bool:
 
 def sound_results(name: str) -> int:
     """0 for all. The others are scratch memory, which may be garbage."""
-    counts = {"BatchNorm": 1, "BatchNormExt": 1, "Dropout": 1, "LSTM": 3, "LSTMV2": 3, "GRUV2": 2}
+    counts = {"BatchNorm": 1, "BatchNormExt": 1, "Dropout": 2, "LSTM": 3, "LSTMV2": 3, "GRUV2": 2}
     return counts.get(name, 0)
 
 

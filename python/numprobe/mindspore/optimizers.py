@@ -95,6 +95,8 @@ class OptimizerStep:
         self._updates: list[tuple[Ticket, Update]] = []
         for update, gradient in given:
             path, name = models.owner_of(update.parameter) or ("", update.parameter.name)
+            if models.follower is not None and not in_graph:
+                models.follower.update(path, name, gradient, update.state)
             inputs = update.inputs | {"grad": gradient}
             ticket = capture.begin(Kind.UPDATE, name, path, inputs, Phase.OPTIMIZER, opaque=True)
             self._updates.append((ticket, update))

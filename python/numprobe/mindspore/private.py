@@ -50,6 +50,11 @@ def node_of(tensor: Any) -> Any:
     return tensor._grad_node if HAS_OPERATORS else None
 
 
+def untracked_alias(tensor: Any) -> Any:
+    """Shares its memory and not its version. A parameter's own ``data`` is the parameter."""
+    return mindspore.Tensor.data.fget(tensor)
+
+
 def output_index(tensor: Any) -> int:
     return int(tensor._output_index)
 

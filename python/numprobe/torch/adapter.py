@@ -9,6 +9,7 @@ import torch
 
 from numprobe._native import Capture
 from numprobe.adapter import Guard, rank_from_environment
+from numprobe.following import Following, open_golden
 from numprobe.gradients import GradientTaps
 from numprobe.models import Models, ModuleObserver, checked_roots
 from numprobe.options import summaries_of
@@ -18,6 +19,7 @@ from numprobe.torch.anatomy import TorchAnatomy
 from numprobe.torch.backward import BackwardPasses, edge_of
 from numprobe.torch.compiled import CompiledRegions
 from numprobe.torch.dispatch import OperatorMode
+from numprobe.torch.following import TorchWriter
 from numprobe.torch.megatron import MegatronAnatomy
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
@@ -35,14 +37,19 @@ class TorchAdapter:
         anatomy = anatomy or MegatronAnatomy()
         roots = checked_roots(model, anatomy)
         bridge = TorchBridge(summaries_of(options))
-        self.capture = capture = Capture(path, options, *rank_and_world_size(), bridge)
+        process = rank_and_world_size()
+        follower = open_golden(path, options, process, roots.values(), anatomy)
+        self.capture = capture = Capture(path, options, *process, bridge)
         models = Models(capture, anatomy, roots)
-        backward = BackwardPasses(capture, models)
+        self._taps = GradientTaps(capture, edge_of)
+        backward = BackwardPasses(capture, models, self._taps)
         self.perturber = Perturber(capture, options, TorchTensors())
         self._mode = OperatorMode(capture, backward.enter_node, self.perturber)
         backward.on_this_thread = self._mode.on_this_thread
-        self._taps = GradientTaps(capture, edge_of)
         self._modules = ModuleCalls(capture, models, self._mode, backward, self._taps)
+        if follower is not None:
+            following = Following(follower, capture, TorchWriter(), self._taps)
+            models.follower = self._mode.following = self._modules.recorder.following = following
         self._optimizers = OptimizerSteps(capture, models)
         self.models = models
         self._engine = backward.patch

@@ -17,11 +17,14 @@ class TorchAnatomy:
     def is_module(self, value: object) -> bool:
         return isinstance(value, nn.Module)
 
+    def is_container(self, module: nn.Module) -> bool:
+        return type(module).forward is nn.Module.forward
+
     def children(self, module: nn.Module) -> Iterable[tuple[str, nn.Module]]:
         return module.named_children()
 
     def own_state(self, module: nn.Module) -> Iterable[tuple[bool, str, torch.Tensor]]:
-        return private.own_state(module)
+        return private.packed_state(module) or private.own_state(module)
 
     def split_of(self, module: nn.Module, parameter: torch.Tensor) -> Split | None:
         return None

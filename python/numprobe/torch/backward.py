@@ -13,16 +13,17 @@ import torch
 
 from numprobe._native import Capture, Kind, Phase
 from numprobe.adapter import Guard
-from numprobe.gradients import Edge, Handle, Listener
+from numprobe.gradients import Edge, GradientTaps, Handle, Listener
 from numprobe.models import Models
 from numprobe.torch import private
 
 
 class BackwardPasses:
-    def __init__(self, capture: Capture, models: Models) -> None:
+    def __init__(self, capture: Capture, models: Models, taps: GradientTaps) -> None:
         self._capture = capture
         self._guard = Guard(capture)
         self._models = models
+        self._taps = taps
         #: Makes operators on the calling thread visible.
         self.on_this_thread: Callable[[], contextlib.AbstractContextManager[None]]
         self.patch = private.patch_engine(self._wrap)
@@ -53,6 +54,8 @@ class BackwardPasses:
             nested = private.current_node() is not None
             if nested:
                 self.enter_node(private.current_node())
+            with self._guard:
+                self._taps.begin_backward()
             ticket = self._capture.begin(Kind.BACKWARD, "backward", None, inputs, Phase.BACKWARD)
             try:
                 with self.on_this_thread():

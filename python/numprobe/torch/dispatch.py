@@ -12,8 +12,10 @@ from torch.autograd.function import BackwardCFunction
 
 from numprobe._native import Capture
 from numprobe.adapter import Guard
+from numprobe.following import Following
 from numprobe.perturbation import Perturber
 from numprobe.torch import operators, private
+from numprobe.torch.following import followed
 from numprobe.torch.perturbation import Perturbable
 from numprobe.torch.private import current_node, next_sequence, sequence_of
 
@@ -38,6 +40,7 @@ class OperatorMode(private.PassiveMode):
         self._depth = len(private.user_modes())
         #: Threads that are inside compiled code.
         self.muted: set[int] = set()
+        self.following: Following | None = None
 
     def join_thread(self) -> None:
         if self._capture.wants_operators:
@@ -98,7 +101,11 @@ class OperatorMode(private.PassiveMode):
         operator = operators.Operator(overload, None)
         with self._guard:
             operator = operators.define(self._capture, overload)
-            if self._perturber.is_on and (signature := private.signature_of(overload)):
+            signature = private.signature_of(overload)
+            if self.following is not None and signature and operator.translate is None:
+                signature = signature._replace(function=followed(self.following, signature))
+                operator = operator._replace(function=signature.function)
+            if self._perturber.is_on and signature:
                 operator = operator._replace(function=Perturbable(self._perturber, signature))
         self._overloads.append(overload)
         self._operators[id(overload)] = operator

@@ -21,6 +21,11 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
+def is_quantised(tensor: torch.Tensor) -> bool:
+    """Whether it is read through ``dequantize``, as the tensors of torch.ao and torchao are."""
+    return tensor.is_quantized or type(tensor).dequantize is not torch.Tensor.dequantize
+
+
 def as_dense(tensor: torch.Tensor) -> torch.Tensor:
     """A nested tensor becomes the elements of its parts in a row."""
     if tensor.is_nested:
@@ -33,6 +38,9 @@ def describe_local(tensor: torch.Tensor) -> TensorDescription:
     shape = (tensor.numel(),) if tensor.is_nested else tuple(tensor.shape)
     if tensor.is_meta:
         return TensorDescription(dtype, shape)
+    if is_quantised(tensor):
+        dtype = "float32" if tensor.is_quantized else dtype
+        return TensorDescription(dtype, shape, (), id(tensor), tensor, False)
     if not is_dense(tensor):
         if tensor.numel() > _MOST_DENSE_ELEMENTS or tensor.is_mkldnn:
             return TensorDescription(dtype, shape, problem=f"layout {tensor.layout}")

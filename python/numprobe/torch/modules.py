@@ -33,19 +33,23 @@ class _Thread(threading.local):
 def wrap_module_calls(
     original: Callable[..., Any],
     before: Callable[[nn.Module, tuple[Any, ...], dict[str, Any]], Any],
-    after: Callable[[Any, nn.Module, Any, bool], None],
+    after: Callable[[Any, nn.Module, Any, bool], Any],
 ) -> Callable[..., Any]:
+    """``after`` gives None, or another result."""
+
     def __call__(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return original(module, *args, **kwargs)
         call = before(module, args, kwargs)
+        if type(call) is OpenCall and call.followed is not None:
+            args, kwargs = call.followed.args, call.followed.kwargs
         try:
             result = original(module, *args, **kwargs)
         except BaseException:
             after(call, module, None, True)
             raise
-        after(call, module, result, False)
-        return result
+        other = after(call, module, result, False)
+        return result if other is None else other
 
     return private.uncompiled(__call__, callees=False)
 
@@ -97,11 +101,12 @@ class ModuleCalls:
             note_autocast(self._capture)
 
     @private.uncompiled
-    def _after(self, call: OpenCall | None, module: nn.Module, result: Any, failed: bool) -> None:
+    def _after(self, call: OpenCall | None, module: nn.Module, result: Any, failed: bool) -> Any:
         thread = self._thread
         thread.depth -= 1
         if call is not None:
-            self.recorder.end(call, result, failed)
+            result = self.recorder.end(call, result, failed)
         if thread.depth == 0 and thread.is_visitor:
             thread.is_visitor = False
             self._mode.leave()
+        return result

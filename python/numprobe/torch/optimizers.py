@@ -83,6 +83,8 @@ class OptimizerSteps:
                 continue
             path, name = self._models.owner_of(parameter) or ("", label)
             state = optimizer.state.get(parameter)
+            if self._models.follower is not None:
+                self._models.follower.update(path, name, gradient, state)
             inputs = {"param": parameter, "grad": gradient, "state": state, **settings}
             ticket = self._capture.begin(Kind.UPDATE, name, path, inputs, Phase.OPTIMIZER)
             self._updates.append((ticket, parameter))

@@ -222,6 +222,16 @@ def own_state(module: torch.nn.Module) -> Iterator[tuple[bool, str, torch.Tensor
                 yield is_parameter, name, tensor
 
 
+def packed_state(module: torch.nn.Module) -> list[tuple[bool, str, torch.Tensor]]:
+    """The same for a quantised layer of torch.ao, whose weight and bias are methods."""
+    methods = [(name, getattr(type(module), name, None)) for name in ("weight", "bias")]
+    if not (inspect.isfunction(methods[0][1]) and hasattr(module, "_packed_params")):
+        return []
+    with unobserved():
+        tensors = [(name, method(module)) for name, method in methods if method is not None]
+    return [(True, name, tensor) for name, tensor in tensors if tensor is not None]
+
+
 def has_plain_memory(tensor: torch.Tensor) -> bool:
     """False for the wrappers of functorch and of lazy zeros, which have no memory of their own."""
     return bool(_C._has_storage(tensor)) and not (

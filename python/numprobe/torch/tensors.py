@@ -19,7 +19,7 @@ from numprobe.adapter import (
 )
 from numprobe.torch import private
 from numprobe.torch.device.queue import TorchQueue
-from numprobe.torch.memory import as_dense, describe_local, dtype_name, is_dense
+from numprobe.torch.memory import as_dense, describe_local, dtype_name, is_dense, is_quantised
 
 _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
 
@@ -27,7 +27,7 @@ _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
 class TorchBridge:
     def __init__(self, summaries: str = "auto") -> None:
         self._reads_cpu_in_place = summaries != "operators"
-        self._queue = TorchQueue(summaries, _unwrapped)
+        self._queue = TorchQueue(summaries, local_tensor)
         self.queue: DeviceQueue | None = self._queue
         self.tensor_type: type = torch.Tensor
         self.plain: PlainTensors | None = PlainTensors(
@@ -52,8 +52,12 @@ class TorchBridge:
         with private.without_overrides():
             if torch.nn.parameter.is_lazy(tensor):
                 return TensorDescription(dtype_name(tensor), (0,))
-            description = describe_local(local := _unwrapped(tensor))
-            is_read_on_host = not is_dense(local) or (local.is_cpu and self._reads_cpu_in_place)
+            description = describe_local(local := local_tensor(tensor))
+            is_read_on_host = (
+                not is_dense(local)
+                or is_quantised(local)
+                or (local.is_cpu and self._reads_cpu_in_place)
+            )
             if description.storage is not None and not is_read_on_host:
                 description = self._queue.placed(local, description)
             if _is_distributed(tensor):
@@ -62,7 +66,9 @@ class TorchBridge:
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         with private.without_overrides(), private.unobserved(), torch.no_grad():
-            return as_dense(_unwrapped(tensor).cpu()).resolve_conj().resolve_neg()
+            if is_quantised(local := local_tensor(tensor)):
+                local = local.dequantize().to(torch.float32 if local.is_quantized else local.dtype)
+            return as_dense(local.cpu()).resolve_conj().resolve_neg()
 
     def frame_role(self, code: CodeType) -> FrameRole:
         return frame_role(code, _FRAMEWORK_CODE)
@@ -86,7 +92,7 @@ def _is_distributed(tensor: torch.Tensor) -> bool:
     return hasattr(type(tensor), "placements")
 
 
-def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
     if _is_distributed(tensor):
         tensor = private.local_part(tensor)
     return private.collective_result(tensor) if private.awaits_collective(type(tensor)) else tensor

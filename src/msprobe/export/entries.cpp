@@ -1,4 +1,5 @@
 #include "msprobe/export/entries.h"
+#include "trace/following.h"
 
 #include <fmt/core.h>
 
@@ -86,6 +87,8 @@ class EntryMaker {
     } else if (call.name == kMicroStep) {
       micro_step_ = counts_[text_argument(call, "direction")]++;
       result_.highest_micro_step = std::max(result_.highest_micro_step.value_or(0), micro_step_);
+    } else if (serves_following(call)) {
+      return;
     } else if (call.kind == kModule && call.forward == 0) {
       open_module(id);
     } else if (call.forward != 0 &&

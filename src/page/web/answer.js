@@ -15,6 +15,7 @@ function header({ result }) {
     "header.bar",
     {},
     result.verdict && element(`span.verdict.${style}`, { id: "verdict" }, result.verdict.toUpperCase()),
+    result.followed && element("span.verdict.unknown", { id: "followed" }, "FOLLOWED"),
     element("h1", {}, result.summary ?? result.run),
     element("span.faint.mono", {}, result.golden ? `${result.target} against ${result.golden}` : result.summary && result.run),
     element("button", { id: "theme", onclick: switchTheme, ariaLabel: "Light or dark" }, "◐"),
@@ -77,6 +78,7 @@ function answer(data, page) {
   const skipped = Object.entries(data.result.skipped ?? {});
   const left = [
     culprit && culpritFacts(culprit, !data.result.parameters?.length, page),
+    data.result.followed?.substituted.map((one) => element("p", {}, "Replaced: ", element("code", {}, nameOf(one)), `. ${one.reason}`)),
     data.command === "show" && element("pre", {}, data.text),
     advice.filter((line) => !line.startsWith("See the call")).map(sentence),
     culprits.length > 1 &&

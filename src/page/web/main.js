@@ -21,7 +21,7 @@ class Page {
     this.details = element("section", { id: "details" });
     this.reveal = () => this.explorer.scrollIntoView({ block: "nearest" });
     const ofSteps = this.stepViews.length > 0 && [this.plotPlace, chain(data, this), this.explorer];
-    const sections = [header(data), answer(data, this), tokenMap(data), ofSteps, curves(data), course(data), parameters(data), grid(data, this)];
+    const sections = [header(data), answer(data, this), ranking(data), tokenMap(data), ofSteps, curves(data), course(data), parameters(data), grid(data, this)];
     document.querySelector("main").replaceWith(element("main", {}, sections, tip));
     if (this.stepViews.length === 0) return;
     this.show((culprit && this.stepViewAt(culprit)) ?? this.stepViews[0]);
