@@ -60,6 +60,7 @@ _ROPE = Scope(("llama", "moe"), "no RoPE")
 _ROUTER = Scope(("moe",), "no router")
 _ONE_MODEL = Scope(("llama",), "too slow to compile")
 _ATTENTION = Scope(("llama", "moe", "gpt2"), "no attention")
+_NO_STATISTICS = Scope(("llama", "moe", "gpt2"), "BatchNorm would update its statistics twice")
 _SEQUENCE = Scope(("llama", "moe", "gpt2"), "no label shift")
 
 
@@ -118,7 +119,7 @@ CASES = (
     _control("extra-multiplication", controls.add_multiplication),
     _control("extra-clone", controls.add_clone),
     _control("extra-contiguous", controls.add_contiguous),
-    _control("checkpointing", surgery.checkpoint_blocks),
+    _control("checkpointing", surgery.checkpoint_blocks, scope=_NO_STATISTICS),
     _control("thread-count", controls.more_threads),
     _control("strided-weight", controls.strided_weight),
     _control("foreach-adamw", controls.foreach_adamw),

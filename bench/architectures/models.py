@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,14 +13,16 @@ Batch = dict[str, Any]
 
 _VOCABULARY, _ROWS, _LENGTH, _PIXELS, _CLASSES = 160, 4, 20, 32, 12
 
+_DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_decoder_layers")
+_DEPTHS += ("encoder_layers", "decoder_layers")
+
 # An architecture takes those that its configuration has.
 _SIZES = {
     ("vocab_size",): _VOCABULARY,
     ("hidden_size", "n_embd", "d_model", "dim", "embedding_size", "word_embed_proj_dim"): 64,
     ("intermediate_size", "ffn_dim", "d_ff", "hidden_dim", "ffn_hidden_size"): 128,
     ("encoder_ffn_dim", "decoder_ffn_dim", "attention_hidden_size"): 64,
-    ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_decoder_layers"): 2,
-    ("encoder_layers", "decoder_layers", "num_key_value_heads", "num_experts_per_tok"): 2,
+    (*_DEPTHS, "num_key_value_heads", "num_experts_per_tok"): 2,
     ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads"): 4,
     ("encoder_attention_heads", "decoder_attention_heads"): 4,
     ("num_experts", "num_local_experts"): 4,
@@ -58,6 +60,12 @@ class Architecture:
             for vector in (weight for weight in model.parameters() if weight.dim() == 1):
                 vector.add_(torch.randn_like(vector), alpha=0.04)
         return model.train()
+
+    def with_layers(self, count: int) -> Architecture:
+        """Networks in stages keep their depth."""
+        defaults = vars(transformers.AutoConfig.for_model(self.name))
+        depths = {key: count for key in _DEPTHS if key in defaults}
+        return replace(self, options=self.options | depths)
 
     def batch(self, seed: int) -> Batch:
         chance = torch.Generator().manual_seed(seed)

@@ -28,7 +28,9 @@ def train(
     setting: str = "float32",
     kernels: AbstractContextManager[Any] | None = None,
     folder: Path | None = None,
+    **options: Any,
 ) -> Outcomes:
+    """`options` are those of the recording into `folder`."""
     dtype = torch.bfloat16 if setting == "bfloat16" else torch.float32
     optimizer = torch.optim.AdamW(model.to(dtype).parameters(), lr=5e-4)
     if setting == "checkpointing":
@@ -46,7 +48,8 @@ def train(
             stack.enter_context(OtherProducts(tf32=setting == "tf32"))
         if kernels is not None:
             stack.enter_context(kernels)
-        run = folder and stack.enter_context(numprobe.record(folder, model, overwrite=True))
+        recording = folder and numprobe.record(folder, model, overwrite=True, **options)
+        run = recording and stack.enter_context(recording)
         for batch in batches:
             with torch.autocast("cpu", enabled=setting == "autocast"):
                 loss = model(**batch).loss

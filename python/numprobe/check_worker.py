@@ -15,7 +15,7 @@ from typing import Any
 from numprobe import _native
 from numprobe.gradients import leaves
 from numprobe.msprobe.functions import mindspore_function, pytorch_function
-from numprobe.replay.kernels import CannotReplay, Kernels
+from numprobe.replay.kernels import CannotReplay, HostTensor, Kernels
 from numprobe.replay.references import references_in
 from numprobe.replay.script import write_script
 from numprobe.replay.trial import Trial
@@ -55,7 +55,7 @@ class Worker:
             except Exception as error:
                 message = f"no script for {self._case.name}: {error!r}"
                 print(f"numprobe: warning: {message}", file=sys.stderr)
-        return self._case.outcome(skipped, script)
+        return self._case.outcome(skipped, script, trial.is_own_reference)
 
     def _write(self, task: str, trial: Trial) -> Path:
         case, kernels, call = self._case, self._kernels, trial.call()
@@ -66,6 +66,11 @@ class Worker:
         if label in trial.reference:
             place = [*trial.reference].index(label)
             expected = place, trial.reference[label], case.script_limit
+        if not trial.flaw and (golden := self._settings["golden"]):
+            memory = bytearray(Path(golden["file"]).read_bytes())
+            flat = kernels.tensor(HostTensor(memory, golden["dtype"], [golden["count"]], [1]), True)
+            expected = golden["result"], flat, golden["limit"]
+            reason = "Its result is held against the golden run's."
         rank, step, number = task.split()
         name = re.sub(r"[^\w.]", "_", case.name)[:80]
         remark = f"{case.name}, called at {case.source or 'an unknown line'}. {reason}"

@@ -132,7 +132,9 @@ class Following:
             role, label = _native.FOLLOWED_STATE, golden.label
             if label == "grad":
                 role, label = _native.FOLLOWED_GRADIENT, name
-            self._put(role, path, label, dict(leaves(values))[golden.label], golden, Phase.OPTIMIZER)
+            self._put(
+                role, path, label, dict(leaves(values))[golden.label], golden, Phase.OPTIMIZER
+            )
 
     def draw(
         self, name: str, drawn: Tensor, in_node: bool, put: Callable[[Replacement], None]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numprobe._native import RESULT_GRADIENT, Capture, Kind, Phase, Ticket
 
@@ -18,8 +18,16 @@ class Handle(Protocol):
 
 
 Listener = Callable[[Any], None]
-#: Registers a listener for the gradient of a tensor as it was when the edge was taken.
-Edge = Callable[[Listener], Handle]
+
+
+class Edge(NamedTuple):
+    """The gradient of a tensor as it was when the edge was taken."""
+
+    #: Equal for edges of one gradient.
+    key: object
+    listen: Callable[[Listener], Handle]
+
+
 _MAX_NESTING = 8
 
 
@@ -72,8 +80,16 @@ class GradientTaps:
             if not inputs:
                 record(None, None)
 
-        self._listen(self.edges_of({"out": result}), arrive)
-        self._listen(inputs, record)
+        results = self.edges_of({"out": result})
+        self._listen(results, arrive)
+        # Of an input that it returns as it is, the next module makes the gradient.
+        keys = [edge.key for edge in results.values()]
+        self._listen(
+            {label: edge for label, edge in inputs.items() if edge.key not in keys}, record
+        )
+        self.listen_last(
+            {label: edge for label, edge in inputs.items() if edge.key in keys}, record
+        )
 
     def tap_boundaries(
         self, ticket: Ticket, name: str, path: str | None, inputs: dict[str, Edge], result: object
@@ -100,7 +116,8 @@ class GradientTaps:
 
     def listen_last(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
         """Listen after the modules that use these tensors, which record how they make a gradient."""
-        self._last.append((edges, listener))
+        if edges:
+            self._last.append((edges, listener))
 
     def begin_backward(self) -> None:
         waiting, self._last = self._last, []
@@ -109,7 +126,9 @@ class GradientTaps:
 
     def _listen(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
         for label, edge in edges.items():
-            self._handles.append(edge(lambda gradient, label=label: listener(label, gradient)))  # type: ignore[misc]
+            self._handles.append(
+                edge.listen(lambda gradient, label=label: listener(label, gradient))
+            )  # type: ignore[misc]
 
 
 def _unless_none(listener: Callable[[str, object], None], label: str, gradient: object) -> None:

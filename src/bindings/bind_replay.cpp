@@ -118,7 +118,9 @@ class Replayer {
   }
 
   // `skipped` counts only if the recorded results could not be judged either.
-  std::string outcome(const std::string& skipped, const std::string& script) {
+  std::string outcome(const std::string& skipped, const std::string& script,
+                      bool is_own_reference) {
+    result_.is_own_reference = is_own_reference;
     result_.task = task_;
     result_.script = script;
     if (!result_.judged_recorded && !result_.flaw) result_.skipped = skipped;
@@ -208,7 +210,7 @@ void bind_replay(nb::module_& m) {
       .def("values", &Replayer::values, "gradients"_a, "form"_a)
       .def("recorded", &Replayer::recorded)
       .def("judge", &Replayer::judge, "first"_a, "second"_a, "reference"_a, "nudged"_a)
-      .def("outcome", &Replayer::outcome, "skipped"_a, "script"_a);
+      .def("outcome", &Replayer::outcome, "skipped"_a, "script"_a, "is_own_reference"_a);
   nb::class_<Perturbations>(m, "Perturbations")
       .def(nb::init<std::string_view>(), "options"_a)
       .def_prop_ro("kind",

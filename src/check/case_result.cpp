@@ -37,6 +37,7 @@ std::string CaseResult::line() const {
     json.key("task").value(task);
     json.key("skipped").value(skipped);
     json.key("judged_recorded").value(judged_recorded);
+    json.key("is_own_reference").value(is_own_reference);
     json.key("script").value(script);
     if (flaw) {
       json.key("cause").value(to_string(flaw->cause));
@@ -68,6 +69,7 @@ std::optional<CaseResult> CaseResult::parse(std::string_view line) {
                      text_in(json, "skipped"),
                      {},
                      member_of(json, "judged_recorded").IsTrue(),
+                     member_of(json, "is_own_reference").IsTrue(),
                      text_in(json, "script"),
                      {}};
   for (uint8_t number = 0; number <= static_cast<uint8_t>(Cause::kLast); ++number) {

@@ -24,7 +24,8 @@ struct CaseResult {
   std::string skipped;  // The reason; empty if it was checked.
   std::optional<Flaw> flaw;
   bool judged_recorded = false;
-  std::string script;  // That reproduces the flaw.
+  bool is_own_reference = false;  // The reference ran the user's kernel too, in a wider type.
+  std::string script;             // That reproduces the flaw.
   std::vector<ResultFigures> figures;
 
   [[nodiscard]] std::string line() const;

@@ -1,9 +1,11 @@
 #include "check/check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 #include <unordered_map>
 
 #include "base/json_option.h"
@@ -27,6 +29,10 @@ std::string task_at(const Place& place) {
 }
 
 auto order_of(const Place& place) { return std::tuple(place.step, place.rank, place.call); }
+
+bool is_heavy(const Operator& op) {
+  return op.kind == OperatorKind::kContraction || op.has(kConvolution) || op.has(kDrawsForDropout);
+}
 
 class Checker {
  public:
@@ -86,7 +92,10 @@ class Checker {
       identity_.add(signature);
       const auto [known, is_new] =
           planned_.try_emplace(signature, Planned{report_.groups.size(), replayed->difficulty()});
-      if (is_new) report_.groups.emplace_back().outcome.skipped = replayed->skip_reason;
+      if (is_new) {
+        report_.groups.emplace_back().outcome.skipped = replayed->skip_reason;
+        report_.groups.back().is_heavy = is_heavy(replayed->op);
+      }
       std::vector<Place>& places = report_.groups[known->second.group].places;
       places.push_back(replayed->place);
       if (replayed->difficulty() <= known->second.difficulty) continue;
@@ -108,6 +117,15 @@ class Checker {
       json.key("with_figures").value(options_.with_figures);
       json.key("runs").value(runs);
       json.key("always_writes").value(!runs || options_.only);
+      json.key("golden");
+      if (!options_.golden) return json.null();
+      json.object([&, &golden = *options_.golden] {
+        json.key("file").value(golden.file.string());
+        json.key("dtype").value(info(golden.dtype).name);
+        json.key("count").value(golden.count);
+        json.key("result").value(static_cast<int64_t>(golden.result));
+        json.key("limit").value(golden.limit);
+      });
     });
     return {options_.python,          "-m",
             "numprobe.check_worker",  json.text(),
@@ -221,9 +239,28 @@ class Checker {
     for (const auto& [reason, calls] : report_.skipped) {
       if (reason.find("your reference fails") != std::string::npos) return reason + ".";
     }
-    return 5 * report_.checked < 4 * report_.calls
-               ? "What was checked passes, but over a fifth of the calls were skipped."
-               : "";
+    if (5 * report_.checked < 4 * report_.calls)
+      return "What was checked passes, but over a fifth of the calls were skipped.";
+    int64_t heavy = 0;
+    int64_t skipped = 0;
+    std::set<std::string_view> unreferenced;
+    for (const CheckedCalls& group : report_.groups) {
+      const bool is_skipped = !group.outcome.skipped.empty();
+      heavy += group.is_heavy ? std::ssize(group.places) : 0;
+      skipped += group.is_heavy && is_skipped ? std::ssize(group.places) : 0;
+      if (!is_skipped && group.outcome.is_own_reference) unreferenced.insert(group.places[0].op);
+    }
+    if (2 * skipped > heavy) {
+      return fmt::format(
+          "What was checked passes, but {} of the {} matrix products, convolutions and attentions "
+          "were skipped.",
+          skipped, heavy);
+    }
+    if (unreferenced.empty()) return "";
+    return fmt::format(
+        "What was checked passes, but {} was only compared with itself in float64, which cannot "
+        "show a wrong formula. Give it a reference with numprobe.reference, or --exclude it.",
+        fmt::join(unreferenced, " and "));
   }
 
   void conclude() {

@@ -36,6 +36,15 @@ struct CheckOptions {
 
   // For `compare`: only this call, with a script whatever comes of it.
   std::optional<Place> only;
+  // What its script is to expect if the replay finds no flaw.
+  struct Golden {
+    std::filesystem::path file;  // The elements.
+    DType dtype;
+    int64_t count;
+    size_t result;  // The position among the call's results.
+    double limit;   // Relative.
+  };
+  std::optional<Golden> golden;
   Progress progress;
 
   static CheckOptions from_json(std::string_view json);
@@ -48,6 +57,7 @@ std::string_view to_string(CheckVerdict verdict);
 struct CheckedCalls {
   std::vector<Place> places;  // Of equal calls; the one that was run is the first.
   CaseResult outcome;
+  bool is_heavy = false;  // A matrix product, a convolution or attention.
 };
 
 struct CheckReport {

@@ -102,7 +102,11 @@ std::optional<Replacement> Follower::replace(const Graph& live, ValueId golden, 
 
 Follower::Replacements Follower::meet(std::span<const LiveModule> modules,
                                       std::span<const LiveState> state) {
-  const Graph model = graph_of(step_of_model(modules, state));
+  std::vector<LiveModule> called(modules.begin(), modules.end());
+  std::erase_if(called, [&](const LiveModule& module) {
+    return !module.path.empty() && step_->golden.is_container(names_.to_golden(module.path));
+  });
+  const Graph model = graph_of(step_of_model(called, state));
   const Pairing pairing = step_->cursor.pair_model(model);
   std::set<std::string_view> substituted;
   for (const LiveModule& module : modules) {

@@ -37,6 +37,7 @@ void GoldenStep::index(CallId id, std::span<const CallId> originals) {
   if (call.has(kRecomputed) || !call.finished) return;
   if (call.kind == CallKind::kModule && call.phase == Phase::kForward) {
     modules_[call.module].push_back(id);
+    for (const std::string_view path : paths_around(call.module)) around_modules_.insert(path);
     for (const Slot* result : tensors_in(call.outputs)) results_.insert(result->value);
   }
   if (call.outputs.empty()) return;

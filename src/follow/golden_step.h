@@ -24,6 +24,10 @@ class GoldenStep {
   [[nodiscard]] std::span<const CallId> calls_of_module(std::string_view path) const;
   [[nodiscard]] std::span<const CallId> calls_of_parameter(CallKind kind,
                                                            const std::string& name) const;
+  // Whether modules below this path were called, and it was not, as a list of layers is not.
+  [[nodiscard]] bool is_container(std::string_view path) const {
+    return around_modules_.contains(path) && !modules_.contains(path);
+  }
   // Operators that draw random numbers, or choose indices along with their values.
   [[nodiscard]] std::span<const CallId> draws_and_choices() const { return draws_and_choices_; }
 
@@ -52,6 +56,7 @@ class GoldenStep {
   DataFlow flow_{graph};
   std::vector<CallId> ends_;
   std::unordered_map<std::string_view, std::vector<CallId>> modules_;
+  std::unordered_set<std::string_view> around_modules_;
   std::map<std::pair<CallKind, std::string>, std::vector<CallId>> parameters_;
   std::map<std::pair<CallId, std::string>, std::vector<ValueId>> gradients_;
   std::vector<CallId> draws_and_choices_;

@@ -220,10 +220,11 @@ struct Tolerances {
     // An error of up to this many roundings is that of a recent cast. It is noise, which has no
     // direction in common with the weights,
     double fresh_roundings = 4;
-    // so a result is within this many times its typical error,
-    double margin = 3;
-    // and this many roundings of its own.
-    double result_margin = 2;
+    // so a result is within this many times its typical error and its own rounding together. Two
+    // sketches, of the input and the result, are seldom off by more than 1.6 between them.
+    double margin = 2.3;
+    // Where many products are summed, a few large weights may meet the largest errors.
+    double summed_margin = 3.5;
     // A gradient that is a power of two off by more bits than this has a loss scale.
     double fewest_scale_bits = 3.5;
     // Two draws of one distribution are within this many standard errors.

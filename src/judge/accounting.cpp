@@ -7,6 +7,7 @@
 #include "graph/tolerances.h"
 #include "judge/masked_rows.h"
 #include "judge/norm_test.h"
+#include "trace/following.h"
 
 namespace numprobe {
 namespace {
@@ -74,6 +75,8 @@ void Accounting::find_scales() {
   using Group = std::tuple<std::string_view, Outcome::Kind, std::string_view>;
   const auto group_of = [&](const Outcome& outcome) -> std::optional<Group> {
     const Call& owner = step_.calls[outcome.state != 0 ? outcome.state : outcome.call];
+    if (owner.name == kFollowedGradient && owner.forward == 0)
+      return Group{owner.module, Outcome::Kind::kGradient, ""};
     if (!concerns_parameter(owner.kind) || !is_inexact(step_.values[outcome.value()].dtype))
       return std::nullopt;
     return Group{owner.module, outcome.kind,
@@ -137,6 +140,13 @@ Account Accounting::of(const Link& link) const {
     return {weight->second};
   Account account = before(link.target);
   const double own = error(link);
+  if (const auto layer = assessment_.tolerated_results.find(&link);
+      layer != assessment_.tolerated_results.end()) {
+    account = {};
+    for (const Slot* input : tensors_in(step_.calls[layer->second].inputs))
+      merge(account, accounts_[input->value]);
+    if (account.origin == nullptr && own <= kAudit.meaningful_limit) return {own};
+  }
   const bool is_carried = step_.values[link.target].origin == Origin::kExternal &&
                           diff_.golden.carried(link.golden) && diff_.target.carried(link.target) &&
                           least_scales_.contains(link.target);

@@ -43,6 +43,8 @@ std::string_view remedy(Cause cause, Phase phase) {
       return "Compute the angles in float32, outside autocast, and cast only the sine and cosine.";
     case Cause::kBatching:
       return "Divide the summed loss by the count over the whole batch, not by that of each part.";
+    case Cause::kTolerance:
+      return "Give this layer more bits or finer scales, or leave it in higher precision.";
     case Cause::kReplicas:
       return "If this tensor is a shard and no replica, declare that with the `sharding` option.";
     default:

@@ -260,13 +260,12 @@ class ArrivalJudge {
     const double scale = gradient_scale(diff_, link, module_rms_);
     const double floor = rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype);
     const bool is_noise = scale > kTolerances.unpaired.vanishing_gradient * size.norm;
-    double roundings =
+    const double roundings =
         kTolerances.unpaired.margin * (is_noise ? kTolerances.unpaired.vanishing_margin : 1);
-    if (!is_noise && has_fresh_error(link, expected, dtype)) {
-      margin = std::min(margin, kTolerances.following.margin);
-      roundings = kTolerances.following.result_margin;
-    }
-    return std::max(margin * expected + roundings * floor, diff_.noise_limit(link));
+    double limit = margin * expected + roundings * floor;
+    if (!is_noise && has_fresh_error(link, expected, dtype))
+      limit = std::min(limit, kTolerances.following.summed_margin * std::hypot(expected, floor));
+    return std::max(limit, diff_.noise_limit(link));
   }
 
   const StepDiff& diff_;
@@ -349,6 +348,32 @@ Suspect suspect_arrival(const StepDiff& diff, const Link& link, double error_in,
       are_most_gradients_off(diff, link))
     blame_loss(diff.sides.target, suspect);
   return suspect;
+}
+
+void judge_casts(const StepDiff& diff, Assessment& assessment) {
+  const Graph& step = diff.sides.target;
+  for (ValueId id = 1; id < step.values.size(); ++id) {
+    const CallId cast = step.values[id].producer;
+    const auto sources = diff.target.flow.sources(id);
+    if (!step.op(cast).has(kTransfer) || diff.pairing.golden_of[cast] != 0 || sources.size() != 1 ||
+        !is_inexact(step.values[id].dtype) || is_quantised(step.values[id].dtype) ||
+        is_inside_optimizer(step, cast) || is_exact_copy(diff.target, sources[0], id))
+      continue;
+    // The nearest measure after it stands for its error.
+    std::vector<ValueId> pending{id};
+    for (size_t next = 0; next < pending.size() && next < kTolerances.audit.longest_stretch;
+         ++next) {
+      const auto products = diff.target.flow.products(pending[next]);
+      pending.insert(pending.end(), products.begin(), products.end());
+      const Link* link = diff.nearest_link(pending[next]);
+      if (link == nullptr) continue;
+      Suspect& suspect = assessment.suspects.emplace_back();
+      suspect.call = cast;
+      suspect.link = link;
+      suspect.limit = kUnbounded;
+      break;
+    }
+  }
 }
 
 void judge_arrivals(const StepDiff& diff, Assessment& assessment) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "judge/step_diff.h"
@@ -39,6 +40,8 @@ struct Assessment {
   // The relative distance of all weights, if they came to differ in steps that were not compared.
   double unexplained_drift = 0;
   bool trains_other_parameters = false;
+  // Results that are within the error that the user tolerates, each with its layer's call.
+  std::unordered_map<const Link*, CallId> tolerated_results;
 
   void note(const StepDiff& diff, const Link& link, Judged how) {
     judged[diff.index_of(link)] = how;
@@ -50,6 +53,9 @@ struct Assessment {
 
 // Each paired operator against its inputs.
 void judge_operators(const StepDiff& diff, Assessment& assessment);
+
+// Each copy or cast that only the target does, against its own input.
+void judge_casts(const StepDiff& diff, Assessment& assessment);
 
 // Inputs, and the results of work that could not be paired or was not seen.
 void judge_arrivals(const StepDiff& diff, Assessment& assessment);
@@ -63,6 +69,10 @@ void judge_updates(const StepDiff& diff, Assessment& assessment);
 
 // Parameters, gradients and updates that only one run has.
 void judge_one_sided(const StepDiff& diff, Assessment& assessment);
+
+// Layers of which the user tolerates an error. It comes last, and takes the place of the other
+// suspects in their forward pass.
+void judge_tolerated(const StepDiff& diff, Assessment& assessment);
 
 // The sketch of what an update adds to its parameter: that of the weight after less that before.
 std::optional<Sketch> change_of(const Step& step, const Call& update);

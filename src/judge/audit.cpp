@@ -78,7 +78,7 @@ class Auditor {
     }
     // A followed step goes on from the golden state, whatever earlier free steps have left.
     return outcome.kind == kInitialState && replaced_.contains(value) && step_.number > 0 &&
-           !diff_.target.carried(value);
+           diff_.context.target.carried->empty();
   }
 
   void accept(const Outcome& outcome, double error) {

@@ -1,7 +1,9 @@
 #include "judge/error_model.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <optional>
 
 #include "graph/tolerances.h"
 #include "judge/propagation.h"
@@ -65,16 +67,34 @@ Allowance allowance_for_choice(const OperatorResult& result, const Magnitude& si
           is_unbounded ? kUnbounded : 2 * step * std::sqrt(flips + 2)};
 }
 
-// Whether the inputs are off by no more than recent casts to 16 bits, and a formula says what the
-// operator makes of such noise.
-bool has_fresh_errors(const OperatorResult& result) {
+// In an activation's exponential tail, an absolute error going in is a relative one coming out.
+double tail_error(const OperatorResult& result) {
+  if (result.inputs.empty() || result.inputs[0].size.count == 0) return 0;
+  const OperatorInput& x = result.inputs[0];
+  return x.error * std::min(1.0, result.size.norm / std::sqrt(x.size.count));
+}
+
+// In a followed run, if the inputs are off by no more than recent casts to 16 bits, and a formula
+// says what the operator makes of such noise.
+std::optional<double> margin_for_fresh_errors(const OperatorResult& result) {
+  const Tolerances::Following& following = kTolerances.following;
   const double unit = info(result.coarsest).roundoff;
   const OperatorKind kind = result.op.kind == kDerivative ? result.op.forward.kind : result.op.kind;
-  return result.is_followed && unit > info(DType::kFloat32).roundoff && kind != kGeneric &&
-         kind != kIllConditioned && !result.call.has(kView) &&
-         std::ranges::all_of(result.inputs, [&](const OperatorInput& input) {
-           return input.error <= kTolerances.following.fresh_roundings * unit * input.size.norm;
-         });
+  const auto is_fresh = [&](const OperatorInput& input) {
+    return is_saved_mean(input.name) ||
+           input.error <= following.fresh_roundings * unit * input.size.norm;
+  };
+  // These kernels may sum the gradient of a weight in the 16-bit type.
+  const bool sums_narrowly = (kind == kNormalizationBackward || result.op.kind == kDerivative) &&
+                             !result.inputs.empty() &&
+                             result.size.count < result.inputs[0].size.count;
+  if (!result.is_followed || unit <= info(DType::kFloat32).roundoff || kind == kGeneric ||
+      kind == kIllConditioned || kind == kScatter || sums_narrowly || result.call.has(kView) ||
+      !std::ranges::all_of(result.inputs, is_fresh))
+    return std::nullopt;
+  constexpr std::array kElementwise{kCopy,           kSum,           kProduct, kSmooth,
+                                    kSmoothBackward, kKinkedBackward};
+  return std::ranges::count(kElementwise, kind) > 0 ? following.margin : following.summed_margin;
 }
 
 }  // namespace
@@ -117,19 +137,20 @@ Allowance allowance_for(const OperatorResult& result) {
 
   const double rounding = rounding_error(size, coarser(result.output_type, result.coarsest));
   const double worst = kTolerances.propagation.worst_margin * spread.worst;
-  double carried = result.call.has(kView)
-                       ? worst
-                       : std::min(worst, kTolerances.propagation.mean_margin *
-                                             std::sqrt(spread.typical * spread.worst));
-  double roundings = kTolerances.rounding.result_margin;
-  if (has_fresh_errors(result)) {
-    carried = std::min(carried, kTolerances.following.margin * spread.typical);
-    roundings = kTolerances.following.result_margin;
-  }
+  const double carried = result.call.has(kView)
+                             ? worst
+                             : std::min(worst, kTolerances.propagation.mean_margin *
+                                                   std::sqrt(spread.typical * spread.worst));
   // An error assumed for zeros would be infinitely large relative to them.
   const bool is_exact = result.call.has(kView) || size.norm == 0;
   Allowance allowance{std::hypot(spread.typical, is_exact ? 0 : rounding / 2),
-                      (spread.typical > 0 ? carried : 0) + spread.jump + roundings * rounding};
+                      (spread.typical > 0 ? carried : 0) + spread.jump +
+                          kTolerances.rounding.result_margin * rounding};
+  if (const auto margin = margin_for_fresh_errors(result); margin && std::isfinite(spread.worst)) {
+    const double typical = std::max(spread.typical, kind == kSmooth ? tail_error(perturbed) : 0);
+    allowance.limit = allowance.first_order =
+        std::min(allowance.limit, *margin * std::hypot(typical, rounding) + spread.jump);
+  }
   const bool is_linear = moves_elements || kind == kSum;
   const bool has_input_error =
       std::ranges::any_of(result.inputs, [](auto& input) { return input.error > 0; });

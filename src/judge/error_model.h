@@ -19,6 +19,7 @@ struct OperatorInput {
   const Value* value;
   Magnitude size;
   double error;
+  bool is_cast = false;  // The target has the golden value, cast to its dtype.
 };
 
 struct OperatorResult {
@@ -45,6 +46,9 @@ struct Allowance {
 };
 
 Allowance allowance_for(const OperatorResult& result);
+
+// The mean that a norm saves may be all rounding, and then has no part in any result.
+inline bool is_saved_mean(std::string_view argument) { return argument.ends_with("mean"); }
 
 // The error of storing a tensor in `dtype`, underflow included, when two kernels computed it.
 double rounding_error(const Magnitude& size, DType dtype);

@@ -145,6 +145,10 @@ class Explainer {
     if (const Link* link = suspect_.link; link != nullptr) {
       finding.reason += suspect_.has_wrong_norm ? wrong_norm() : describe_difference(sides_, *link);
       finding.exact = link->measure.exact;
+      if (sides_.target.values[link->target].producer == finding.place.call) {
+        std::tie(finding.value, finding.golden_value, finding.golden_rank) =
+            std::tuple(link->target, link->golden, sides_.golden.rank);
+      }
       if (link->measure.is_known() && link->measure.scale > 0) {
         finding.error_in = suspect_.error_in;
         finding.error_out = link->measure.relative();
@@ -212,7 +216,9 @@ class Explainer {
         sides_.target.calls[suspect_.link->call].is_state())
       return false;
     return (suspect_.cause == Cause::kInput && !is_carried_over(diff_, suspect_.link->target)) ||
-           (!suspect_.link->is_outcome && prepares_input(diff_, *suspect_.link));
+           ((!suspect_.link->is_outcome ||
+             sides_.target.calls[suspect_.link->call].name == kFollowedInput) &&
+            prepares_input(diff_, *suspect_.link));
   }
 
   [[nodiscard]] Place locate_in_target() const {
@@ -478,6 +484,9 @@ class Explainer {
         return one_sided();
       case Cause::kPrecision:
         return precision();
+      case Cause::kTolerance:
+        return fmt::format("Its result is further off than the tolerated {:.3g}%.",
+                           100 * diff_.tolerated(suspect_.call));
       case Cause::kBatching:
         return fmt::format(
             "The runs cut the batch differently, so only gradients can be compared, and {} "

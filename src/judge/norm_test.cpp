@@ -54,7 +54,8 @@ bool has_unexplained_norm(const StepDiff& diff, const Link& result,
   const double elements = std::pow(size.norm / size.peak, 2);
   if (elements < test.fewest_dominant || has_few_vectors(diff.sides.target, result)) return false;
   // One rounding of a factor that many elements share moves their norm in full.
-  double inherited = kTolerances.rounding.result_margin *
+  // The golden run, which a followed one takes its inputs from, adds none.
+  double inherited = kTolerances.rounding.result_margin / (diff.context.follows_all() ? 2 : 1) *
                      std::max(rounding_error(size, dtype) / size.norm,
                               weighting == Weighting::kEven ? 0 : diff.roundoff(result) / 2);
   for (const Link* input : inputs) {

@@ -97,6 +97,8 @@ void judge_parameters(const StepDiff& diff, Assessment& assessment) {
     const Link* link = outputs.empty()  ? nullptr
                        : golden.empty() ? diff.target_link(outputs[0]->value)
                                         : diff.golden_link(outputs[0]->value);
+    // A tolerated layer may hold its weights in another form.
+    if (diff.tolerated(golden.empty() ? module : partners[module]) > 0) return true;
     return summary == nullptr || summary->min == summary->max || link == nullptr ||
            link->measure.relative() <= kTolerances.rounding.result_margin * diff.roundoff(*link);
   });

@@ -104,9 +104,11 @@ class OperatorJudge {
     return find_cause(std::move(suspect), inputs);
   }
 
-  [[nodiscard]] bool has_wrong_norm(const Link& link, const std::vector<SlotPair>& inputs,
+  [[nodiscard]] bool has_wrong_norm(const Link& link, std::vector<SlotPair> inputs,
                                     Allowance allowance) const {
     if (link.measure.scale == 0) return false;
+    if (diff_.context.follows_all())
+      std::erase_if(inputs, [](SlotPair input) { return is_saved_mean(input.target->name); });
     std::vector<const Link*> links(inputs.size());
     std::ranges::transform(inputs, links.begin(),
                            [&](SlotPair input) { return diff_.link_of(input); });
@@ -114,7 +116,10 @@ class OperatorJudge {
     // float32 may, and there the limit is tight enough.
     Weighting weighting = weighting_of(sides_.target, link.call);
     const Call& call = sides_.target.calls[link.call];
-    if (weighting == Weighting::kUnknown && !inputs.empty() && largest_relative(inputs) == 0 &&
+    const double fresh = diff_.context.follows_all()
+                             ? kTolerances.following.fresh_roundings * diff_.roundoff(link)
+                             : 0;
+    if (weighting == Weighting::kUnknown && !inputs.empty() && largest_relative(inputs) <= fresh &&
         link.slot == call.outputs.data() && diff_.roundoff(link) > info(DType::kFloat32).roundoff)
       weighting = Weighting::kWeighted;
     return has_unexplained_norm(diff_, link, links, allowance.typical / link.measure.scale,
@@ -169,6 +174,8 @@ class OperatorJudge {
       const auto pair = std::ranges::find(inputs, slots[i], &SlotPair::golden);
       result.inputs[i].error =
           pair != inputs.end() ? diff_.error_of(*pair) : diff_.golden.error(slots[i]->value);
+      const ValueId own = pair != inputs.end() ? pair->target->value : 0;
+      result.inputs[i].is_cast = sides_.target.replacement_of(own) != 0;
       all_identical = all_identical && result.inputs[i].error == 0;
     }
     if (diff_.context.exact) return {0, all_identical ? 0 : kUnbounded};

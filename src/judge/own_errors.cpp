@@ -1,5 +1,7 @@
 #include "judge/own_errors.h"
 
+#include <algorithm>
+
 #include "judge/explanation.h"
 #include "judge/scopes.h"
 
@@ -7,9 +9,10 @@ namespace numprobe {
 
 void add_own_error(OwnErrors& errors, const OwnError& error) {
   OwnError& known = errors.try_emplace(error.module, error).first->second;
-  const bool is_faulty = known.is_faulty || error.is_faulty;
-  if (error.error > known.error) known = error;
-  known.is_faulty = is_faulty;
+  const double largest = std::max(known.error, error.error);
+  // A fault in forward shows in backward too, so the phase stays that of the first culprit.
+  if (!known.is_faulty && (error.is_faulty || error.error > known.error)) known = error;
+  known.error = largest;
 }
 
 OwnErrors own_errors_of(const StepDiff& diff, const Audit& audit, const Blame& blame) {
@@ -24,11 +27,13 @@ OwnErrors own_errors_of(const StepDiff& diff, const Audit& audit, const Blame& b
     const Finding finding = explain(diff, culprit);
     const Place& place = finding.place;
     if (place.phase == Phase::kInput || place.phase == Phase::kOptimizer) continue;
-    // A weight that stays, as a quantised one does, counts by what it does to the results.
+    // Other errors in forward count by what they do to the results. Those of a weight that was
+    // replaced, or of a backward, may not reach a tensor that is compared before it meets others.
     const Link* link = culprit.suspect->link;
-    const bool stays = finding.cause == Cause::kWeight && link != nullptr &&
-                       step.calls[link->call].outputs.data() == link->slot;
-    add_own_error(errors, {place.module, stays ? 0 : finding.error_out.value_or(0), place.phase,
+    const bool counts =
+        place.phase == Phase::kBackward || (finding.cause == Cause::kWeight && link != nullptr &&
+                                            step.calls[link->call].outputs.data() != link->slot);
+    add_own_error(errors, {place.module, counts ? finding.error_out.value_or(0) : 0, place.phase,
                            step.number, true});
   }
   for (const auto& [outcome, error] : audit.errors) {

@@ -275,6 +275,14 @@ class Propagator {
 
   [[nodiscard]] Spread normalization(const Input& x) const {
     const std::vector<Slot>& outputs = result_.call.outputs;
+    // A kernel may round the momentum to the statistic's type. Near 1, that changes by much the
+    // share of the old statistic that stays.
+    const Input* old = named({common_argument(result_.output.name)});
+    const double stays = old != nullptr ? info(result_.output_type).roundoff * old->size.norm : 0;
+    if (stays >
+            kTolerances.propagation.mean_margin * info(result_.output_type).roundoff * out_.norm &&
+        stays > generic().typical)
+      return {stays, kTolerances.amplification.unknown * stays};
     if (&result_.output != outputs.data()) return {generic().typical, kUnbounded};
     const Slot* deviation = find_slot(outputs, "out", 3);
     if (deviation == nullptr) deviation = find_slot(outputs, "out", 2);
@@ -322,7 +330,9 @@ class Propagator {
     if (relative(x) <= 1.01 * accumulator_) return spread;
     const double flips = relative(x) * x.size.count;
     // One that changes sides gains or loses a zero, and two that make up for each other are rare.
-    if (result_.has_same_zeros && flips < kTolerances.propagation.lone_flips) return spread;
+    // A cast moves elements only onto a kink, so there they cannot.
+    if (result_.has_same_zeros && (x.is_cast || flips < kTolerances.propagation.lone_flips))
+      return spread;
     spread += Spread{gradient.size.rms() * std::sqrt(flips / 2)};
     spread.jump = gradient.size.peak * std::sqrt(2 + std::min(flips, 16.0));
     return spread;

@@ -181,9 +181,11 @@ void RankComparer::decide(StepJob& job) {
   assessment.judged.resize(diff.links().size());
   judge_state(diff, assessment);
   judge_operators(diff, assessment);
+  if (diff.context.follows_all()) judge_casts(diff, assessment);
   judge_arrivals(diff, assessment);
   judge_updates(diff, assessment);
   judge_one_sided(diff, assessment);
+  judge_tolerated(diff, assessment);
   job.audit = audit_outcomes(diff, assessment);
   job.blame = resolve_blame(diff, assessment, job.audit);
   if (!job.blame.excused.empty()) {

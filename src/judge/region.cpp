@@ -9,24 +9,6 @@
 namespace numprobe {
 namespace {
 
-// A copy or a cast needs no partner: its own input shows whether it is faithful.
-bool is_exact_copy(const ErrorTrack& track, ValueId source, ValueId copy) {
-  const Graph& step = track.step;
-  const Measure measure = estimate({step, step}, source, copy);
-  const DType dtype = coarser(step.values[source].dtype, step.values[copy].dtype);
-  if (is_quantised(step.values[copy].dtype) && !is_quantised(step.values[source].dtype))
-    return false;
-  if (measure.specials_differ || !track.size(source).is_known || !track.size(copy).is_known)
-    return true;
-  const bool has_sketches = measure.is_known();
-  const double repeats =
-      std::sqrt(track.size(copy).count / std::max(track.size(source).count, 1.0));
-  const double distance = has_sketches
-                              ? measure.distance
-                              : std::abs(track.size(source).norm * repeats - track.size(copy).norm);
-  return distance <= kTolerances.rounding.result_margin * rounding_error(track.size(copy), dtype);
-}
-
 // Whether the operator that made `value` only copied, cast or reshaped it.
 bool is_neutral(const ErrorTrack& track, ValueId value) {
   const Graph& step = track.step;
@@ -84,6 +66,23 @@ Region region_before(const ErrorTrack& track, std::vector<ValueId> pending, cons
 }
 
 }  // namespace
+
+bool is_exact_copy(const ErrorTrack& track, ValueId source, ValueId copy) {
+  const Graph& step = track.step;
+  const Measure measure = estimate({step, step}, source, copy);
+  const DType dtype = coarser(step.values[source].dtype, step.values[copy].dtype);
+  if (is_quantised(step.values[copy].dtype) && !is_quantised(step.values[source].dtype))
+    return false;
+  if (measure.specials_differ || !track.size(source).is_known || !track.size(copy).is_known)
+    return true;
+  const bool has_sketches = measure.is_known();
+  const double repeats =
+      std::sqrt(track.size(copy).count / std::max(track.size(source).count, 1.0));
+  const double distance = has_sketches
+                              ? measure.distance
+                              : std::abs(track.size(source).norm * repeats - track.size(copy).norm);
+  return distance <= kTolerances.rounding.result_margin * rounding_error(track.size(copy), dtype);
+}
 
 Region golden_region(const StepDiff& diff, std::vector<ValueId> ends, const Link* judged) {
   return region_before(diff.golden, std::move(ends), judged,

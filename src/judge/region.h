@@ -23,4 +23,7 @@ struct Region {
 Region golden_region(const StepDiff& diff, std::vector<ValueId> ends, const Link* judged);
 Region target_region(const StepDiff& diff, std::vector<ValueId> ends, const Link* judged);
 
+// A copy or a cast needs no partner: its own input shows whether it is faithful.
+bool is_exact_copy(const ErrorTrack& track, ValueId source, ValueId copy);
+
 }  // namespace numprobe

@@ -145,12 +145,16 @@ void StepDiff::link_arrivals(Workers& workers) {
 void StepDiff::link_replacements(Workers& workers) {
   if (!context.is_followed) return;
   const GoldenValues goldens(sides.golden);
+  std::unordered_map<ValueId, CallId> gradients;
   for (CallId id = 1; id < sides.target.call_end(); ++id) {
     const Call& call = sides.target.calls[id];
-    if (call.outputs.empty() || sides.target.replacement_of(call.outputs[0].value) != id) continue;
+    if (call.outputs.empty()) continue;
+    if (call.kind == CallKind::kGradient) gradients[call.outputs[0].value] = id;
+    if (sides.target.replacement_of(call.outputs[0].value) != id) continue;
     const Slot golden_slot{{}, 0, goldens.named_by(call), {}};
     if (golden_slot.value == 0) continue;
-    CallId place = id;
+    const auto gradient = gradients.find(call.inputs[0].value);
+    CallId place = gradient != gradients.end() ? gradient->second : id;
     // State belongs to the call that names it: a parameter's, or the update that comes next.
     if (call.name == kFollowedState) {
       place = target.flow.state_of(call.outputs[0].value);

@@ -220,7 +220,7 @@ std::string to_html(const CheckReport& result, const PageParts& given) {
       parts_of(given.reader.open(result.run, {}), places, [&](const Step& step) {
         using enum CallStatus;
         std::vector<CallStatus> statuses(step.calls.size());
-        for (const auto& [equals, outcome] : result.groups) {
+        for (const auto& [equals, outcome, is_heavy] : result.groups) {
           for (const Place& place : equals)
             mark(step, place,
                  !outcome.skipped.empty() ? kNotCompared

@@ -286,7 +286,9 @@ void write_following(Sheet& sheet, const FollowedReport& report) {
   const int64_t faulty = std::ranges::count(report.ranking, true, &OwnError::is_faulty);
   int64_t shown = 0;
   for (const OwnError& own : report.ranking) {
-    if (own.error == 0 || shown >= kMost || (shown >= kFewest && !own.is_faulty)) continue;
+    if ((own.error == 0 && !own.is_faulty) || shown >= kMost ||
+        (shown >= kFewest && !own.is_faulty))
+      continue;
     sheet.unbroken_row(
         shown++ == 0 ? "Ranking" : "",
         fmt::format("{:>7} {} {} ({})", error_text(own.error), own.is_faulty ? '!' : ' ',

@@ -7,13 +7,13 @@
 namespace numprobe {
 
 std::string_view to_string(Cause cause) {
-  constexpr std::array kNames{"input",        "weight",        "argument",      "numerics",
-                              "non-finite",   "random",        "shape",         "extra-work",
-                              "missing-work", "other-work",    "wiring",        "inside",
-                              "unseen",       "update",        "one-sided",     "precision",
-                              "batching",     "replicas",      "bias",          "non-deterministic",
-                              "crash",        "hang",          "sensitive",     "spike",
-                              "collapse",     "dead-gradient", "never-updated", "lost-update"};
+  constexpr std::array kNames{
+      "input",         "weight",        "argument",    "numerics",     "non-finite",
+      "random",        "shape",         "extra-work",  "missing-work", "other-work",
+      "wiring",        "inside",        "unseen",      "update",       "one-sided",
+      "precision",     "batching",      "replicas",    "bias",         "non-deterministic",
+      "crash",         "hang",          "sensitive",   "spike",        "collapse",
+      "dead-gradient", "never-updated", "lost-update", "tolerance"};
   static_assert(kNames.size() == static_cast<size_t>(Cause::kLast) + 1);
   return kNames[static_cast<size_t>(cause)];
 }

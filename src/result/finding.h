@@ -42,7 +42,8 @@ enum class Cause : uint8_t {
   kDeadGradient,
   kNeverUpdated,
   kLostUpdate,
-  kLast = kLostUpdate,
+  kTolerance,
+  kLast = kTolerance,
 };
 
 std::string_view to_string(Cause cause);
@@ -103,10 +104,14 @@ struct Finding {
   int64_t repeats = 0;              // The same finding in other calls, steps and ranks.
   std::string script;               // The path of one that runs the call alone.
   std::optional<TokenPlace> token;  // The first that is off.
+  // If a result of the call itself was measured: that value, and its partner in the golden step.
+  ValueId value = 0;
+  ValueId golden_value = 0;
+  int golden_rank = 0;
 
   auto fields() {
     return std::tie(place, cause, reason, error_in, error_out, error_limit, exact, victims, repeats,
-                    script, token);
+                    script, token, value, golden_value, golden_rank);
   }
 };
 

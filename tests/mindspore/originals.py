@@ -1,6 +1,6 @@
 """Records a transformer and a CNN in PyTorch, into the folder that is its argument.
 
-It runs in PyTorch's own environment.
+Given a second, it follows that run with the transformer. It runs in PyTorch's own environment.
 """
 
 import sys
@@ -29,7 +29,7 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, dropout):
         super().__init__()
         self.norm1 = nn.LayerNorm(WIDTH)
         self.attention = Attention()
@@ -37,18 +37,19 @@ class Block(nn.Module):
         self.mlp = nn.Sequential(
             nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
         )
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, x, mask):
         x = x + self.attention(self.norm1(x), mask=mask)[0]
-        return x + self.mlp(self.norm2(x))
+        return x + self.dropout(self.mlp(self.norm2(x)))
 
 
 class Transformer(nn.Module):
-    def __init__(self):
+    def __init__(self, dropout=0.0):
         super().__init__()
         self.embedding = nn.Embedding(VOCABULARY, WIDTH)
         self.position = nn.Parameter(torch.zeros(LENGTH, WIDTH))
-        self.blocks = nn.ModuleList([Block(), Block()])
+        self.blocks = nn.ModuleList([Block(dropout), Block(dropout)])
         self.norm = nn.LayerNorm(WIDTH)
         self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
         self.mask = torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
@@ -82,14 +83,14 @@ class Cnn(nn.Module):
         return random.normal(size=(4, 3, 12, 12)).astype("float32"), random.integers(0, 5, 4)
 
 
-def record(path, model, adam=False):
+def record(path, model, adam=False, **options):
     random = np.random.default_rng(0)
     for name, parameter in model.named_parameters():
         is_gain = "norm" in name and name.endswith("weight")
         parameter.data = torch.tensor(random.normal(0, 0.2, parameter.shape) + is_gain).float()
     weights = model.parameters()
     optimizer = torch.optim.Adam(weights, 1e-3) if adam else torch.optim.SGD(weights, 0.1, 0.9)
-    with numprobe.record(path, model) as run:
+    with numprobe.record(path, model, **options) as run:
         for step in range(2):
             x, y = map(torch.tensor, model.batch(np.random.default_rng(100 + step)))
             optimizer.zero_grad()
@@ -98,8 +99,17 @@ def record(path, model, adam=False):
             run.step()
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
+def record_all(folder):
+    record(folder / "Transformer for following", Transformer(), for_follow=True)
+    record(folder / "Transformer with dropout", Transformer(0.25), for_follow=True)
+    record(folder / "Cnn for following", Cnn(), tensors=True)
     record(folder / "Transformer", Transformer())
     record(folder / "Transformer with Adam", Transformer(), adam=True)
     record(folder / "Cnn", Cnn())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        record(sys.argv[1], Transformer(0.25), follow=sys.argv[2])
+    else:
+        record_all(Path(sys.argv[1]))

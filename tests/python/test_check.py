@@ -185,7 +185,46 @@ def test_compare_writes_a_script_for_its_culprit(runs, tmp_path):
     script = numprobe.compare(*runs, reproduce=tmp_path / "report").culprit.script
     assert "'approximate': 'tanh'" in Path(script).read_text()
     assert torch.equal(torch.load(Path(script).with_name("tensors.pt"))[0], x)
-    assert script_status(script) == 0
+    assert script_status(script) == 1
+
+
+def test_the_script_for_a_custom_operator_fails_against_the_golden_result(setup, runs, tmp_path):
+    x = torch.linspace(-3, 3, 100)
+    for tensors, status in ((False, 0), (True, 1)):
+        for path, work in zip(
+            runs, (lambda: x + 2, lambda: torch.ops.checked.fragile(x, "")), strict=True
+        ):
+            with numprobe.record(path, tensors=tensors, overwrite=True) as run:
+                run.save("result", work())
+        done = numprobe_command(
+            "compare", *runs, "--reproduce", tmp_path / "report", "--import", setup, "--json", "-"
+        )
+        result = json.loads(done.stdout)
+        assert script_status(result["culprit"]["script"]) == status
+        assert any("only against itself" in note for note in result["notes"]) != tensors
+
+
+def test_a_kernel_that_is_its_own_reference_does_not_pass(setup, tmp_path):
+    x = torch.linspace(-3, 3, 100)
+    with numprobe.record(tmp_path):
+        torch.ops.checked.fragile(x.exp(), "")
+    result = numprobe.check(tmp_path, imports=setup)
+    assert result.verdict == "inconclusive"
+    assert "checked.fragile was only compared with itself" in result.summary
+    assert numprobe.check(tmp_path, imports=setup, exclude="fragile").verdict == "passed"
+
+
+def test_a_run_whose_heavy_operators_were_skipped_does_not_pass(tmp_path):
+    @torch.library.custom_op("unknown::attention", mutates_args=())
+    def attention(x: torch.Tensor) -> torch.Tensor:
+        return x @ x
+
+    x = torch.eye(8)
+    with numprobe.record(tmp_path):
+        attention(x.exp().sin().cos().tanh().abs().sqrt())
+    result = numprobe.check(tmp_path)
+    assert result.verdict == "inconclusive"
+    assert "1 of the 1 matrix products, convolutions and attentions" in result.summary
 
 
 def test_acc_check_writes_msprobes_files_and_two_of_them_compare(tmp_path):

@@ -226,3 +226,19 @@ def test_past_its_size_a_page_keeps_the_surroundings_of_the_suspect(visit, tmp_p
     page = visit(tmp_path / "page.html")
     expect(page.locator("#tree .blamed")).to_contain_text("aten.threshold")
     expect(page.locator("#status")).to_contain_text("210,003 calls far from the suspects")
+
+
+def test_a_followed_run_is_marked_and_has_a_bar_for_each_module(visit, runs, tmp_path):
+    model = transformer().bfloat16()
+    alter_output(model.blocks[0].up, lambda y: y * 1.125)
+    alter_output(model.blocks[2].act, lambda y: y * 1.5)
+    train(runs[0], transformer(), for_follow=True)
+    train(runs[1], model, follow=runs[0])
+    numprobe.compare(*runs, html=tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    expect(page.locator("#followed")).to_have_text("FOLLOWED")
+    expect(page.locator("#ranking code.guilty")).to_have_text(["✖ blocks.2.act", "✖ blocks.0.up"])
+    widths = [bar.bounding_box()["width"] for bar in page.locator("#ranking .filled").all()]
+    assert len(widths) > 20
+    assert widths == sorted(widths, reverse=True)
+    assert widths[0] > widths[1] > widths[2] > 0

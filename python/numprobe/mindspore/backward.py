@@ -18,7 +18,12 @@ from numprobe.silence import Silence
 
 class BackwardPasses:
     def __init__(
-        self, capture: Capture, models: Models, nodes: BackwardNodes, taps: GradientTaps, silence: Silence
+        self,
+        capture: Capture,
+        models: Models,
+        nodes: BackwardNodes,
+        taps: GradientTaps,
+        silence: Silence,
     ) -> None:
         self._capture = capture
         self._guard = Guard(capture)

@@ -142,7 +142,7 @@ def edge_of(tensor: object) -> Edge | None:
     def register(listener: Listener) -> Handle:
         return node.register_prehook(lambda all_: listener(all_[position]))  # type: ignore[no-any-return]
 
-    return register
+    return Edge((node_key(node), position), register)
 
 
 def inner_edge_of(tensor: object) -> Edge | None:

@@ -52,7 +52,7 @@ def node_of(tensor: Any) -> Any:
 
 def untracked_alias(tensor: Any) -> Any:
     """Shares its memory and not its version. A parameter's own ``data`` is the parameter."""
-    return mindspore.Tensor.data.fget(tensor)
+    return Tensor.data.__get__(tensor)
 
 
 def output_index(tensor: Any) -> int:

@@ -102,6 +102,9 @@ class MindSporeKernels:
     def knows(self, name: str) -> bool:
         return "." in name
 
+    def is_custom(self, name: str) -> bool:
+        return name.startswith("ms.") and name.endswith("Custom")
+
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, private.Tensor)
 

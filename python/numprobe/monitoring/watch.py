@@ -78,7 +78,7 @@ class Watch:
             if not is_repeated:
                 self.observe(Quantity.ACTIVATION, name, tensor, self.micro_step)
             if self.wants(Quantity.ACTIVATION_GRADIENT) and (edge := edge_of(tensor)):
-                self._handles.append(edge(self._listener(name, self.micro_step)))
+                self._handles.append(edge.listen(self._listener(name, self.micro_step)))
 
     def observe_weight(
         self, name: str, weight: Any, rate: object, state: Mapping[str, Any] | None, traits: int

@@ -18,7 +18,7 @@ sys.modules["numprobe"].reference = lambda operator: lambda function: function
 _VERDICT = """\
 first, second = results()[{place}], results()[{place}]
 error, spread = distance(first, t[-1]), distance(first, second)
-print(f"Relative distance from the rounded exact result: {{error:.3g}}")
+print(f"Relative distance from the rounded right result: {{error:.3g}}")
 print(f"Between two runs: {{spread:.3g}}")
 sys.exit(not error <= {limit!r} or spread > 0)
 """

@@ -21,6 +21,8 @@ class Trial:
         self._case = case
         self._kernels = kernels
         self._own_reference = references.get(case.name)
+        #: Whether the reference is only the same kernel in a wider type.
+        self.is_own_reference = self._own_reference is None and kernels.is_custom(case.name)
         self._recorded = {label: HostTensor(*form) for label, form in case.recorded().items()}
         self._alive: list[object] = []
         self.results: dict[str, Tensor] = {}

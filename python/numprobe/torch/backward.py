@@ -83,7 +83,7 @@ def edge_of(tensor: object) -> Edge | None:
             return tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))  # type: ignore[no-any-return]
         return node.register_prehook(private.uncompiled(lambda all_: listener(all_[position])))
 
-    return register
+    return Edge((node or id(tensor), position), register)
 
 
 _ENGINE_ARGUMENTS = (

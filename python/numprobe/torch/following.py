@@ -59,7 +59,9 @@ class TorchWriter:
             if golden.factor != 1:
                 source = source.float() * golden.factor
             if golden.has_masks and torch.finfo(local.dtype).min > torch.finfo(source.dtype).min:
-                source = source.clamp(min=torch.finfo(local.dtype).min).where(~source.isinf(), source)
+                source = source.clamp(min=torch.finfo(local.dtype).min).where(
+                    ~source.isinf(), source
+                )
             with torch.inference_mode(local.is_inference()), torch.no_grad():
                 local.data.copy_(source)
 

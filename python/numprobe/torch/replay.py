@@ -90,6 +90,9 @@ class TorchKernels:
         namespace, _, operator = name.partition(".")
         return name[0].isupper() or hasattr(getattr(torch.ops, namespace), operator)
 
+    def is_custom(self, name: str) -> bool:
+        return not (name[0].isupper() or name.startswith(("aten.", "prims.")))
+
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
 
