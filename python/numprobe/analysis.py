@@ -206,7 +206,8 @@ def compare(
 
 
 def _texts(given: StrPath | Iterable[StrPath] | None) -> list[str]:
-    return [*map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given or ())]
+    paths = [given] if isinstance(given, str | os.PathLike) else given or ()
+    return [os.fspath(path) for path in paths]
 
 
 @contextlib.contextmanager

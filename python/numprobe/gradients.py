@@ -84,12 +84,9 @@ class GradientTaps:
         self._listen(results, arrive)
         # Of an input that it returns as it is, the next module makes the gradient.
         keys = [edge.key for edge in results.values()]
-        self._listen(
-            {label: edge for label, edge in inputs.items() if edge.key not in keys}, record
-        )
-        self.listen_last(
-            {label: edge for label, edge in inputs.items() if edge.key in keys}, record
-        )
+        returned = {label: edge for label, edge in inputs.items() if edge.key in keys}
+        self._listen({label: inputs[label] for label in inputs if label not in returned}, record)
+        self.listen_last(returned, record)
 
     def tap_boundaries(
         self, ticket: Ticket, name: str, path: str | None, inputs: dict[str, Edge], result: object
@@ -115,7 +112,7 @@ class GradientTaps:
         self.listen_last(self.edges_of({"out": result}), keep)
 
     def listen_last(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
-        """Listen after the modules that use these tensors, which record how they make a gradient."""
+        """Listen after the modules that use these tensors have recorded their gradients."""
         if edges:
             self._last.append((edges, listener))
 
@@ -126,9 +123,7 @@ class GradientTaps:
 
     def _listen(self, edges: dict[str, Edge], listener: Callable[[str, object], None]) -> None:
         for label, edge in edges.items():
-            self._handles.append(
-                edge.listen(lambda gradient, label=label: listener(label, gradient))
-            )  # type: ignore[misc]
+            self._handles.append(edge.listen(partial(listener, label)))
 
 
 def _unless_none(listener: Callable[[str, object], None], label: str, gradient: object) -> None:

@@ -78,7 +78,7 @@ class MindSporeAdapter:
         self._backward.sees_operators = capture.wants_operators
         self._while_active: list[Switch] = [private.InOrder(), *self._backward.patches]
         writer = MindSporeWriter(silence)
-        following = follower and Following(follower, capture, writer, self._cell_taps)
+        following = Following(follower, capture, writer, self._cell_taps) if follower else None
         models.follower = self._cells.recorder.following = following
         if capture.wants_operators:
             mode = OperatorMode(capture, nodes, silence, self.perturber)

@@ -45,7 +45,7 @@ class TorchWriter:
         with _unrecorded():
             local = local_tensor(tensor)
             return _is_plain(local) and all(
-                stride or size <= 1 for size, stride in zip(local.shape, local.stride())
+                stride or size <= 1 for size, stride in zip(local.shape, local.stride(), strict=True)
             )
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor | None:
@@ -116,8 +116,8 @@ def _points_at_values(
     """Such indices are as right as the values, which are judged. Others are left to be blamed."""
     if not (type(given) is torch.Tensor and given.is_floating_point() and values.numel() > 0):
         return False
-    named = dict(zip((parameter.name for parameter in signature.parameters[1:]), args))
-    dim = named.get("dim", -1)
+    names = [parameter.name for parameter in signature.parameters[1 : len(args) + 1]]
+    dim = args[names.index("dim")] if "dim" in names else -1
     if "pool" in signature.name:
         axes = 2 if "2d" in signature.name else 3
         given, values, indices = (one.flatten(-axes) for one in (given, values, indices))
