@@ -67,7 +67,7 @@ target_link_options(numprobe_step_hooks PRIVATE
 install(TARGETS numprobe_step_hooks LIBRARY DESTINATION numprobe)
 
 if(NUMPROBE_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   sources_in(binding_sources bindings
     argument_reader bind_analysis bind_device bind_export bind_following bind_monitor bind_recording

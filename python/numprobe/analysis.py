@@ -206,13 +206,13 @@ def compare(
 
 
 def _texts(given: StrPath | Iterable[StrPath] | None) -> list[str]:
-    paths = [given] if isinstance(given, str | os.PathLike) else given or ()
+    paths = [given] if isinstance(given, (str, os.PathLike)) else given or ()
     return [os.fspath(path) for path in paths]
 
 
 @contextlib.contextmanager
 def _file_of(sequences: StrPath | Iterable[Iterable[int]] | None) -> Iterator[StrPath | None]:
-    if sequences is None or isinstance(sequences, str | os.PathLike):
+    if sequences is None or isinstance(sequences, (str, os.PathLike)):
         yield sequences
         return
     with tempfile.NamedTemporaryFile("w", prefix="sequences-", suffix=".json") as file:

@@ -196,7 +196,7 @@ def _with_leaf(value: Any, label: str, leaf: Tensor) -> Any:
     """A copy of nested containers, with another of their ``leaves``."""
     if not label:
         return leaf
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         position, _, rest = label.partition(".")
         items = [*value]
         items[int(position)] = _with_leaf(items[int(position)], rest, leaf)

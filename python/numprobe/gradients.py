@@ -135,7 +135,7 @@ def leaves(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[str,
     """What nested lists, tuples, dicts and dataclasses hold, each under its dotted name."""
     if hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Mapping):
         value = getattr(value, "__dict__", {})
-    if not isinstance(value, Mapping | list | tuple):
+    if not isinstance(value, (Mapping, list, tuple)):
         yield name, value
     elif depth <= _MAX_NESTING:
         items: Any = value.items() if isinstance(value, Mapping) else enumerate(value)

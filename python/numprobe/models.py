@@ -289,7 +289,7 @@ def roots_of(model: object) -> dict[str, Module]:
     """The argument ``model`` of ``record`` as the path of each root."""
     if isinstance(model, Mapping):
         return {str(name): module for name, module in model.items()}
-    if isinstance(model, list | tuple):
+    if isinstance(model, (list, tuple)):
         return {str(position): module for position, module in enumerate(model)}
     return {} if model is None else {"": model}
 

@@ -7,16 +7,16 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Union
 
-StrPath = str | os.PathLike[str]
-Numbers = int | str | Iterable[int | str]
-Names = str | Iterable[str]
+StrPath = Union[str, os.PathLike[str]]
+Numbers = Union[int, str, Iterable[Union[int, str]]]
+Names = Union[str, Iterable[str]]
 
 
 def encode(options: Mapping[str, object]) -> str:
     for name in ("steps", "ranks"):
-        if isinstance(chosen := options.get(name), range | list | tuple | set) and not chosen:
+        if isinstance(chosen := options.get(name), (range, list, tuple, set)) and not chosen:
             raise ValueError(f"{name} is empty. Leave it out to choose all.")
     for name, value in options.items():
         if isinstance(value, float) and not math.isfinite(value):

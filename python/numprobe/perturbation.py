@@ -74,7 +74,7 @@ class Perturber:
             plain = self._inexact_in(result, arguments, written)
             if rerun and len(rerun) == len(plain):
                 self._record(ticket, change_in, plain, rerun)
-                for own, better in zip(plain, rerun, strict=True) if self._engine.fixes else ():
+                for own, better in zip(plain, rerun) if self._engine.fixes else ():
                     tensors.assign(own, better)
         return result
 
@@ -85,7 +85,7 @@ class Perturber:
         changes: list[float] = []
 
         def perturbed(value: Any, is_written: bool) -> Any:
-            if isinstance(value, list | tuple):
+            if isinstance(value, (list, tuple)):
                 return type(value)(perturbed(item, is_written) for item in value)
             value = tensors.copy(value) if is_written else value
             if kind in ("precision", "cpu"):

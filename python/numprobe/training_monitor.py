@@ -30,7 +30,7 @@ class Monitor:
         }
         encoded = encode(of_recorder | {"level": "module"})
         _native.check_monitor_options(encode(own))
-        given = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
+        given = list(optimizer) if isinstance(optimizer, (list, tuple)) else [optimizer]
         optimizers = [one for one in given if one is not None]
         self._framework = framework_of(optimizers if model is None else model)
         framework = monitoring_of(self._framework)

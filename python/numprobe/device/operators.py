@@ -61,7 +61,7 @@ class OperatorSummary:
         real, shard = self._arrays.real(tensor), description.shard
         whole = [*shard.whole_shape, *real.shape[tensor.ndim :]] if shard else list(real.shape)
         strides = [math.prod(whole[dim + 1 :]) for dim in range(len(whole))]
-        origin = sum(a * b for a, b in zip(shard.offset, strides, strict=False)) if shard else 0
+        origin = sum(a * b for a, b in zip(shard.offset, strides)) if shard else 0
         limit = self._arrays.scalar(_native.mask_limit(description.dtype))
         for piece, start in self._pieces(real, origin, strides):
             keys = self._position_keys(piece.shape, start, strides)
@@ -115,7 +115,7 @@ class OperatorSummary:
     ) -> tuple[Any, Any, Any]:
         """For each element: its lane, and the two random numbers of its block."""
         arange, count = self._arrays.arange, math.prod(shape)
-        axes = list(zip(shape, strides, strict=True))
+        axes = list(zip(shape, strides))
         if sum((size - 1) * stride for size, stride in axes) == count - 1:
             signs = self._mix(arange(start // 64, (start + count + 63) // 64))
             signs, second = (

@@ -34,7 +34,9 @@ class MindSporeAnatomy:
         return isinstance(value, (nn.Cell, *self.other_modules))
 
     def is_container(self, module: Any) -> bool:
-        return isinstance(module, nn.CellList | nn.CellDict) or type(module).__name__ in _CONTAINERS
+        return (
+            isinstance(module, (nn.CellList, nn.CellDict)) or type(module).__name__ in _CONTAINERS
+        )
 
     def children(self, module: Any) -> Iterable[tuple[str, Any]]:
         named = (

@@ -117,4 +117,4 @@ def split_gradients(
         of_inputs, gradients = gradients
     if isinstance(weights, mindspore.Parameter):
         return of_inputs, [(weights, gradients)]
-    return of_inputs, list(zip(weights, gradients, strict=False))
+    return of_inputs, list(zip(weights, gradients))

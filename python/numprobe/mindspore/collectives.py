@@ -40,7 +40,7 @@ def define(
         accesses[-1] = Access.IGNORE  # Whether the caller waits.
     parameters = [
         ("group" if position == group else label, access, None)
-        for position, (label, access) in enumerate(zip(names, accesses, strict=True))
+        for position, (label, access) in enumerate(zip(names, accesses))
     ]
     # What a barrier or a send returns is no data.
     returns_nothing = accesses[:1] == [Access.UPDATE] or re.search("Barrier|[Ss]end$", name)

@@ -126,7 +126,7 @@ class OperatorMode(_Mode):  # type: ignore[misc]
     def _wrap_getitem(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def __getitem__(tensor: Any, index: Any) -> Any:
             parts = index if isinstance(index, tuple) else (index,)
-            gathers = any(isinstance(part, private.Tensor | list) for part in parts)
+            gathers = any(isinstance(part, (private.Tensor, list)) for part in parts)
             return self._run_whole("Index" if gathers else "getitem", original, tensor, index)
 
         return __getitem__

@@ -31,7 +31,7 @@ class MindSporeWriter:
 
     def can_overwrite(self, tensor: Any) -> bool:
         strides = private.Tensor.stride(tensor)
-        return all(stride or size <= 1 for size, stride in zip(tensor.shape, strides, strict=False))
+        return all(stride or size <= 1 for size, stride in zip(tensor.shape, strides))
 
     def copy(self, tensor: Any) -> Any:
         """The CPU has no kernel for ``clone``."""

@@ -13,7 +13,7 @@ def _convolution(settings: dict[str, Any], x: Any, weight: Any) -> Any:
     batch, groups, (filters, channels, *window) = x.shape[0], settings["group"], weight.shape
     strides, dilations = settings["stride"][-2:], settings["dilation"][-2:]
     sizes = []
-    for axis, (stride, dilation, taps) in enumerate(zip(strides, dilations, window, strict=True)):
+    for axis, (stride, dilation, taps) in enumerate(zip(strides, dilations, window)):
         size, reach = x.shape[2 + axis], (taps - 1) * dilation + 1
         before, after = settings["pad"][2 * axis : 2 * axis + 2]
         if settings["pad_mode"].lower() == "same":
@@ -23,7 +23,7 @@ def _convolution(settings: dict[str, Any], x: Any, weight: Any) -> Any:
         sizes.append((size + before + after - reach) // stride + 1)
     total = 0
     for tap in itertools.product(*map(range, window)):
-        steps = zip(tap, dilations, sizes, strides, strict=True)
+        steps = zip(tap, dilations, sizes, strides)
         rows, columns = (slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, n, s in steps)
         patch = x[:, :, rows, columns].reshape(batch, groups, 1, channels, -1)
         factors = weight[:, :, tap[0], tap[1]].reshape(1, groups, -1, channels, 1)

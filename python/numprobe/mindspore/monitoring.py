@@ -102,7 +102,7 @@ class Watcher:
     def observe_gradients(self, quantity: Quantity, held: Sequence[Any], gradients: Any) -> None:
         names = {id(parameter): name for name, parameter in self._watch.parameters()}
         named = (names.get(id(parameter), parameter.name) for parameter in held)
-        self._watch.observe_all(quantity, zip(named, gradients, strict=False))
+        self._watch.observe_all(quantity, zip(named, gradients))
 
     def after_step(self, optimizer: Any, is_skipped: bool) -> None:
         with self._watch.guard:
@@ -169,7 +169,7 @@ class Watcher:
                 self._graphs.take_events()
                 pairs = [] if is_nested else split_gradients(operation, weights, gradients)[1]
                 if pairs and self._watch.wants(Quantity.UNREDUCED_GRADIENT):
-                    self.observe_gradients(Quantity.UNREDUCED_GRADIENT, *zip(*pairs, strict=True))
+                    self.observe_gradients(Quantity.UNREDUCED_GRADIENT, *zip(*pairs))
             return gradients
 
         return grad

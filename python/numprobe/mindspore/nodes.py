@@ -44,7 +44,7 @@ class BackwardNodes:
 
     def note(self, name: str, first_input: _NodeKey, result: object, ticket: Ticket) -> None:
         """An operator has run. Those alike in all else are told apart by where their result is."""
-        first = result[0] if isinstance(result, tuple | list) and result else result
+        first = result[0] if isinstance(result, (tuple, list)) and result else result
         if isinstance(first, Tensor):
             self._unclaimed.setdefault((name, first_input), {})[address_of(first)] = ticket
 
@@ -65,7 +65,7 @@ class BackwardNodes:
                 self._hook_from(node, address_of(value), owner, whole)
             return key
         first = None
-        if isinstance(value, tuple | list | dict):
+        if isinstance(value, (tuple, list, dict)):
             for item in value.values() if isinstance(value, dict) else value:
                 key = self.watch(item, owner, whole)  # type: ignore[assignment]
                 first = first or key

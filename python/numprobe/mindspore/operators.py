@@ -76,7 +76,7 @@ def define_named(
         accesses[0] = Access.IGNORE
     parameters = [
         (label, Access.IGNORE if _SETTINGS.fullmatch(label) else access, None)
-        for label, access in zip([*names, *attributes], accesses, strict=True)
+        for label, access in zip([*names, *attributes], accesses)
     ]
     return capture.define_operator(
         NAMESPACE + name,

@@ -48,7 +48,7 @@ def updates_of(optimizer: Any, read: Callable[[Any], object] = lambda value: val
     else:
         parameters = [parameter for group in groups for parameter in group["params"]]
         plain = [{key: _number(value) for key, value in group.items()} for group in groups]
-        settings = [own for group, own in zip(groups, plain, strict=True) for _ in group["params"]]
+        settings = [own for group, own in zip(groups, plain) for _ in group["params"]]
     lists = {
         name: value
         for name, value in vars(optimizer).items()
@@ -57,7 +57,7 @@ def updates_of(optimizer: Any, read: Callable[[Any], object] = lambda value: val
         and not _NOT_STATE.fullmatch(name)
     }
     updates = []
-    for position, (parameter, own) in enumerate(zip(parameters, settings, strict=True)):
+    for position, (parameter, own) in enumerate(zip(parameters, settings)):
         state = {name: tensors[position] for name, tensors in lists.items()}
         if not isinstance(optimizer, nn.Cell):  # An imitation of PyTorch's, which fills this later.
             state = optimizer.state[parameter]
@@ -85,7 +85,7 @@ class OptimizerStep:
         in_graph: bool = False,
     ) -> None:
         self._capture = capture
-        given = [pair for pair in zip(updates, gradients, strict=False) if pair[1] is not None]
+        given = [pair for pair in zip(updates, gradients) if pair[1] is not None]
         models.record_state()
         note_optimizer(capture, optimizer, updates)
         name = type(optimizer).__name__
@@ -112,10 +112,10 @@ def _settings_of(optimizer: Any, count: int) -> list[dict[str, Any]]:
     settings: list[dict[str, Any]] = [{} for _ in range(count)]
     for attribute, name in _HYPERPARAMETERS.items():
         value = getattr(optimizer, attribute, None)
-        is_grouped = isinstance(value, tuple | list) and len(value) == count
+        is_grouped = isinstance(value, (tuple, list)) and len(value) == count
         numbers = map(_number, value) if is_grouped else [_number(value)] * count  # type: ignore[arg-type]
-        for own, number in zip(settings, numbers, strict=True):
-            if isinstance(number, int | float):
+        for own, number in zip(settings, numbers):
+            if isinstance(number, (int, float)):
                 own[name] = number
     return settings
 

@@ -145,7 +145,7 @@ class MindSporeKernels:
         def forward(*args: Any) -> list[Any]:
             args = tuple(_copy(x, call) if i in written else x for i, x in enumerate(args))
             result = call.function(*args, **call.kwargs)
-            results = [*result] if isinstance(result, tuple | list) else [result]
+            results = [*result] if isinstance(result, (tuple, list)) else [result]
             return results[: operators.sound_results(type(call.function).__name__) or None]
 
         if not call.gradients:
@@ -160,7 +160,7 @@ class MindSporeKernels:
         gradients = mindspore.grad(
             lambda *args: (forward(*args)[0] * call.gradients[0]).sum(), places
         )(*call.args)
-        pairs = zip(places, gradients if len(places) > 1 else [gradients], strict=True)
+        pairs = zip(places, gradients if len(places) > 1 else [gradients])
         return {f"out.{place}": gradient for place, gradient in pairs}
 
     def on_host(self, tensor: Any) -> tuple[object, TensorDescription]:

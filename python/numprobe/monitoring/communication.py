@@ -55,7 +55,7 @@ class Communication:
 
         @functools.wraps(original)
         def communicate(*args: Any, **kwargs: Any) -> Any:
-            given = dict(zip(keys, args, strict=False)) | kwargs
+            given = dict(zip(keys, args)) | kwargs
             taken, filled = (None if i is None else given.get(keys[i]) for i in _FUNCTIONS[name])
             self._observe(name, "input", taken)
             work = original(*args, **kwargs)
@@ -82,4 +82,4 @@ class Communication:
     def _observe(self, function: str, side: str, value: object) -> None:
         tensors = [leaf for _, leaf in leaves(value)]
         names = side_names(function, side, len(tensors))
-        self._watch.observe_all(Quantity.COMMUNICATION, zip(names, tensors, strict=True))
+        self._watch.observe_all(Quantity.COMMUNICATION, zip(names, tensors))

@@ -74,7 +74,7 @@ class Watch:
     ) -> None:
         """The inputs or the outputs of a module, and their gradients when those arrive."""
         tensors = [leaf for _, leaf in leaves(value) if isinstance(leaf, self._tensor_type)]
-        for name, tensor in zip(side_names(path, side, len(tensors)), tensors, strict=True):
+        for name, tensor in zip(side_names(path, side, len(tensors)), tensors):
             if not is_repeated:
                 self.observe(Quantity.ACTIVATION, name, tensor, self.micro_step)
             if self.wants(Quantity.ACTIVATION_GRADIENT) and (edge := edge_of(tensor)):
@@ -90,7 +90,7 @@ class Watch:
             traits |= _native.COMPENSATED
         if not self.reads_moments_first:
             self.observe_moments(name, state)
-        number = float(rate) if isinstance(rate, int | float) else None
+        number = float(rate) if isinstance(rate, (int, float)) else None
         self.observe(Quantity.WEIGHT, name, weight, 0, traits, number)
 
     def observe_moments(self, name: str, state: Mapping[str, Any] | None) -> None:

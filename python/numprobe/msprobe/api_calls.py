@@ -133,7 +133,7 @@ class ApiCalls:
             self.silence.depth -= 1
 
     def _watch_last_node(self, capture: Capture, name: str, forward: Ticket, result: Any) -> None:
-        first = result[0] if isinstance(result, tuple | list) and result else result
+        first = result[0] if isinstance(result, (tuple, list)) and result else result
         node = getattr(first, "grad_fn", None)
         if node is None:
             return

@@ -32,7 +32,7 @@ def _python_record(value: Any) -> Mapping[str, object] | None:
     if isinstance(value, dict):
         return {}
     numpy = sys.modules.get("numpy")
-    if numpy is None or not isinstance(value, numpy.generic | numpy.ndarray):
+    if numpy is None or not isinstance(value, (numpy.generic, numpy.ndarray)):
         return None
     if value.dtype.kind not in "biuf":
         return None

@@ -133,5 +133,5 @@ def _check_count(name: str, value: Any) -> None:
 
 
 def _is_range(value: Any) -> bool:
-    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    is_pair = isinstance(value, (list, tuple)) and len(value) == 2
     return is_pair and all(isinstance(end, int) for end in value) and 0 <= value[0] <= value[1]

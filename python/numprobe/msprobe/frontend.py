@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Optional, Protocol
 
 from numprobe.adapter import Adapter
 from numprobe.gradients import Handle, Listener
@@ -15,7 +15,7 @@ from numprobe.perturbation import Perturber
 
 Node = Any
 #: Names a call by its object, or leaves it out.
-NameOf = Callable[[Any], str | None]
+NameOf = Callable[[Any], Optional[str]]
 
 
 class Api(NamedTuple):

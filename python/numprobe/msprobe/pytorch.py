@@ -18,7 +18,7 @@ from numprobe.msprobe.seeds import seed_python
 from numprobe.msprobe.session import Session
 from numprobe.msprobe.trainer import TrainerMon
 from numprobe.patch import Patch
-from numprobe.torch import private
+from numprobe.torch import private, versions
 
 __all__ = ["PrecisionDebugger", "TrainerMon", "module_dump", "module_dump_end", "seed_all"]
 
@@ -101,8 +101,8 @@ def _dropping_nothing(original: Callable[..., Any]) -> Callable[..., Any]:
 def _keeping_state(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def draw(*args: Any, **kwargs: Any) -> Any:
-        device = torch.accelerator.current_accelerator(check_available=True)
-        devices = [] if device is None else [torch.accelerator.current_device_index()]
+        device = versions.accelerator()
+        devices = [] if device is None else [getattr(torch, device).current_device()]
         with torch.random.fork_rng(devices, device_type=device.type if device else "cpu"):
             return original(*args, **kwargs)
 

@@ -18,7 +18,7 @@ from numprobe.models import Anatomy
 from numprobe.msprobe.arguments import group_record
 from numprobe.msprobe.frontend import Api, NameOf, Node, ObservableAdapter
 from numprobe.patch import Patch, Switch
-from numprobe.torch import private
+from numprobe.torch import private, versions
 from numprobe.torch.adapter import TorchAdapter, rank_and_world_size
 from numprobe.torch.anatomy import TorchAnatomy
 
@@ -78,7 +78,7 @@ class TorchFrontend:
             return None
         if isinstance(value, distributed.ProcessGroup):
             return group_record("torch.ProcessGroup", distributed.get_process_group_ranks(value))
-        if isinstance(value, distributed.ReduceOp | distributed.ReduceOp.RedOpType):
+        if isinstance(value, (distributed.ReduceOp, distributed.ReduceOp.RedOpType)):
             return {"type": "torch.distributed.ReduceOp", "value": str(getattr(value, "op", value))}
         return None
 
@@ -88,7 +88,7 @@ class TorchFrontend:
         hook = private.uncompiled(lambda tensor: listener(tensor.grad))
         return parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-any-return]
 
-    is_compiling = staticmethod(torch.compiler.is_compiling)
+    is_compiling = staticmethod(versions.is_compiling)
 
     def in_backward(self) -> bool:
         return private.current_node() is not None

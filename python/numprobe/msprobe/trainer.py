@@ -74,7 +74,7 @@ class TrainerMon:
         rank = monitoring_of(framework).rank_and_world_size()[0]
         now = datetime.datetime.now(_SHANGHAI)
         folder = self._root / f"{now:%b%d_%H-%M-%S}-rank{rank}-{uuid.uuid4().hex[:8]}"
-        has_stages = isinstance(model, list | tuple)
+        has_stages = isinstance(model, (list, tuple))
         options = json.loads(self._config.monitor_options(step, has_stages))
         self._monitor = monitor = Monitor(folder, model, optimizer, options)
         monitor.watch.reads_moments_first = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Optional, Protocol
 
 from numprobe.adapter import TensorDescription
 
@@ -43,7 +43,7 @@ class Function(NamedTuple):
 
 
 #: Gives the function for a recorded name, and None for an operator. Raises ``CannotReplay``.
-FindFunction = Callable[[str], Function | None]
+FindFunction = Callable[[str], Optional[Function]]
 
 
 class CannotReplay(Exception):

@@ -1,1 +1,5 @@
-"""The PyTorch adapter."""
+"""The adapter for PyTorch."""
+
+from numprobe.torch.versions import refuse_unsupported
+
+refuse_unsupported()

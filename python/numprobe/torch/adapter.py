@@ -24,8 +24,11 @@ from numprobe.torch.megatron import MegatronAnatomy
 from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.perturbation import TorchTensors
-from numprobe.torch.settings import note_settings, precisions
+from numprobe.torch.precision import precisions
+from numprobe.torch.settings import note_settings
 from numprobe.torch.tensors import TorchBridge
+
+_NARROW = ("tf32", "hf32", "bf16", "narrow")
 
 
 class TorchAdapter:
@@ -71,6 +74,7 @@ class TorchAdapter:
     def finish_step(self) -> None:
         self._taps.clear()
         if self.capture.is_active:
+            self._add_facts()  # The step may have been the first to use a device.
             with Guard(self.capture):
                 if not self.capture.wants_operators:
                     self.models.record_final_state()
@@ -96,7 +100,8 @@ class TorchAdapter:
     def _add_facts(self) -> None:
         with Guard(self.capture):
             for key, value in {"framework": f"PyTorch {torch.__version__}", **precisions()}.items():
-                if self._facts.get(key) != value:
+                # A trace has one of each, so it keeps a precision that any step had.
+                if self._facts.get(key) not in (value, *_NARROW):
                     self._facts[key] = value
                     self.capture.add_fact(key, value)
 

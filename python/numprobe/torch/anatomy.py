@@ -30,7 +30,7 @@ class TorchAnatomy:
         return None
 
     def wrapped_name(self, module: nn.Module) -> str | None:
-        if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        if isinstance(module, (nn.parallel.DistributedDataParallel, nn.DataParallel)):
             return "module"
         names = (name for name, _ in module.named_children())
         return next((name for name in names if name in private.WRAPPED_MODULE_NAMES), None)

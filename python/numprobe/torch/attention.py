@@ -25,13 +25,13 @@ def as_replayed(name: str, call: Call, wide: bool) -> Call:
     if match is None or signature is None:
         return call
     names = [parameter.name for parameter in signature.parameters if not parameter.is_keyword_only]
-    given: dict[str, Any] = dict(zip(names, call.args, strict=True)) | {"dropout_p": 0.0}
+    given: dict[str, Any] = dict(zip(names, call.args)) | {"dropout_p": 0.0}
     if wide:
         formula = _backward if match["backward"] else _forward
         return call._replace(function=lambda *_, **__: formula(given | call.kwargs))
     if match["backward"]:
         exact = _forward(map_tensors(lambda x: x.cpu().double(), given | call.kwargs))
-        for key, value in zip(("out", "logsumexp"), exact, strict=True):
+        for key, value in zip(("out", "logsumexp"), exact):
             given[key] = torch.empty_like(given[key]).zero_()
             # The sums may be padded.
             given[key][tuple(map(slice, value.shape))] = value

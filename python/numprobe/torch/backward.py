@@ -49,7 +49,7 @@ class BackwardPasses:
         def record_backward(*args: Any, **kwargs: Any) -> Any:
             if not self._capture.is_active or private.is_tracing():
                 return original(*args, **kwargs)
-            given = dict(zip(_ENGINE_ARGUMENTS, args, strict=False)) | kwargs
+            given = dict(zip(_ENGINE_ARGUMENTS, args)) | kwargs
             inputs = {name: given.get(name) for name in ("tensors", "grad_tensors", "create_graph")}
             nested = private.current_node() is not None
             if nested:

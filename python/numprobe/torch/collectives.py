@@ -39,7 +39,7 @@ def define(
     )
 
     def translate(args: tuple[Any, ...]) -> tuple[Any, ...]:
-        given = dict(zip(names, args, strict=False))
+        given = dict(zip(names, args))
         for name in _GROUPS.intersection(given):
             group = private.process_group(given[name])
             given[name] = torch.distributed.get_process_group_ranks(group)

@@ -45,7 +45,7 @@ class TorchWriter:
         with _unrecorded():
             local = local_tensor(tensor)
             return _is_plain(local) and all(
-                stride or size <= 1 for size, stride in zip(local.shape, local.stride(), strict=True)
+                stride or size <= 1 for size, stride in zip(local.shape, local.stride())
             )
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor | None:

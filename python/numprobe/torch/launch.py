@@ -13,13 +13,14 @@ from numprobe.script import ScriptRecording
 from numprobe.torch import private
 from numprobe.torch.adapter import TorchAdapter
 from numprobe.torch.anatomy import TorchAnatomy
+from numprobe.torch.versions import GradScaler, is_compiling
 
 
 def watch(script: ScriptRecording) -> None:
     start = private.uncompiled(script.starter(TorchAdapter, TorchAnatomy(), _is_data_worker))
-    wrap = script.start_before(start, _call_module, torch.compiler.is_compiling)
+    wrap = script.start_before(start, _call_module, is_compiling)
     Patch(Optimizer, "add_param_group", script.note_optimizer_before).install()
-    Patch(torch.amp.GradScaler, "update", script.end_skipped_step_after).install()
+    Patch(GradScaler, "update", script.end_skipped_step_after).install()
     if script.from_start:
         start()
     script.start_with(

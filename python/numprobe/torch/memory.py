@@ -51,7 +51,7 @@ def describe_local(tensor: torch.Tensor) -> TensorDescription:
         return TensorDescription(dtype, shape, problem=f"a {type(tensor).__name__} without memory")
     storage = tensor.untyped_storage()
     strides = tensor.stride()
-    last = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
+    last = tensor.storage_offset() + sum((n - 1) * s for n, s in zip(shape, strides))
     if tensor.numel() > 0 and (last + 1) * tensor.element_size() > storage.nbytes():
         return TensorDescription(dtype, shape)  # Sharded training has freed its storage.
     if tensor.is_conj() or tensor.is_neg():  # Its elements are not those in its memory.

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 
 from numprobe._native import Capture
@@ -23,6 +22,7 @@ from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
 from numprobe.torch.dispatch import OperatorMode
 from numprobe.torch.settings import note_autocast
+from numprobe.torch.versions import is_compiling
 
 
 class _Thread(threading.local):
@@ -38,7 +38,7 @@ def wrap_module_calls(
     """``after`` gives None, or another result."""
 
     def __call__(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return original(module, *args, **kwargs)
         call = before(module, args, kwargs)
         if type(call) is OpenCall and call.followed is not None:

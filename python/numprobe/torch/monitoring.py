@@ -22,7 +22,7 @@ from numprobe.gradients import Handle
 from numprobe.monitoring.communication import Communication
 from numprobe.monitoring.watch import Parameters, Watch
 from numprobe.patch import Patch, Switch, turn
-from numprobe.torch import private
+from numprobe.torch import private, versions
 from numprobe.torch.adapter import rank_and_world_size
 from numprobe.torch.anatomy import TorchAnatomy as Anatomy
 from numprobe.torch.anatomy import gradient_of
@@ -61,7 +61,7 @@ class Watcher:
         self._optimizers = [_innermost(optimizer) for optimizer in optimizers]
         self._always: list[Switch] = [
             *(Patch(one, "step", functools.partial(self._wrap, one)) for one in self._optimizers),
-            Patch(torch.amp.GradScaler, "update", self._wrap_scaler),
+            Patch(versions.GradScaler, "update", self._wrap_scaler),
             *[_AnyOptimizer(self._before, self._after)] * (not optimizers),
         ]
         self._calls = Patch(

@@ -21,6 +21,7 @@ from numprobe.models import Models
 from numprobe.torch import private
 from numprobe.torch.anatomy import gradient_of
 from numprobe.torch.settings import NOT_HYPERPARAMETERS, note_optimizer
+from numprobe.torch.versions import is_compiling
 
 
 class OptimizerSteps:
@@ -49,7 +50,7 @@ class OptimizerSteps:
     def _before(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        if torch.compiler.is_compiling() or not self._capture.is_active or is_inner_step():
+        if is_compiling() or not self._capture.is_active or is_inner_step():
             return None
         with self._guard:
             self._models.record_state()
@@ -91,7 +92,7 @@ class OptimizerSteps:
 
     @private.uncompiled
     def _after(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if torch.compiler.is_compiling() or is_inner_step():
+        if is_compiling() or is_inner_step():
             return
         if self._step is not None:
             self._end_step(self._step, optimizer)
@@ -109,7 +110,9 @@ class OptimizerSteps:
 
 def is_inner_step() -> bool:
     """For a step hook: whether this step was called by another, a subclass's or a wrapper's."""
-    step = sys._getframe(2)
+    step = sys._getframe(1)
+    while step.f_back is not None and step.f_globals["__name__"].startswith("numprobe."):
+        step = step.f_back
     frame: FrameType | None = step.f_back
     while frame is not None and frame.f_code is not step.f_code:
         frame = frame.f_back

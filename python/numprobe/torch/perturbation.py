@@ -39,7 +39,7 @@ class Perturbable:
 
     def perturbed(self, ticket: Ticket, args: tuple[Any, ...], kwargs: Any) -> Any:
         by_position = self._names[: len(args)]
-        arguments = dict(zip(by_position, args, strict=True)) | (kwargs or {})
+        arguments = dict(zip(by_position, args)) | (kwargs or {})
 
         def operation(given: dict[str, Any]) -> Any:
             if given is not arguments and ticket.name != "aten._to_copy":

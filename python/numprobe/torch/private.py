@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,7 @@ from torch.utils._python_dispatch import (
 )
 
 from numprobe.patch import Patch
+from numprobe.torch.versions import VERSION
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _C: Any = torch._C
@@ -40,7 +42,7 @@ without_overrides = _C.DisableTorchFunction
 #: A context in which `torch.func` does not transform operators.
 without_transforms = _C._DisableFuncTorch
 
-INDUCTOR_MODULE = "torch._inductor.output_code"
+INDUCTOR_MODULE = f"torch._inductor.{'output_code' if VERSION >= (2, 6) else 'codecache'}"
 WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
@@ -52,10 +54,25 @@ def accumulated_leaf(node: Any) -> torch.Tensor | None:
 def uncompiled(function: _Function, *, callees: bool = True) -> _Function:
     """Keep ``torch.compile`` from compiling calls of ``function``, and by default its callees."""
     frames: Any = eval_frame
+    if VERSION < (2, 7):
+        frames.skip_code(function.__code__)
+        return _without_compiler(function) if callees else function
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
     strategy = frames._FrameExecStrategy(skip, skip if callees else default)
     frames.set_code_exec_strategy(function.__code__, strategy)
     return function
+
+
+def _without_compiler(function: Any) -> Any:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        compiler = eval_frame.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            eval_frame.set_eval_frame(compiler)
+
+    return uncompiled(call, callees=False)
 
 
 class PassiveMode(TorchDispatchMode):
@@ -92,13 +109,15 @@ def user_modes() -> list[TorchDispatchMode]:
 
 def _replace_modes(old: list[TorchDispatchMode], new: list[TorchDispatchMode]) -> None:
     for _ in old:
-        _C._pop_torch_dispatch_stack(None)
+        _C._pop_torch_dispatch_stack(*[None] * (VERSION >= (2, 2)))
     for mode in new:
         _C._push_on_torch_dispatch_stack(mode)
 
 
 def is_tracing() -> bool:
     """Whether operators on this thread build a graph and compute nothing."""
+    if VERSION < (2, 2):
+        return any(type(mode).__name__ == "FakeTensorMode" for mode in user_modes())
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
 
 
@@ -114,9 +133,7 @@ def patch_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Pa
 
 def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
     """A patch of the call of every graph that Inductor compiled."""
-    from torch._inductor.output_code import CompiledFxGraph
-
-    return Patch(CompiledFxGraph, "__call__", wrap)
+    return Patch(sys.modules[INDUCTOR_MODULE].CompiledFxGraph, "__call__", wrap)
 
 
 def cpu_kernel_of(name: str) -> Callable[..., Any]:

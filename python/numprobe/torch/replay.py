@@ -14,7 +14,7 @@ import torch
 from numprobe.adapter import TensorDescription
 from numprobe.gradients import leaves
 from numprobe.replay.kernels import Call, FindFunction, HostTensor, Kernels
-from numprobe.torch import private
+from numprobe.torch import precision, private, versions
 from numprobe.torch.attention import as_replayed
 from numprobe.torch.binding import bind_function, bind_operator
 from numprobe.torch.memory import describe_on_host
@@ -61,7 +61,8 @@ def make_kernels(device: str, workers: int, find_function: FindFunction) -> Kern
 class TorchKernels:
     def __init__(self, device: str, workers: int, find_function: FindFunction) -> None:
         self._find_function = find_function
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        versions.require_full_support("numprobe check")
+        accelerator = versions.accelerator()
         if device.isdecimal():  # A card of the default accelerator.
             device = f"{accelerator}:{device}" if accelerator else "cpu"
         self.device = device or str(accelerator or "cpu")
@@ -75,9 +76,7 @@ class TorchKernels:
         return self._pristine.remembering()
 
     def round_kernels_to(self, matmul: float, convolution: float) -> None:
-        backends: Any = torch.backends
-        backends.cuda.matmul.fp32_precision = "tf32" if matmul else "ieee"
-        backends.cudnn.conv.fp32_precision = "tf32" if convolution else "ieee"
+        precision.allow_narrow_kernels(matmul > 0, convolution > 0)
 
     def tensor(self, host: HostTensor, wide: bool) -> torch.Tensor:
         dtype, device = getattr(torch, host.dtype), "cpu" if wide else self.device
@@ -98,7 +97,7 @@ class TorchKernels:
 
     def setting(self, text: str, wide: bool) -> object:
         value = getattr(torch, text.removeprefix("torch."), None)
-        if not isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        if not isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
             return torch.device("cpu" if wide else self.device)
         return widened_dtype(value) if wide and isinstance(value, torch.dtype) else value
 
@@ -131,14 +130,14 @@ class TorchKernels:
                     torch.autograd.grad(first, inputs, gradient, allow_unused=True),
                     {},
                 )
-        found = dict(leaves({"out": result if isinstance(result, tuple | list) else [result]}))
+        found = dict(leaves({"out": result if isinstance(result, (tuple, list)) else [result]}))
         found |= {} if call.gradients else _chosen_values(call, found)
         written = dict(leaves(changed))
         kept = {k: v for k, v in found.items() if all(v is not one for one in written.values())}
         return {
             label: _as_tensor(value, call)
             for label, value in (kept | written).items()
-            if isinstance(value, torch.Tensor | int | float | complex)
+            if isinstance(value, (torch.Tensor, int, float, complex))
         }
 
     def on_host(self, tensor: torch.Tensor) -> tuple[object, TensorDescription]:

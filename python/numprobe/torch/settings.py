@@ -8,6 +8,8 @@ import torch
 
 from numprobe._native import Capture
 from numprobe.settings import note, note_process
+from numprobe.torch.precision import is_in_use, precisions
+from numprobe.torch.versions import autocast_dtype
 
 # They choose between implementations of the same rule.
 NOT_HYPERPARAMETERS = frozenset(
@@ -24,12 +26,10 @@ def note_settings(capture: Capture) -> None:
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "default dtype": str(torch.get_default_dtype()),
         "mkldnn": backends.mkldnn.enabled,
-        **precisions(),
+        **{key: value for key, value in precisions().items() if key.endswith("precision")},
     }
-    # Asking a device that the program has not used would wake it.
-    for kind in ("cuda", "npu", "xpu"):
-        if (module := getattr(torch, kind, None)) is not None and module.is_initialized():
-            devices[kind] = module.get_device_name()
+    for kind in filter(is_in_use, ("cuda", "npu", "xpu")):
+        devices[kind] = getattr(torch, kind).get_device_name()
     if "cuda" in devices:
         note(capture, "package", {"cuda": torch.version.cuda, "cudnn": backends.cudnn.version()})
         matmul = backends.cuda.matmul
@@ -45,18 +45,6 @@ def note_settings(capture: Capture) -> None:
     note(capture, "flag", flags)
 
 
-def precisions() -> dict[str, str]:
-    """What float32 inputs are rounded to inside these kernels: "tf32", "bf16", or neither."""
-    backends: Any = torch.backends
-    on_gpu = torch.cuda.is_initialized()
-    matmul = backends.cuda.matmul if on_gpu else backends.mkldnn.matmul
-    convolution = backends.cudnn.conv if on_gpu else backends.mkldnn.conv
-    return {
-        "matmul precision": matmul.fp32_precision,
-        "convolution precision": convolution.fp32_precision,
-    }
-
-
 def note_optimizer(capture: Capture, optimizer: Any) -> None:
     settings = {"class": type(optimizer).__name__}
     for number, group in enumerate(optimizer.param_groups):
@@ -67,5 +55,5 @@ def note_optimizer(capture: Capture, optimizer: Any) -> None:
 
 def note_autocast(capture: Capture) -> None:
     kinds = ("cpu", "cuda", *["npu"] * hasattr(torch, "npu"))
-    dtypes = (torch.get_autocast_dtype(kind) for kind in kinds if torch.is_autocast_enabled(kind))
+    dtypes = filter(None, map(autocast_dtype, kinds))
     note(capture, "flag", {"autocast": str(next(dtypes, "off")).removeprefix("torch.")})

@@ -110,7 +110,7 @@ class _Batch:
     def fetch(self) -> Iterator[Arrival]:
         counts = figures = numpy.empty(0)
         if self._rows:
-            counts, figures = (ops.stack(part).asnumpy() for part in zip(*self._rows, strict=True))
+            counts, figures = (ops.stack(part).asnumpy() for part in zip(*self._rows))
         figures = figures.astype(numpy.float64)
         for ticket, first, count, elements in self._entries:
             array, described = (None, None) if elements is None else describe_on_host(elements)

@@ -19,7 +19,8 @@ def has_kernel_for(device: torch.device) -> bool:
 
 def is_capturing(device: torch.device) -> bool:
     """Whether work goes into a graph, where a summary would be taken again at every replay."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    asks = getattr(getattr(torch, device.type, None), "is_current_stream_capturing", None)
+    return device.type in ("cuda", "npu") and asks is not None and bool(asks())
 
 
 class CudaSummarizer:

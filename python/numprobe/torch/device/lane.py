@@ -96,8 +96,7 @@ class Lane:
         batch, self._open = self._open, None
         if batch is None:
             return
-        on_stream: Any = contextlib.nullcontext() if self._stream is None else self._stream
-        with on_stream:
+        with _on(self._stream):
             batch.rows = Rows(*(self._to_host(part[: batch.used]) for part in batch.rows))
             batch.arrived = None if self._stream is None else self._stream.record_event()
         self._sent.append(batch)
@@ -110,4 +109,16 @@ class Lane:
 
 
 def current_stream(device: torch.device) -> torch.Stream | None:
-    return None if device.type == "cpu" else torch.accelerator.current_stream(device)
+    if device.type == "cpu":
+        return None
+    # The streams that are common to all devices are newer than those of each.
+    module = getattr(torch, device.type)
+    source = module if hasattr(module, "current_stream") else torch.accelerator
+    return source.current_stream(device)  # type: ignore[no-any-return]
+
+
+def _on(stream: torch.Stream | None) -> Any:
+    module = None if stream is None else getattr(torch, stream.device.type)
+    return (
+        module.stream(stream) if hasattr(module, "stream") else stream or contextlib.nullcontext()
+    )

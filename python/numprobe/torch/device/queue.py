@@ -33,7 +33,7 @@ class TorchQueue:
         """``description``, marked if the summary is to be taken where the tensor lies."""
         device = tensor.device
         if is_capturing(device):
-            return TensorDescription(*description[:2], problem="used in capturing a CUDA graph")
+            return TensorDescription(*description[:2], problem="used in capturing a graph")
         is_lazy = description.storage is tensor
         if self._place == "host" or not _native.is_summarised(description.dtype) or is_lazy:
             return description
