@@ -186,8 +186,10 @@ std::pair<Follower::Replacements, std::vector<std::string>> Follower::leave(
       continue;
     step_->gradients[{scope, labels.emplace_back(dotted_label(*own))}] = gradients;
   }
-  if (!substitute_.empty() && !is_substituted(module)) return {{}, std::move(labels)};
-  return {at_boundary(scope, module, call, results, pairs), std::move(labels)};
+  Replacements replacements;
+  if (substitute_.empty() || is_substituted(module))
+    replacements = at_boundary(scope, module, call, results, pairs);
+  return {std::move(replacements), std::move(labels)};
 }
 
 Follower::Replacements Follower::result_gradient(Scope scope, const std::string& label,

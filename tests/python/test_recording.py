@@ -180,7 +180,7 @@ DTYPES = (
 @pytest.mark.parametrize("through_dlpack", [True, False])
 def test_statistics_are_those_of_pytorch_for_every_dtype(tmp_path, monkeypatch, through_dlpack):
     if not through_dlpack:
-        monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
     source = torch.rand(70, 9, generator=torch.Generator().manual_seed(0)) * 100
     tensors = {name: source.to(getattr(torch, name)).t() for name in DTYPES.split()}
     waves = torch.complex(source, source + 1)

@@ -103,7 +103,7 @@ def _keeping_state(original: Callable[..., Any]) -> Callable[..., Any]:
     def draw(*args: Any, **kwargs: Any) -> Any:
         device = versions.accelerator()
         devices = [] if device is None else [getattr(torch, device).current_device()]
-        with torch.random.fork_rng(devices, device_type=device.type if device else "cpu"):
+        with torch.random.fork_rng(devices, device_type=device or "cpu"):
             return original(*args, **kwargs)
 
     return draw

@@ -46,7 +46,7 @@ def autocast_dtype(device_type: str) -> torch.dtype | None:
     if device_type == "cuda":
         return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
     module = getattr(torch, device_type)
-    return module.get_autocast_dtype() if module.is_autocast_enabled() else None  # type: ignore[no-any-return]
+    return module.get_autocast_dtype() if module.is_autocast_enabled() else None
 
 
 def accelerator() -> str | None:

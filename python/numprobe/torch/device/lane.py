@@ -118,7 +118,7 @@ def current_stream(device: torch.device) -> torch.Stream | None:
 
 
 def _on(stream: torch.Stream | None) -> Any:
-    module = None if stream is None else getattr(torch, stream.device.type)
-    return (
-        module.stream(stream) if hasattr(module, "stream") else stream or contextlib.nullcontext()
-    )
+    if stream is None:
+        return contextlib.nullcontext()
+    module = getattr(torch, stream.device.type)
+    return module.stream(stream) if hasattr(module, "stream") else stream
