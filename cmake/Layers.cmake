@@ -27,7 +27,7 @@ function(add_layer name)
 endfunction()
 
 add_layer(base LIBRARIES ${CSV_LIBRARY} ${XLSX_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS}
-  SOURCES csv file json_text number_set sheet_file text workers zip_archive)
+  SOURCES csv file guarded_store json_text number_set sheet_file text workers zip_archive)
 add_layer(tensor USES base
   SOURCES dtype layout summary)
 add_layer(kernels USES tensor LIBRARIES hwy::hwy ${DEFLATE_LIBRARY}
@@ -41,8 +41,8 @@ add_layer(record USES trace
 add_layer(import USES trace
   SOURCES npy pickle statistics step_builder torch_file)
 add_layer(graph USES trace
-  SOURCES data_flow dialect graph loss_scale magnitude operator_table recomputation synonyms
-    whole_tensors)
+  SOURCES data_flow dialect graph kernel_precision loss_scale magnitude operator_table
+    recomputation synonyms whole_tensors)
 add_layer(dialects USES graph import record
   SOURCES aten kernel_dump/dump_folder kernel_dump/ir kernel_dump/kernel_dump kernel_dump/kernel_map
     mindspore mindspore_arguments standard_reader)

@@ -128,7 +128,10 @@ class Capture:
         inputs: dict[str, Any] | None = None,
         failed: bool = False,
         written: bool = False,
+        exposed: bool = False,
     ) -> None: ...
+    def reread(self, name: str, tensors: dict[str, Any], in_node: bool) -> None: ...
+    def expose(self, storage: object) -> None: ...
     def snapshot(
         self,
         kind: Kind,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -76,10 +77,17 @@ class Place(NamedTuple):
     path: str | None
 
 
+#: A module that is called by itself may have been added to one of the first so many models.
+_ROOTS_SEARCHED = 16
+
+
 class _Root:
-    def __init__(self, module: Module, prefix: str) -> None:
-        self.module = weakref.ref(module)
+    def __init__(self, module: Module, prefix: str, freed: list[_Root]) -> None:
+        own = weakref.ref(self)
+        self.module = weakref.ref(module, lambda _: freed.extend(filter(None, [own()])))
         self.prefix = prefix
+        #: By the id of each module.
+        self.places: dict[int, Place] = {}
         self.recorded_in_step = -1
         self.has_declared_splits = False
 
@@ -90,7 +98,12 @@ class Models:
     def __init__(self, capture: Capture, anatomy: Anatomy, given: Mapping[str, Module]) -> None:
         self._capture = capture
         self._anatomy = anatomy
-        self._roots: list[_Root] = []
+        self._roots: dict[_Root, None] = {}
+        self._freed: list[_Root] = []
+        self._prefixes: set[str] = set()
+        #: For each class, a number below which all its prefixes are taken.
+        self._numbers: dict[str, int] = {}
+        self._owners_step = self._state_step = self._gradients_step = -1
         self._places: dict[int, tuple[Place, _Root]] = {}
         self._owners: dict[int, tuple[str, str]] = {}
         #: Whether a backward pass has left gradients that may still be reduced or clipped.
@@ -114,7 +127,8 @@ class Models:
     def meet(self, module: Module) -> None:
         """Prepare for a call of ``module`` from outside any other."""
         if self.place_of(module) is None:
-            for root in self._roots:
+            self._drop_freed_roots()
+            for root in itertools.islice(self._roots, _ROOTS_SEARCHED):
                 self._index(root)
         if self.place_of(module) is None:
             root_module = self._outermost_owner(module)
@@ -124,7 +138,7 @@ class Models:
     def record_gradients(self, *, final: bool) -> None:
         """``final`` gradients are about to be used, so any reduction of them has finished."""
         self.has_open_gradients = not final
-        for root in self._roots:
+        for root in [*self._roots]:
             self._record_state(root)
             for path, is_parameter, name, tensor in self._state(root):
                 if is_parameter and (gradient := self._anatomy.gradient_of(tensor)) is not None:
@@ -133,12 +147,26 @@ class Models:
                     if self.follower is not None and not final:
                         self.follower.gradient(path, name, gradient)
 
+    def record_gradients_for_update(self, parameters: Iterable[Tensor]) -> None:
+        """Of all parameters at first. Each further optimizer adds only its own."""
+        if self.has_open_gradients or self._gradients_step != self._capture.step:
+            self._gradients_step = self._capture.step
+            self.record_gradients(final=True)
+            return
+        for parameter in parameters:
+            owner, gradient = self.owner_of(parameter), self._anatomy.gradient_of(parameter)
+            if owner is not None and gradient is not None:
+                values = {"out": gradient}
+                self._capture.snapshot(
+                    Kind.GRADIENT, owner[1], owner[0], values, Phase.BACKWARD, True
+                )
+
     def record_final_state(self) -> None:
         """What a step leaves in buffers, and in weights that no optimizer has updated.
 
         For steps whose writes are not all seen as operators.
         """
-        for root in self._roots:
+        for root in [*self._roots]:
             if root.recorded_in_step != self._capture.step:
                 continue
             for path, is_parameter, name, tensor in self._state(root):
@@ -157,13 +185,16 @@ class Models:
                     yield place.path or "", name, tensor
 
     def record_state(self) -> None:
-        for root in self._roots:
-            self._record_state(root)
+        if self._state_step != self._capture.step:
+            self._state_step = self._capture.step
+            for root in [*self._roots]:
+                self._record_state(root)
 
     def _record_state(self, root: _Root) -> None:
         if root.recorded_in_step == self._capture.step:
             return
-        if all(other.recorded_in_step != self._capture.step for other in self._roots):
+        if self._owners_step != self._capture.step:
+            self._owners_step = self._capture.step
             self._owners.clear()
         root.recorded_in_step = self._capture.step
         self._index(root)
@@ -179,23 +210,22 @@ class Models:
 
     def _declare_splits(self, root: _Root) -> None:
         root.has_declared_splits = True
-        for place, owner in list(self._places.values()):
-            module = place.module() if owner is root else None
+        for place in list(root.places.values()):
+            module = place.module()
             for _, name, tensor in () if module is None else self._anatomy.own_state(module):
                 if split := self._anatomy.split_of(module, tensor):
                     self._capture.declare_split(f"{place.path or ''}.{name}".lstrip("."), *split)
 
     def _modules(self, root: _Root) -> Iterator[tuple[str, str]]:
-        for place, owner in self._places.values():
-            module = place.module() if owner is root else None
+        for place in root.places.values():
+            module = place.module()
             if not (module is None or place.path is None or self._anatomy.is_container(module)):
                 yield place.path, type(module).__name__
 
     def _state(self, root: _Root) -> Iterator[State]:
         seen: dict[int, Tensor] = {}  # It holds them, as packed weights are unpacked each time.
-        for place, owner in list(self._places.values()):
-            module = place.module()
-            if owner is not root or module is None:
+        for place in list(root.places.values()):
+            if (module := place.module()) is None:
                 continue
             for is_parameter, name, tensor in self._anatomy.own_state(module):
                 if id(tensor) not in seen:
@@ -203,10 +233,21 @@ class Models:
                     yield State(place.path or "", is_parameter, name, tensor)
 
     def _add_root(self, module: Module, prefix: str) -> None:
-        self._roots = [root for root in self._roots if root.module() is not None]
-        self._places = {key: item for key, item in self._places.items() if item[0].module()}
-        self._roots.append(_Root(module, prefix))
-        self._index(self._roots[-1])
+        root = _Root(module, prefix, self._freed)
+        self._roots[root] = None
+        self._prefixes.add(prefix)
+        self._state_step = -1
+        self._index(root)
+
+    def _drop_freed_roots(self) -> None:
+        while self._freed:
+            root = self._freed.pop()
+            del self._roots[root]
+            self._prefixes.discard(root.prefix)
+            self._numbers.clear()
+            for key in root.places:
+                if key in self._places and self._places[key][1] is root:
+                    del self._places[key]
 
     def _index(self, root: _Root) -> None:
         module = root.module()
@@ -220,21 +261,24 @@ class Models:
                 continue
             seen.add(id(module))
             inner = self._anatomy.wrapped_name(module)
-            self._places[id(module)] = Place(weakref.ref(module), None if inner else path), root
+            place = root.places[id(module)] = Place(weakref.ref(module), None if inner else path)
+            self._places[id(module)] = place, root
             for name, child in reversed(list(self._anatomy.children(module))):
                 pending.append((child, path if name == inner else f"{path}.{name}".lstrip(".")))
 
     def _free_prefix(self, module: Module) -> str:
         """The first model with weights is the root; others go by their class."""
-        taken = {root.prefix for root in self._roots if root.module() is not None}
-        has_model = any(self._has_weights(root.module()) for root in self._roots)
-        if not has_model and "" not in taken and self._has_weights(module):
+        is_first = "" not in self._prefixes and self._has_weights(module)
+        if is_first and not any(self._has_weights(root.module()) for root in self._roots):
             return ""
         while inner := self._anatomy.wrapped_name(module):
             module = dict(self._anatomy.children(module))[inner]
         name = type(module).__name__
-        candidates = [name, *(f"{name}_{number}" for number in range(1, len(taken) + 1))]
-        return next(prefix for prefix in candidates if prefix not in taken)
+        number = self._numbers.get(name, 0)
+        while (prefix := f"{name}_{number}" if number else name) in self._prefixes:
+            number += 1
+        self._numbers[name] = number
+        return prefix
 
     def _has_weights(self, module: Module | None) -> bool:
         return module is not None and has_weights(module, self._anatomy)

@@ -69,9 +69,17 @@ class ModuleRecorder:
         unseen = None if self.sees_operators else inputs
         return OpenCall(ticket, name, path, unseen, edges, observed, in_node, followed)
 
-    def end(self, call: OpenCall, result: Any, failed: bool, has_gradients: bool = True) -> Any:
-        """Returns what the caller is to get."""
-        self._capture.end(call.ticket, {} if failed else {"out": result}, call.inputs, failed)
+    def end(
+        self,
+        call: OpenCall,
+        result: Any,
+        failed: bool,
+        has_gradients: bool = True,
+        is_custom: bool = False,
+    ) -> Any:
+        """Returns what the caller is to get. A custom module may have kernels of its own."""
+        outputs = {} if failed else {"out": result}
+        self._capture.end(call.ticket, outputs, call.inputs, failed, False, is_custom)
         if call.edges is not None and has_gradients:
             with self._guard:
                 tap = self._taps.tap_boundaries if self.sees_operators else self._taps.tap_module

@@ -41,7 +41,7 @@ class Patch:
             setattr(self._owner, self._name, self._wrapper)
 
     def remove(self) -> None:
-        if self._wrapper is not None and getattr(self._owner, self._name) is self._wrapper:
+        if self._wrapper is not None and vars(self._owner).get(self._name) is self._wrapper:
             if self._is_inherited:
                 delattr(self._owner, self._name)
             else:

@@ -7,20 +7,35 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace numprobe {
+namespace {
 
-rapidjson::Document parse_json(std::string_view text) {
+template <unsigned Flags>
+rapidjson::Document parse_with(std::string_view text) {
   if (text.starts_with("\xff\xfe")) throw Error("it is UTF-16. Save it as UTF-8.");
   rapidjson::Document document;
-  document.Parse<rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag>(text.data(),
-                                                                                  text.size());
+  document.Parse<Flags | rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag |
+                 rapidjson::kParseValidateEncodingFlag>(text.data(), text.size());
   if (document.HasParseError()) {
-    throw Error(fmt::format("line {}: {}",
-                            1 + std::ranges::count(text.substr(0, document.GetErrorOffset()), '\n'),
-                            rapidjson::GetParseError_En(document.GetParseError())));
+    const rapidjson::ParseErrorCode code = document.GetParseError();
+    throw Error(fmt::format(
+        "line {}: {}", 1 + std::ranges::count(text.substr(0, document.GetErrorOffset()), '\n'),
+        code == rapidjson::kParseErrorStringInvalidEncoding && valid_utf8(text) != text
+            ? "it is in another encoding, such as GBK. Save it as UTF-8."
+            : rapidjson::GetParseError_En(code)));
   }
   return document;
+}
+
+}  // namespace
+
+rapidjson::Document parse_json(std::string_view text) { return parse_with<0>(text); }
+
+rapidjson::Document parse_json_as_typed(std::string_view text) {
+  return parse_with<rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseCommentsFlag |
+                    rapidjson::kParseTrailingCommasFlag>(text);
 }
 
 std::string json_without(std::string_view text, std::initializer_list<const char*> keys) {

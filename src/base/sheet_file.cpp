@@ -72,7 +72,18 @@ class CsvFile final : public SheetFile {
     if (pending_.size() >= kFlushBytes) flush();
   }
 
+  // Excel needs the mark to take the file for UTF-8. ASCII goes without, as programs expect.
+  void add_byte_order_mark() {
+    pending_ = fmt::format("\xEF\xBB\xBF{}{}", file_.tellp() > 0 ? text_of(map_input(path_)) : "",
+                           pending_);
+    file_.seekp(0);
+    file_.clear();  // A pipe has no places.
+    has_mark_ = true;
+  }
+
   void flush() {
+    if (!has_mark_ && std::ranges::any_of(pending_, [](char c) { return (c & 0x80) != 0; }))
+      add_byte_order_mark();
     if (!(file_ << pending_).flush()) {
       throw Error(fmt::format("cannot write {}: {}", path_.string(),
                               std::generic_category().message(errno)));
@@ -83,6 +94,7 @@ class CsvFile final : public SheetFile {
   fs::path path_;
   std::ofstream file_;
   std::string pending_;
+  bool has_mark_ = false;
 };
 
 class XlsxFile final : public SheetFile {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@
 #include "base/file.h"
 
 namespace numprobe {
+
+inline constexpr ptrdiff_t kMostYamlValues = 1'000'000;
 
 [[noreturn]] inline void refuse(const YAML::Node& node, const std::string& advice) {
   throw YAML::Exception(node.Mark(), advice);
@@ -21,6 +24,10 @@ namespace numprobe {
 template <typename Read>
 auto read_yaml_documents(const std::filesystem::path& path, const Read& read) {
   const Mapping file = map_input(path);
+  // The library takes 500 bytes for a value, and each comes with one of these characters.
+  const auto separates = [](char c) { return c == ',' || c == ':' || c == '\n'; };
+  if (std::ranges::count_if(text_of(file), separates) > kMostYamlValues)
+    throw Error(path.string() + ": it has over 1,000,000 values.");
   try {
     return read(YAML::LoadAll(std::string(text_of(file))));
   } catch (const YAML::Exception& error) {

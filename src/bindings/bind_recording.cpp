@@ -72,6 +72,17 @@ Ticket snapshot(Capture& capture, CallKind kind, std::string_view name,
   return capture.snapshot(start, values);
 }
 
+void reread(Capture& capture, std::string_view name, nb::handle tensors, bool in_node) {
+  CallStart start = start_of(capture, CallKind::kRegion, name, std::nullopt, std::nullopt, nullptr);
+  start.flags = kCustom;
+  start.autograd.in_node = in_node;
+  capture.reread(start, tensors);
+}
+
+void expose(Capture& capture, nb::handle storage) {
+  capture.use([&](Recorder&, TensorReader& tensors) { tensors.expose(storage); });
+}
+
 void declare_split(Capture& capture, const std::string& parameter, int64_t dim, int64_t parts,
                    int64_t index, int64_t stride) {
   capture.use([&](Recorder& recorder, TensorReader&) {
@@ -157,7 +168,9 @@ void bind_recording(nb::module_& m) {
            "phase"_a = nb::none(), "in_node"_a = false, "sequence"_a = -1, "forward"_a = nb::none(),
            "opaque"_a = false, "source"_a = nb::none(), "awaits"_a = false, "rereads"_a = false)
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
-           "failed"_a = false, "written"_a = false)
+           "failed"_a = false, "written"_a = false, "exposed"_a = false)
+      .def("reread", &reread, "name"_a, "tensors"_a, "in_node"_a)
+      .def("expose", &expose, "storage"_a)
       .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,
            "phase"_a = nb::none(), "awaits"_a = false, "forward"_a = nb::none(), "opaque"_a = false)
       .def("is_in_node", &Capture::is_in_node, "key"_a)

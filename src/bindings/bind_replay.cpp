@@ -205,7 +205,8 @@ void bind_replay(nb::module_& m) {
       .def_prop_ro("kernel_roundoffs",
                    [](const Replayer& self) {
                      return std::pair(self.current().kernels.matmul,
-                                      self.current().kernels.convolution);
+                                      std::max(self.current().kernels.convolution,
+                                               self.current().kernels.recurrent));
                    })
       .def("values", &Replayer::values, "gradients"_a, "form"_a)
       .def("recorded", &Replayer::recorded)

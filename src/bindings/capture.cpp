@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "dialects/aten.h"
+
 namespace numprobe {
 
 namespace nb = nanobind;
@@ -62,6 +64,7 @@ OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, ui
                                       const std::vector<ParameterTuple>& parameters,
                                       size_t most_results) {
   OperatorSpec spec{texts_.keep(name), kind, flags, awaits, returns_arguments, most_results, {}};
+  spec.scratch = aten_dialect().translate(name).value_or(Operator()).scratch;
   for (const auto& [keyword, access, fallback] : parameters) {
     spec.parameters.push_back(
         {texts_.keep(keyword), nb::str(keyword.c_str()), access, arguments_.scalar_of(fallback)});
@@ -123,6 +126,7 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
       start.kind = spec.kind;
       start.name = spec.name;
       start.flags = spec.flags;
+      start.scratch = spec.scratch;
       start.awaits = spec.awaits;
       start.autograd = autograd;
       start.is_differentiated_whole = given != nullptr;
@@ -195,7 +199,7 @@ Ticket Capture::begin(CallStart start, nb::handle inputs, nb::handle source) {
 }
 
 void Capture::end(const Ticket& ticket, nb::handle outputs, nb::handle inputs, bool failed,
-                  bool written) {
+                  bool written, bool exposed) {
   bool ended = false;
   exclusively([&] {
     if (ticket.is_anchor) stacks_.release();
@@ -203,12 +207,25 @@ void Capture::end(const Ticket& ticket, nb::handle outputs, nb::handle inputs, b
     std::vector<Argument> arguments;
     if (ticket.chosen || ticket.kind != CallKind::kModule) arguments_.add_all(results, outputs);
     if (!inputs.is_none()) arguments_.add_all(arguments, inputs);
-    for (Argument& result : results) result.written = written;
+    for (Argument& result : results) {
+      result.written = written;
+      if (result.tensor) result.tensor->is_exposed = exposed;
+    }
     ended = true;
     recorder_.end(ticket, results, arguments, failed);
   });
   // Results that could not be read must not leave the call open around all that follows.
   if (!ended) exclusively([&] { recorder_.end(ticket, {}, {}, failed); });
+}
+
+void Capture::reread(CallStart start, nb::handle tensors) {
+  exclusively([&] {
+    keep_texts(start);
+    start.stack = stacks_.read();
+    std::vector<Argument> arguments;
+    arguments_.add_all(arguments, tensors);
+    recorder_.reread(start, arguments);
+  });
 }
 
 Ticket Capture::snapshot(CallStart start, nb::handle values) {

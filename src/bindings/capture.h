@@ -51,7 +51,10 @@ class Capture {
   // `inputs` and `outputs` are dicts. `source` is None, or a code object and a line.
   Ticket begin(CallStart start, nanobind::handle inputs, nanobind::handle source);
   void end(const Ticket& ticket, nanobind::handle outputs, nanobind::handle inputs, bool failed,
-           bool written);
+           bool written, bool exposed);
+
+  // After a custom function: `tensors` is a dict of its "args" and its "out".
+  void reread(CallStart start, nanobind::handle tensors);
 
   Ticket snapshot(CallStart start, nanobind::handle values);
 

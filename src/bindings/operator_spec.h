@@ -36,6 +36,7 @@ struct OperatorSpec {
   bool returns_arguments;
   size_t most_results;
   std::vector<Parameter> parameters;
+  uint32_t scratch = 0;  // As in OperatorRule.
 };
 
 }  // namespace numprobe

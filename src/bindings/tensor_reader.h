@@ -24,6 +24,9 @@ class TensorReader final : private DeviceQueue {
   // its memory is surely there.
   Operand read(nanobind::handle tensor, bool is_fresh = false);
 
+  // A kernel that is no operator may write this storage object.
+  void expose(nanobind::handle storage) { recorder_.expose(know(storage).serial); }
+
   // Drops what it knows of freed storages, and the last host copy.
   void sweep();
 

@@ -33,7 +33,7 @@ std::string_view skip_reason_of(const Graph& step, CallId id, const ReplayCase& 
 CaseReader::CaseReader(const Trace& trace, Graph step)
     : step_(std::move(step)),
       framework_(lowercase(trace.fact("framework").substr(0, trace.fact("framework").find(' ')))),
-      kernels_(kernel_precision_of(trace)),
+      kernels_(KernelPrecision::of(trace)),
       has_kernels_(trace.fact("level") == "kernel") {}
 
 std::optional<ReplayCase> CaseReader::read(CallId id) const {

@@ -31,7 +31,8 @@ std::string task_at(const Place& place) {
 auto order_of(const Place& place) { return std::tuple(place.step, place.rank, place.call); }
 
 bool is_heavy(const Operator& op) {
-  return op.kind == OperatorKind::kContraction || op.has(kConvolution) || op.has(kDrawsForDropout);
+  return op.kind == OperatorKind::kContraction || op.kind == OperatorKind::kContractionBackward ||
+         op.has(kConvolution) || op.has(kDrawsForDropout);
 }
 
 class Checker {

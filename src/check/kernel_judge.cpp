@@ -85,18 +85,19 @@ KernelJudge::KernelJudge(const ReplayCase& replayed, Workers& workers)
   if (replayed.op.has(kComposite) && kind_ == kContraction &&
       std::ranges::any_of(replayed.arguments, is_wider))
     working_ = storage;
-  const bool is_convolution = replayed.op.has(kConvolution);
-  if (kind_ == kContraction || kind_ == kDerivative || kind_ == kAttention ||
-      kind_ == kAttentionBackward || is_convolution) {
-    working_ =
-        std::max(working_, is_convolution ? replayed.kernels.convolution : replayed.kernels.matmul);
-  }
+  const bool multiplies = kind_ == kDerivative && !replayed.op.has(kConvolution);
+  working_ = std::max({working_, replayed.kernels.roundoff_in(replayed.op),
+                       multiplies ? replayed.kernels.matmul : 0});
+  const bool has_narrow_sums = replayed.kernels.has_narrow_sums && kind_ == kContraction &&
+                               storage > single && !replayed.op.has(kConvolution);
+  if (has_narrow_sums) working_ = storage;
   const bool is_known = kind_ != kGeneric && kind_ != kIllConditioned &&
                         kind_ != kAttentionBackward && kind_ != kDerivative;
   // Adding one term after another is correct, and its error grows with the root of their number.
   const double summing = std::sqrt(terms_of(replayed, kind_)) / 2;
-  margin_ = working_ > single ? (is_known ? 2 : 4) + (kind_ == kScatter ? summing : 0)
-                              : (is_known ? kKnownMargin : kUnknownMargin) + summing;
+  margin_ = working_ > single
+                ? (is_known && !has_narrow_sums ? 2 : 4) + (kind_ == kScatter ? summing : 0)
+                : (is_known ? kKnownMargin : kUnknownMargin) + summing;
   const auto first = std::ranges::find_if(
       replayed.arguments, [](auto& one) { return one.tensor && one.tensor->summary; });
   if ((kind_ == kSmooth || kind_ == kSmoothBackward) && first != replayed.arguments.end())
@@ -232,7 +233,7 @@ std::optional<Flaw> KernelJudge::judge_repeat(const Results& first, const Result
   using enum OperatorKind;
   // Fast kernels of these kinds add in no fixed order.
   const bool may_vary = kind_ == kScatter || kind_ == kAttentionBackward ||
-                        kind_ == kConvolutionBackward || kind_ == kDerivative ||
+                        kind_ == kContractionBackward || kind_ == kDerivative ||
                         case_.op.has(kUnordered);
   constexpr double kMostRoundings = 64;
   for (const auto& [label, result] : first) {

@@ -10,7 +10,9 @@ namespace {
 
 Results recorded_results(const ReplayCase& replayed, std::deque<StoredTensor>& files) {
   const CaseArgument* dropout = replayed.argument("dropout_p");
-  if (!replayed.has_kept_inputs() || (dropout != nullptr && as_number(dropout->scalar) > 0))
+  const CaseArgument* kept = replayed.argument("keep_prob");
+  if (!replayed.has_kept_inputs() || (dropout != nullptr && as_number(dropout->scalar) > 0) ||
+      (kept != nullptr && as_number(kept->scalar) < 1))
     return {};
   Results results;
   for (const CaseArgument& result : replayed.results) {

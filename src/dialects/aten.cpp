@@ -1,6 +1,37 @@
 #include "dialects/aten.h"
 
+#include <cmath>
+
+#include "graph/graph.h"
+
 namespace numprobe {
+namespace {
+
+// Ascend's batch norm saves the variance where the others save one over the deviation. The mean
+// square of the input tells: it is that of the channels' means, plus their mean variance.
+void drop_saved_variance(Graph& step, const Call& call) {
+  if (call.inputs.empty() || call.outputs.size() < 3) return;
+  const Summary* input = step.statistics_of(call.inputs[0].value);
+  const Summary* means = step.statistics_of(call.outputs[1].value);
+  const Summary* saved = step.statistics_of(call.outputs[2].value);
+  if (input == nullptr || means == nullptr || saved == nullptr || saved->count == 0) return;
+  const double variance = input->rms() * input->rms() - means->rms() * means->rms();
+  const double unbiasing = static_cast<double>(saved->count) / static_cast<double>(input->count);
+  if (std::abs(saved->mean - variance) < (1e-3 + 2 * unbiasing) * variance)
+    step.values[call.outputs[2].value].summary.reset();
+}
+
+void restate_aten_arguments(Graph& step) {
+  for (Call& call : step.calls) {
+    if (call.name == "aten.native_batch_norm") drop_saved_variance(step, call);
+    // They hold the generator's state, as the scratch tensors of CUDA's attention do.
+    if (call.name == "npu.npu_fusion_attention_grad")
+      std::erase_if(call.inputs,
+                    [](const Slot& slot) { return slot.name == "seed" || slot.name == "offset"; });
+  }
+}
+
+}  // namespace
 
 Operator aten_operator(std::string_view name) {
   constexpr std::string_view kListPrefix = "_foreach_";
@@ -12,11 +43,12 @@ Operator aten_operator(std::string_view name) {
 }
 
 Dialect aten_dialect() {
-  return {[](std::string_view name) -> std::optional<Operator> {
+  const auto translate = [](std::string_view name) -> std::optional<Operator> {
     Operator known = aten_operator(name.substr(name.find('.') + 1));
     if (name.starts_with("higher_order.")) known.traits |= kCompiled;
     return known;
-  }};
+  };
+  return {translate, &restate_aten_arguments};
 }
 
 }  // namespace numprobe

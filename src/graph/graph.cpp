@@ -1,8 +1,22 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+#include <optional>
 #include "trace/following.h"
 
 namespace numprobe {
+namespace {
+
+// Nothing if the call does not say.
+std::optional<bool> drops_out(const Call& call) {
+  for (const Slot& slot : call.inputs) {
+    if (slot.name == "dropout_p") return as_number(slot.scalar) > 0;
+    if (slot.name == "keep_prob") return as_number(slot.scalar) < 1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 Graph::Graph(Step step, std::shared_ptr<const Operators> operators)
     : Step(std::move(step)), operators_(std::move(operators)) {
@@ -15,10 +29,44 @@ Graph::Graph(Step step, std::shared_ptr<const Operators> operators)
     if (known == nullptr) known = &operators_->named(name);
     ops_.push_back(known);
     if (known->has(kDraws)) call.flags |= kRandom;
+    if (const auto drops = known->has(kDrawsForDropout) ? drops_out(call) : std::nullopt)
+      call.flags = static_cast<uint16_t>(*drops ? call.flags | kRandom : call.flags & ~kRandom);
+    if (call.kind == CallKind::kRegion && call.has(kCustom)) note_raw_writes(call);
     if (is_replacement(call) && !call.inputs.empty() && call.inputs[0].value != 0 &&
         !call.outputs.empty() && call.inputs[0].value < call.outputs[0].value)
       replacements_[call.outputs[0].value] = static_cast<CallId>(&call - calls.data());
   }
+  for (Value& value : values) undo_needless_reread(value);
+}
+
+// The analyses take these values for unseen work, and pass over the call but for its place.
+void Graph::note_raw_writes(Call& call) {
+  call.kind = CallKind::kApi;
+  for (const Slot& output : call.outputs)
+    raw_writers_[output.value] = static_cast<CallId>(&call - calls.data());
+}
+
+// A recording does not wait for a device to learn whether a tensor has changed. It takes it for
+// new.
+void Graph::undo_needless_reread(Value& value) {
+  if (value.base != 0 && values[value.base].base != 0) {
+    value.relation = std::max(value.relation, values[value.base].relation);
+    value.base = values[value.base].base;
+  }
+  if (value.origin != Origin::kUnseen || value.parents.size() != 1 || !value.summary) return;
+  const Value& before = values[value.parents[0]];
+  if (!before.summary || before.summary->digest != value.summary->digest ||
+      before.dtype != value.dtype || before.layout != value.layout)
+    return;
+  value.origin = Origin::kResult;
+  value.base = before.base != 0 ? before.base : value.parents[0];
+  value.relation = std::max(Relation::kReshaped, before.relation);
+  value.parents.clear();
+}
+
+CallId Graph::raw_writer_of(ValueId value) const {
+  const auto found = raw_writers_.find(value);
+  return found == raw_writers_.end() ? 0 : found->second;
 }
 
 CallId Graph::replacement_of(ValueId value) const {

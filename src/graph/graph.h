@@ -43,11 +43,18 @@ class Graph : public Step {
     return replacement_of(value) != 0 ? calls[replacement_of(value)].inputs[0].value : value;
   }
 
+  // The custom function whose own kernels wrote an unseen value; 0 if that is not known.
+  [[nodiscard]] CallId raw_writer_of(ValueId value) const;
+
  private:
+  void note_raw_writes(Call& call);
+  void undo_needless_reread(Value& value);
+
   std::shared_ptr<const Operators> operators_;
   std::vector<const Operator*> ops_;
   std::unordered_map<ValueId, Part> parts_;
   std::unordered_map<ValueId, CallId> replacements_;
+  std::unordered_map<ValueId, CallId> raw_writers_;
 };
 
 // Whether the call is compiled code, and not the whole backward of one operator.

@@ -1,21 +1,22 @@
 #pragma once
 
+#include "graph/operator_rule.h"
 #include "trace/trace.h"
 
 namespace numprobe {
 
-// The roundoff to which float32 inputs are cut inside matrix and convolution kernels, as with TF32.
+// The roundoff to which a device cuts float32 inputs inside its kernels, as with TF32 and HF32.
 struct KernelPrecision {
   double matmul = 0;
   double convolution = 0;
-};
+  double recurrent = 0;
+  // A product of 16-bit matrices may be split, and its parts added in 16 bits.
+  bool has_narrow_sums = false;
 
-inline KernelPrecision kernel_precision_of(const Trace& trace) {
-  const auto stated = [&](std::string_view fact) {
-    if (trace.fact(fact) == "tf32") return info(DType::kFloat16).roundoff;
-    return trace.fact(fact) == "bf16" ? info(DType::kBFloat16).roundoff : 0;
-  };
-  return {stated("matmul precision"), stated("convolution precision")};
-}
+  static KernelPrecision of(const Trace& trace);
+  [[nodiscard]] KernelPrecision or_coarser(const KernelPrecision& other) const;
+  // 0 for an operator that multiplies no matrices.
+  [[nodiscard]] double roundoff_in(const Operator& op) const;
+};
 
 }  // namespace numprobe

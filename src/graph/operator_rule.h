@@ -22,10 +22,11 @@ enum class OperatorKind : uint8_t {
   kExponential,
   kSmooth,  // Elementwise with a slope of about 1 at most.
   kPeriodic,
-  kTotal,  // Sums over axes.
+  kProportional,  // A few fused elementwise products, which keep relative errors about as they are.
+  kTotal,         // Sums over axes.
   kAverage,
   kContraction,
-  kConvolutionBackward,
+  kContractionBackward,
   kSoftmax,
   kLogSoftmax,
   kSoftmaxBackward,
@@ -60,9 +61,10 @@ enum Trait : uint32_t {
   kScalesLoss = 1U << 14,  // Multiplies by its first input, the gradient scaler's factor.
   kUnscalesGradients = 1U << 15,
   kStopsGradient = 1U << 16,
-  kDrawsMask = 1U
-      << 25,  // Of the elements to keep. If it applies it too, that is its second result.
   kTakesShapeOfSelf = 1U << 24,  // And none of its numbers.
+  // Of the elements to keep. If it applies it too, that is its second result.
+  kDrawsMask = 1U << 25,
+  kRecurrent = 1U << 26,  // Runs in the device's precision for recurrent layers.
 
   // How its source records it. Dialects set these.
   kListwise = 1U << 17,      // Applies to each position of its lists separately.
@@ -91,6 +93,9 @@ struct OperatorRule {
 // table has none.
 std::optional<OperatorRule> find_rule(std::string_view name);
 
+// Whether a correct kernel of it may give other last bits each time.
+bool sums_in_any_order(std::string_view name);
+
 // A recorded name as a dialect has translated it.
 struct Operator : OperatorRule {
   std::string name;  // Common to all dialects: "mul" for "aten.mul_" and for "ms.Muls".
@@ -103,7 +108,7 @@ struct Operator : OperatorRule {
       : OperatorRule(find_rule(common_name).value_or(OperatorRule{})),
         name(common_name),
         convention(own_convention) {
-    traits |= more_traits;
+    traits |= more_traits | (sums_in_any_order(name) ? uint32_t{kUnordered} : 0);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/shell_word.h"
+#include "graph/kernel_precision.h"
 #include "graph/tolerances.h"
 #include "trace/following.h"
 
@@ -59,6 +60,21 @@ std::string_view remedy_for_tokens(Cause cause) {
                                  : remedy(cause, Phase::kForward);
 }
 
+// For a product of float32 matrices that is off as if its inputs had been cut to 11 bits.
+void suggest_narrow_kernels(RunComparison& result, const Reader& reader) {
+  const Finding& culprit = result.culprits.front();
+  const double roundoff = info(DType::kFloat16).roundoff;
+  const KernelPrecision narrow{roundoff, roundoff, roundoff};
+  if (culprit.cause != Cause::kNumerics || culprit.error_out < roundoff / 16 ||
+      culprit.error_out > 2 * roundoff ||
+      narrow.roundoff_in(Operators(reader.dialects).named(culprit.place.op)) == 0)
+    return;
+  result.advice.emplace_back(
+      "The error has the size of TF32 or HF32, which CUDA and Ascend use for float32 convolutions "
+      "unless told not to. Neither run says that it did. Set allow_tf32 or allow_hf32 to False on "
+      "the device, and record again.");
+}
+
 std::string options_to_keep(const Place& place) {
   return fmt::format("--tensors {} --steps {}",
                      shell_word(place.module.empty() ? place.op : place.module), place.step);
@@ -71,6 +87,7 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
   if (!result.culprits.empty()) {
     const Finding& culprit = result.culprits.front();
     const Place& place = culprit.place;
+    suggest_narrow_kernels(result, reader);
     const bool is_unseen_import = !place.entry.empty() && (culprit.cause == Cause::kInside ||
                                                            culprit.cause == Cause::kUnseen);
     result.advice.emplace_back(is_unseen_import ? reader.advice_on_unseen_work

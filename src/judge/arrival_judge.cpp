@@ -45,6 +45,24 @@ std::vector<SlotPair> scalars_against(Sides sides, const std::vector<CallId>& go
   return {};
 }
 
+// Devices draw with other operators. Another share of zeros would be another rate of dropout.
+CallId other_draw(const StepDiff& diff, const Suspect& suspect) {
+  const auto draw_in = [](const Graph& step, const std::vector<CallId>& work) {
+    const auto found =
+        std::ranges::find_if(work, [&](CallId id) { return step.calls[id].has(kRandom); });
+    return found == work.end() ? 0 : *found;
+  };
+  const Summary* golden = diff.sides.golden.statistics_of(suspect.link->golden);
+  const Summary* target = diff.sides.target.statistics_of(suspect.link->target);
+  if (golden == nullptr || target == nullptr ||
+      draw_in(diff.sides.golden, suspect.golden_work) == 0)
+    return 0;
+  constexpr double kDeviations = 6;
+  const bool has_same_rate = static_cast<double>(std::abs(golden->zeros - target->zeros)) <=
+                             kDeviations * std::sqrt(golden->zeros + target->zeros);
+  return has_same_rate ? draw_in(diff.sides.target, suspect.target_work) : 0;
+}
+
 void blame_work(const StepDiff& diff, Region golden, Region target, Suspect& suspect) {
   // What one run alone does to finished gradients, such as clipping, says more than all before it.
   const auto follows_backward = [](const Graph& step, const std::vector<CallId>& work) {
@@ -67,6 +85,11 @@ void blame_work(const StepDiff& diff, Region golden, Region target, Suspect& sus
     suspect.cause = Cause::kMissingWork;
     suspect.golden_call = suspect.golden_work.back();
     suspect.call = 0;
+    return;
+  }
+  if (const CallId draw = other_draw(diff, suspect)) {
+    suspect.cause = Cause::kRandom;
+    suspect.call = draw;
     return;
   }
   suspect.cause = suspect.golden_work.empty() ? Cause::kExtraWork : Cause::kOtherWork;
@@ -258,8 +281,11 @@ class ArrivalJudge {
                                 diff_.sides.target.values[link.target].dtype);
     if (!is_inexact(dtype)) return expected > 0 ? kUnbounded : 0;
     const double scale = gradient_scale(diff_, link, module_rms_);
-    const double floor = rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype);
     const bool is_noise = scale > kTolerances.unpaired.vanishing_gradient * size.norm;
+    const KernelPrecision& kernels = diff_.context.kernels;
+    const double floor =
+        std::max(rounding_error({size.count, std::max(scale, link.measure.scale)}, dtype),
+                 is_noise ? std::max(kernels.matmul, kernels.convolution) * scale / 2 : 0);
     const double roundings =
         kTolerances.unpaired.margin * (is_noise ? kTolerances.unpaired.vanishing_margin : 1);
     double limit = margin * expected + roundings * floor;
@@ -296,6 +322,7 @@ bool blame_what_precedes(const StepDiff& diff, const std::vector<SlotPair>& from
     suspect.call = target.work.back();
   } else if (target.has_unseen || golden.has_unseen) {
     suspect.cause = Cause::kUnseen;
+    if (target.raw_writer != 0) suspect.call = target.raw_writer;
   } else if (!has_work && target.state != 0) {
     suspect.cause = Cause::kWeight;
     suspect.call = target.state;

@@ -23,20 +23,19 @@ double roundoff(DType dtype) {
 double working_roundoff(const OperatorResult& result, OperatorKind kind) {
   const double storage = roundoff(result.coarsest);
   const double accumulator = std::min(storage, roundoff(DType::kFloat32));
-
+  const double chosen = result.kernels.roundoff_in(result.op);
   switch (kind) {
     case kContraction:
-    case kConvolutionBackward:
-      return std::max(accumulator, result.op.has(kConvolution) ? result.kernels.convolution
-                                                               : result.kernels.matmul);
+    case kContractionBackward:
+      return std::max(accumulator, chosen);
     case kAttention:
     case kAttentionBackward:
-      return std::max(storage, result.kernels.matmul);
     case kGeneric:
+    case kProportional:
     case kScatter:
     case kNormalizationBackward:
     case kDerivative:
-      return storage;
+      return std::max(storage, chosen);
     case kCopy:
     case kSelect:
     case kDiscrete:

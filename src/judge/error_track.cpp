@@ -48,22 +48,30 @@ ErrorTrack::ErrorTrack(const Graph& own, RunContext run, KernelPrecision kernels
   find_roundoffs();
 }
 
+// Its weights tell which kernels a module may have run.
+double ErrorTrack::roundoff_inside(std::string_view module) const {
+  double roundoff = kernels_.matmul;
+  const auto below = weights_below_.find(module);
+  if (below == weights_below_.end() ||
+      roundoff >= std::max(kernels_.convolution, kernels_.recurrent))
+    return roundoff;
+  for (const ValueId weight : below->second) {
+    if (step.values[weight].shape().size() > 2) roundoff = std::max(roundoff, kernels_.convolution);
+    if (step.calls[flow.state_of(weight)].name.starts_with("weight_hh"))
+      roundoff = std::max(roundoff, kernels_.recurrent);
+  }
+  return roundoff;
+}
+
 void ErrorTrack::find_roundoffs() {
-  using enum OperatorKind;
-  const bool has_filters = std::ranges::any_of(
-      weights_below_[""], [&](ValueId id) { return step.values[id].shape().size() > 2; });
-  double unseen = std::max(kernels_.matmul, has_filters ? kernels_.convolution : 0);
+  double unseen = kernels_.matmul;
   roundoffs_.resize(step.values.size());
   for (ValueId id = 1; id < step.values.size(); ++id) {
-    const Operator& op = step.op(step.values[id].producer);
+    const CallId producer = step.values[id].producer;
     double roundoff =
-        is_quantised(step.values[id].dtype) ? 0 : info(step.values[id].dtype).roundoff;
-    if (op.has(kConvolution)) {
-      roundoff = std::max(roundoff, kernels_.convolution);
-    } else if (op.kind == kContraction || op.kind == kAttention || op.kind == kAttentionBackward ||
-               op.kind == kDerivative) {
-      roundoff = std::max(roundoff, kernels_.matmul);
-    }
+        std::max(is_quantised(step.values[id].dtype) ? 0 : info(step.values[id].dtype).roundoff,
+                 is_unseen(step, id) ? roundoff_inside(step.calls[producer].module)
+                                     : kernels_.roundoff_in(step.op(producer)));
     for (const ValueId source : flow.sources(id))
       roundoff = std::max<double>(roundoff, roundoffs_[source]);
     unseen = std::max(unseen, roundoff);
@@ -212,7 +220,7 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
     added += std::max(std::sqrt(ambient) * sizes_[id].norm, sizes_[id].peak) /
              kTolerances.unpaired.margin;
   }
-  const double kernels = std::max(kernels_.matmul, kernels_.convolution);
+  const double kernels = roundoff_inside(producer.module);
   return added + kTolerances.amplification.unseen * ((carried_over + kernels) * sizes_[id].norm +
                                                      rounding_error(sizes_[id], coarsest));
 }

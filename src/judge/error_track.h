@@ -46,6 +46,7 @@ class ErrorTrack {
   DataFlow flow;
 
  private:
+  [[nodiscard]] double roundoff_inside(std::string_view module) const;
   void find_roundoffs();
   template <typename Choose>
   void sweep(std::vector<double>& errors, bool with_peers, const Choose& choose) const;

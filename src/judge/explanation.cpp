@@ -165,6 +165,11 @@ class Explainer {
  private:
   [[nodiscard]] const Call& call() const { return sides_.target.calls[suspect_.call]; }
 
+  [[nodiscard]] bool is_output_of(const Call& own) const {
+    return std::ranges::any_of(own.outputs,
+                               [&](const Slot& slot) { return &slot == suspect_.link->slot; });
+  }
+
   [[nodiscard]] bool is_of_work() const {
     return suspect_.cause == Cause::kExtraWork || suspect_.cause == Cause::kMissingWork ||
            suspect_.cause == Cause::kOtherWork;
@@ -232,7 +237,7 @@ class Explainer {
     CallId id = suspect_.call;
     // What reaches a module from unseen work was made in the module around it.
     if (suspect_.cause == Cause::kUnseen && call().kind == CallKind::kModule &&
-        call().phase == Phase::kForward && call().parent != 0) {
+        call().phase == Phase::kForward && call().parent != 0 && !is_output_of(call())) {
       id = call().parent;
     }
     Place place = place_of(sides_.target, id);
@@ -277,8 +282,7 @@ class Explainer {
                          qualified_name(met_at));
     if (met_at.kind == CallKind::kGradient) return "the gradient of " + qualified_name(met_at);
     if (met_at.kind == CallKind::kSaved) return fmt::format("the saved value '{}'", met_at.name);
-    const bool is_output = std::ranges::any_of(
-        met_at.outputs, [&](const Slot& slot) { return &slot == suspect_.link->slot; });
+    const bool is_output = is_output_of(met_at);
     if (is_output && met_at.outputs.size() == 1)
       return fmt::format("the output of {}", met_at.name);
     return fmt::format("{} {} of {}", is_output ? "output" : "argument",
@@ -454,7 +458,12 @@ class Explainer {
       case Cause::kNonFinite:
         return "Its result has NaN, Inf or masks in other places, though its inputs have not.";
       case Cause::kRandom:
-        return "It draws other random numbers: the generator's state or algorithm differs.";
+        return suspect_.golden_work.empty()
+                   ? "It draws other random numbers: the generator's state or algorithm differs."
+                   : fmt::format(
+                         "It draws other random numbers than the golden run does with {}. "
+                         "Each device has a generator of its own.",
+                         names_of(sides_.golden, suspect_.golden_work));
       case Cause::kShape:
         return shapes();
       case Cause::kExtraWork:
@@ -476,6 +485,8 @@ class Explainer {
             "both runs.",
             subject());
       case Cause::kUnseen:
+        if (call().has(kCustom))
+          return fmt::format("It runs a kernel of its own, and {} differs after it.", subject());
         return fmt::format("Work that was not recorded comes before this, and {} differs after it.",
                            subject());
       case Cause::kUpdate:

@@ -48,6 +48,43 @@ std::string range_of_lines(const Graph& step, std::span<const CallId> work) {
                      Source{std::string(first->file), lowest, ""}.brief(), highest);
 }
 
+// Whether the golden run has values of this size in the call's module, and none like this one.
+bool is_unlike_golden(const StepDiff& diff, const Call& call, ValueId value) {
+  const Graph& golden = diff.sides.golden;
+  const double limit = kTolerances.unpaired.margin * kTolerances.unpaired.margin;
+  bool has_candidate = false;
+  for (const Call& other : golden.calls) {
+    if (other.phase != call.phase || !other.is_operation() ||
+        diff.pairing.names.to_target(other.module) != call.module)
+      continue;
+    for (const Slot* output : tensors_in(other.outputs)) {
+      if (count_of(golden, output->value) != count_of(diff.sides.target, value)) continue;
+      // The norm is the same in any layout.
+      const double distance =
+          std::abs(diff.golden.size(output->value).norm - diff.target.size(value).norm);
+      if (!(distance > limit * (diff.target.error(value) + diff.golden.error(output->value))))
+        return false;
+      has_candidate = true;
+    }
+  }
+  return has_candidate;
+}
+
+// Gradients cross from module to module unmeasured. The last call of the first module that hands on
+// a wrong one, and else the last of all.
+CallId end_of_faulty_part(const StepDiff& diff, const std::vector<CallId>& work) {
+  const Graph& step = diff.sides.target;
+  for (size_t i = 0; i + 1 < work.size(); ++i) {
+    const Call& call = step.calls[work[i]];
+    if (call.phase != Phase::kBackward || call.module == step.calls[work[i + 1]].module) continue;
+    for (const Slot* output : tensors_in(call.outputs)) {
+      if (!is_scratch(step, output->value) && is_unlike_golden(diff, call, output->value))
+        return work[i];
+    }
+  }
+  return work.back();
+}
+
 // One run's view of the other's backward: which of its forward calls only it differentiates.
 class LostGradient {
  public:
@@ -181,7 +218,9 @@ Location first_own_work(const StepDiff& diff, const Suspect& suspect) {
   const auto collective = std::ranges::find(work, CallKind::kCollective,
                                             [&](CallId id) { return step.calls[id].kind; });
   if (collective != work.end() && !diff.context.layouts_differ) return {*collective, in_golden, ""};
-  std::erase_if(work, [&, &last = step.calls[work.back()]](CallId id) {
+  const bool is_rewritten = !in_golden && !suspect.golden_work.empty();
+  const Call& last = step.calls[is_rewritten ? end_of_faulty_part(diff, work) : work.back()];
+  std::erase_if(work, [&](CallId id) {
     return step.calls[id].phase != last.phase ||
            (last.phase != Phase::kOptimizer && step.calls[id].module != last.module);
   });

@@ -34,7 +34,7 @@ Weighting weighting_of(const Graph& step, CallId call) {
       ((kind == kProduct || kind == kQuotient) && takes_one_tensor))
     return Weighting::kEven;
   constexpr std::array kWeighted{kProduct,        kSmooth,      kSmoothBackward,
-                                 kKinkedBackward, kContraction, kConvolutionBackward,
+                                 kKinkedBackward, kContraction, kContractionBackward,
                                  kPower,          kScatter,     kTotal};
   return std::ranges::count(kWeighted, kind) > 0 ? Weighting::kWeighted : Weighting::kUnknown;
 }

@@ -126,22 +126,28 @@ class OperatorJudge {
                                 weighting);
   }
 
+  // Paired calls, whose results were judged, may each save something else for their backward.
+  [[nodiscard]] bool is_saved_by_partners(SlotPair input) const {
+    const CallId producer = sides_.target.values[input.target->value].producer;
+    const CallId partner = diff_.pairing.golden_of[producer];
+    return partner != 0 && partner == sides_.golden.values[input.golden->value].producer &&
+           sides_.target.op(producer).kind == OperatorKind::kNormalization;
+  }
+
   [[nodiscard]] Suspect find_cause(Suspect suspect, std::vector<SlotPair> inputs) const {
     const Call& call = sides_.target.calls[suspect.call];
     std::erase_if(inputs, [&](SlotPair input) {
-      return estimate(sides_, input.golden->value, input.target->value).is_known();
+      return estimate(sides_, input.golden->value, input.target->value).is_known() ||
+             is_saved_by_partners(input);
     });
     if (!inputs.empty() && blame_what_precedes(diff_, inputs, suspect)) return suspect;
-    const Slot* dropout = find_slot(call.inputs, "dropout_p");
     if (suspect.link->measure.specials_differ) {
       // An overflow that a later operator saturates away is rounding too.
       suspect.cause = Cause::kNonFinite;
       suspect.must_persist = !diff_.context.exact;
       return suspect;
     }
-    if (call.has(kRandom) && (dropout == nullptr || as_number(dropout->scalar) > 0)) {
-      suspect.cause = Cause::kRandom;
-    }
+    if (call.has(kRandom)) suspect.cause = Cause::kRandom;
     // An optional argument that only one run passes is a difference in structure.
     suspect.must_persist = diff_.pairing.irregular.contains(suspect.call) &&
                            call.inputs.size() != diff_.partner_of(suspect.call).inputs.size();

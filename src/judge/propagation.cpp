@@ -65,10 +65,11 @@ class Propagator {
       case kExponential:           return exponential(x);
       case kSmooth:                return {x.error * std::min(1.0, ratio(out_.norm, x.size.norm)), kTolerances.amplification.activation * x.error};
       case kPeriodic:              return each([&](const Input& in) { return sum(in); });
+      case kProportional:          return generic(kTolerances.amplification.product);
       case kTotal:                 return total(x, 1);
       case kAverage:               return total(x, ratio(out_.count, x.size.count));
       case kContraction:           return contraction();
-      case kConvolutionBackward:   return convolution_backward(x);
+      case kContractionBackward:   return result_.op.has(kConvolution) ? convolution_backward(x) : matmul_backward();
       case kSoftmax:               return exponential(x);
       case kLogSoftmax:            return {x.error, x.error + at_peak(x) * std::sqrt(out_.count)};
       case kSoftmaxBackward:       return product();
@@ -252,6 +253,15 @@ class Propagator {
     }
   }
 
+  [[nodiscard]] Spread matmul_backward() const {
+    const Input* gradient = named({"grad", "grad_output"});
+    const Input* factor = result_.output.index == 1 ? named({"other", "weight"}) : named({"self"});
+    if (gradient == nullptr || factor == nullptr) return generic();
+    if (result_.output.index == 3) return total(*gradient, 1);
+    return dot_products(*gradient, *factor,
+                        std::sqrt(ratio(gradient->size.count * factor->size.count, out_.count)));
+  }
+
   [[nodiscard]] Spread log_softmax_backward(const Input& gradient) const {
     Spread spread{gradient.error, 2 * gradient.error};
     // The result holds exp(output) times each row's sum of gradients, which is at most its size.
@@ -300,8 +310,8 @@ class Propagator {
   }
 
   [[nodiscard]] Spread normalization_backward() const {
-    const Input* gradient = named({"grad_out", "grad_output"});
-    const Input* x = named({"input"});
+    const Input* gradient = named({"grad_out", "grad_output", "dy"});
+    const Input* x = named({"input", "self"});
     const Input* inverse = named({"rstd", "save_invstd", "save_var"});
     if (gradient == nullptr || x == nullptr || inverse == nullptr || !inverse->size.is_known)
       return generic(kTolerances.amplification.unknown_backward);
@@ -346,18 +356,26 @@ class Propagator {
       return generic();
     if (!is_backward && &result_.output != result_.call.outputs.data())
       return {generic().typical, kUnbounded};
-    const double root = std::sqrt(static_cast<double>(query->value->shape().back()));
-    const double scale = std::abs(scalar("scale", ratio(1, root)));
+    // Three axes with a number of heads beside them have all heads in the last.
+    const Dims& shape = query->value->shape();
+    const double heads = scalar("head_num", scalar("num_heads", 1));
+    const bool has_joined_heads = shape.size() == 3 && static_cast<double>(shape[1]) != heads;
+    const double root = std::sqrt(static_cast<double>(shape.back()) /
+                                  (has_joined_heads ? std::max(heads, 1.0) : 1));
+    const double scale = std::abs(scalar("scale", scalar("scale_value", ratio(1, root))));
     const double logits = scale * root * query->size.rms() * key->size.rms();
     double error = std::hypot(relative(*query), relative(*key)) * logits;
-    if (const Input* mask = named({"attn_mask", "attn_bias"})) error += per_element(*mask);
+    if (const Input* mask = named({"attn_mask", "attn_bias", "bias", "pse"}))
+      error += per_element(*mask);
     double size = std::max(out_.norm, value->size.rms() * std::sqrt(out_.count) / 4);
     if (is_backward) {
       error = std::hypot(error, generic().typical / std::max(out_.norm, 1e-300));
       // The softmax's backward subtracts nearly equal terms.
       const double slope =
           scale * root * value->size.rms() * std::max(query->size.rms(), key->size.rms());
-      size = std::max(out_.norm, data_[0]->size.norm * (result_.output.index == 3 ? 1 : slope) / 4);
+      const Input* gradient = named({"dy"});
+      size = std::max(out_.norm, (gradient != nullptr ? gradient : data_[0])->size.norm *
+                                     (result_.output.index == 3 ? 1 : slope) / 4);
     }
     const double typical = std::hypot(error, relative(*value)) * size;
     return {typical, kTolerances.amplification.attention * typical};

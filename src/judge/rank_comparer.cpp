@@ -135,10 +135,7 @@ void RankComparer::prepare(StepJob& job, const FedErrors& fed, Workers& workers,
   }
   context.golden = {&job.carried.first, &fed.first};
   context.target = {&job.carried.second, &fed.second};
-  const KernelPrecision kernels = kernel_precision_of(ours);
-  const KernelPrecision others = kernel_precision_of(theirs);
-  context.kernels = {std::max(kernels.matmul, others.matmul),
-                     std::max(kernels.convolution, others.convolution)};
+  context.kernels = KernelPrecision::of(ours).or_coarser(KernelPrecision::of(theirs));
   context.exact = options_.exact;
   context.is_followed = !theirs.fact(kFollowFact).empty();
   context.substitutes = substitutes_of(theirs);

@@ -55,6 +55,8 @@ Region region_before(const ErrorTrack& track, std::vector<ValueId> pending, cons
       region.state = std::max(region.state, track.flow.state_of(id));
       region.has_input = region.has_input || track.flow.state_of(id) == 0;
     }
+    if (value.origin == Origin::kUnseen)
+      region.raw_writer = std::max(region.raw_writer, step.raw_writer_of(id));
     region.has_unseen = region.has_unseen || value.origin == Origin::kUnseen;
     for (const ValueId source : track.flow.sources(id)) pending.push_back(source);
   }

@@ -11,8 +11,9 @@ struct Region {
   std::vector<CallId> work;  // Operators that change values, in order.
   std::vector<CallId> rearrangements;
   std::vector<const Link*> inputs;  // The measured values that it starts from.
-  CallId opaque = 0;  // A module or compiled region whose operators were not recorded.
-  CallId state = 0;   // A parameter without a partner.
+  CallId opaque = 0;      // A module or compiled region whose operators were not recorded.
+  CallId state = 0;       // A parameter without a partner.
+  CallId raw_writer = 0;  // A custom function whose own kernels made an unseen value.
   bool has_unseen = false;
   bool has_input = false;
 

@@ -80,6 +80,7 @@ std::string describe_origin(const NanPropagation& nans, ValueId value) {
                        to_string(step.calls[state].kind), qualified_name(step.calls[state]),
                        counts);
   }
+  if (step.raw_writer_of(value) != 0) return fmt::format("A kernel of its own makes {}.", counts);
   if (step.values[value].producer == 0) {
     return fmt::format("It is given {} {}.", counts,
                        step.values[value].origin == Origin::kUnseen

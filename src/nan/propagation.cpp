@@ -19,6 +19,7 @@ NanPropagation::NanPropagation(Graph own)
 }
 
 NanPropagation::State NanPropagation::state_of(ValueId id) const {
+  if (is_scratch(step, id)) return kClean;
   const Summary* summary = step.statistics_of(id);
   if (summary == nullptr) {
     if (flow.collective_of(id) != 0) return NanPropagation::State::kUnknown;

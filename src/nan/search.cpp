@@ -29,6 +29,7 @@ struct ValueRef {
 CallId call_of(const NanPropagation& nans, ValueId value) {
   const Step& step = nans.step;
   if (step.values[value].producer != 0) return step.values[value].producer;
+  if (const CallId writer = nans.step.raw_writer_of(value)) return writer;
   const CallId state = nans.flow.state_of(value);
   return state != 0 ? state : nans.flow.first_use(value);
 }

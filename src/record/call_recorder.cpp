@@ -117,6 +117,7 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
   ticket.flags = call.flags;
   ticket.name = call.name;
   ticket.module = call.module;
+  ticket.scratch = start.scratch;
   ticket.awaits = start.awaits;
   ticket.rereads = start.rereads;
   ticket.is_opaque = start.is_opaque || options_.level == Level::kModule;
@@ -142,6 +143,21 @@ Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values
   return ticket;
 }
 
+void CallRecorder::reread(const CallStart& start, std::span<Argument> tensors) {
+  if (options_.level != Level::kOperator) return;
+  const CallTree::Scope scope = tree_.enclosing(start.autograd.in_node);
+  Call call = place(start, scope, {});
+  Ticket ticket = admit(start, call, scope);
+  if (!ticket.chosen) return;
+  ticket.id = ++calls_;
+  write(&CallWriter::write_changes, ticket, std::move(call), tensors);
+}
+
+void CallRecorder::expose(uint64_t storage) {
+  if (backlog_.is_empty()) return writer_.expose(storage);
+  backlog_.add({}, Backlog::Need::kNothing, [this, storage](auto) { writer_.expose(storage); });
+}
+
 Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   if (!start.autograd.in_node && is_operation(start.kind)) tree_.leave_node();
   CallTree::Scope scope = tree_.enclosing(start.autograd.in_node);
@@ -149,6 +165,10 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   Call call = place(start, scope, role);
   Ticket ticket = admit(start, call, scope);
   if (call.phase == Phase::kOptimizer) ticket.role = role;
+  if (start.kind == kOperator && is_true(inputs, "non_blocking")) {
+    ticket.is_non_blocking = true;
+    ticket.reads_device = inputs[0].tensor && inputs[0].tensor->fetch;
+  }
   if (ticket.chosen) {
     declare_shards(ticket, inputs, "input");
     if (options_.tokens) rows_.mark(ticket, inputs);

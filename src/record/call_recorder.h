@@ -28,7 +28,8 @@ struct CallStart {
   StackId stack = 0;
   CallId forward = 0;
   AutogradState autograd;
-  bool awaits = false;  // Asynchronous writes to its results have finished when it ends.
+  uint32_t scratch = 0;  // Bit i is set if result i is no result, and may hold anything.
+  bool awaits = false;   // Asynchronous writes to its results have finished when it ends.
   // The operators inside and around it are not seen, whatever the level.
   bool is_opaque = false;
   bool rereads = false;  // Work that was not seen may have written to its inputs.
@@ -52,6 +53,10 @@ class CallRecorder {
 
   // Records values that no call passes: a parameter, a buffer, a gradient, a named value.
   Ticket snapshot(const CallStart& start, std::span<Argument> values);
+
+  // Reads the arguments and results ("out") of a custom function again, now that it has ended.
+  void reread(const CallStart& start, std::span<Argument> tensors);
+  void expose(uint64_t storage);
 
   // Backward work on this thread now belongs to another node. `key` tells nodes apart; `sequence`
   // leads to the forward call, unless `start` names a module itself.

@@ -11,6 +11,7 @@ void CallWriter::begin_step(int64_t number) {
   written_.clear();
   last_gradients_.clear();
   kept_for_backward_.clear();
+  scratch_.clear();
   values_.clear();
   writer_.begin_step(number);
   watch_.begin_step(number);
@@ -59,7 +60,10 @@ void CallWriter::end(const Ticket& ticket, std::span<Argument> outputs,
     }
     slots.push_back(read_output(ticket, output));
     const Summary* summary = values_.last_summary();
-    if (output.tensor && summary != nullptr && watch_.is_watching()) {
+    if (watch_.is_watching() && output.index > 0 && output.index <= 32 &&
+        (ticket.scratch >> (output.index - 1) & 1U) != 0) {
+      scratch_.insert(slots.back().value);
+    } else if (output.tensor && summary != nullptr && watch_.is_watching()) {
       results.add(*summary);
       differs = differs || watch_.is_new(ticket.name, *summary);
     }
@@ -89,12 +93,30 @@ void CallWriter::write_whole(const Ticket& ticket, Call call, std::span<Argument
   writer_.end_call(written(ticket.id).id, 0, call.outputs);
 }
 
+void CallWriter::write_changes(const Ticket& ticket, Call call, std::span<Argument> tensors) {
+  for (Argument& one : tensors) {
+    if (!one.tensor || !one.tensor->has_memory()) continue;
+    ValueRequest request{Reading::kName, Origin::kUnseen, ticket.keeps_tensors};
+    const ValueId before = values_.find(*one.tensor, request);
+    request.reading = Reading::kResult;
+    request.is_handed_out = one.name == "out";
+    one.tensor->is_exposed = true;
+    const ValueId after = values_.find(*one.tensor, request);
+    if (after != before) call.outputs.push_back({one.name, one.index, after, {}});
+  }
+  if (call.outputs.empty()) return;
+  write_begin(ticket, call);
+  writer_.end_call(written(ticket.id).id, 0, call.outputs);
+}
+
 ValueRequest CallWriter::input_request(const Ticket& ticket) const {
   ValueRequest request{Reading::kBoundary, Origin::kExternal, ticket.keeps_tensors,
                        options_.reread || ticket.rereads};
   if (is_operation(ticket.kind) || ticket.kind == kRegion) {
     request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
   }
+  // A copy back to the device need not wait for the copy to the host.
+  if (ticket.is_non_blocking) request.reading = Reading::kResult;
   if (ticket.is_opaque) {
     request.verify = true;
     if (ticket.follows_work && ticket.kind != kUpdate && ticket.name != kFollowedState)
@@ -147,7 +169,9 @@ std::vector<Slot> CallWriter::read_inputs(const Ticket& ticket, std::span<Argume
     if (const auto* number = std::get_if<double>(&input.scalar)) non_finite.add(*number);
     if (!input.tensor) continue;
     slot.value = values_.find(*input.tensor, request);
-    if (const Summary* summary = values_.last_summary()) non_finite.add(*summary);
+    const Summary* summary = values_.last_summary();
+    if (summary != nullptr && watch_.is_watching() && !scratch_.contains(slot.value))
+      non_finite.add(*summary);
   }
   return slots;
 }
@@ -156,7 +180,9 @@ Slot CallWriter::read_output(const Ticket& ticket, const Argument& output) {
   Slot slot{output.name, output.index, 0, output.scalar, output.requires_grad};
   if (!output.tensor) return slot;
   const ValueRequest request = output_request(ticket);
-  const bool pending = ticket.kind == kCollective;
+  const bool pending =
+      ticket.kind == kCollective ||
+      (ticket.is_non_blocking && !output.tensor->fetch && (output.written || ticket.reads_device));
   slot.value = output.written || pending || request.origin == Origin::kUninitialized
                    ? values_.write(*output.tensor, request, pending)
                    : values_.find(*output.tensor, request);

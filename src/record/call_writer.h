@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "record/keep_triggers.h"
@@ -30,10 +31,15 @@ class CallWriter {
   // For a call that ends as it begins. A gradient that is as it was last time is left out.
   void write_whole(const Ticket& ticket, Call call, std::span<Argument> outputs);
 
+  // For a custom function that has ended: a call whose outputs are the tensors that it has written
+  // without an operator. It is left out if there are none.
+  void write_changes(const Ticket& ticket, Call call, std::span<Argument> tensors);
+
   // Whether it must know of each result at once, while the call's tensors are still there.
   [[nodiscard]] bool is_watching() const { return watch_.is_watching(); }
 
   void forget_values() { values_.clear(); }
+  void expose(uint64_t storage) { values_.expose(storage); }
   void forget(uint64_t storage) { values_.forget(storage); }
 
  private:
@@ -58,6 +64,7 @@ class CallWriter {
   ValueId last_updated_ = 0;      // The newest value that an optimizer was given.
   std::vector<Written> written_;  // By the ticket's id.
   std::map<std::pair<std::string_view, std::string_view>, ValueId> last_gradients_;
+  std::unordered_set<ValueId> scratch_;  // Filled only while it is watching.
   std::unordered_map<CallId, std::vector<Slot>> kept_for_backward_;
 };
 

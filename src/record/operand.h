@@ -45,6 +45,7 @@ struct Operand {
   // `storage` is only an address, which a later allocation may get too, and the tensor may move.
   // Such a value is known again by its content.
   bool is_anonymous = false;
+  bool is_exposed = false;   // A kernel that is no operator may have written it.
   bool is_computed = false;  // The framework says that an operator made it.
   // Set if it has been read already. `view.data` is then null unless the elements are at hand.
   std::shared_ptr<const Summary> summary{};

@@ -161,6 +161,14 @@ Summary Recorder::summarize(const TensorView& tensor, const std::optional<Shard>
   return summary;
 }
 
+void Recorder::reread(const CallStart& start, std::span<Argument> tensors) {
+  in_step([&] { calls_->reread(start, tensors); });
+}
+
+void Recorder::expose(uint64_t storage) {
+  guarded([&] { calls_->expose(storage); });
+}
+
 void Recorder::forget(uint64_t storage) {
   guarded([&] { calls_->forget(storage); });
 }

@@ -51,6 +51,8 @@ class Recorder {
   void enter_node(uint64_t key, int64_t sequence, const CallStart& start);
   void enter_node(uint64_t key, const Ticket& forward, const CallStart& start);
   bool is_in_node(uint64_t key) { return !is_active() || (step_begun_ && calls_->is_in_node(key)); }
+  void reread(const CallStart& start, std::span<Argument> tensors);
+  void expose(uint64_t storage);
   void forget(uint64_t storage);
   void declare_split(const std::string& parameter, const Split& split) {
     if (calls_) calls_->declare_split(parameter, split);

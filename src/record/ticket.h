@@ -31,6 +31,9 @@ struct Ticket {
   bool closes_window = false;
   bool is_anchor = false;  // For the adapter: stacks inside the call build on its stack.
   bool awaits = false;
+  bool is_non_blocking = false;  // What it copies to the host arrives later.
+  bool reads_device = false;
+  uint32_t scratch = 0;
   bool is_opaque = false;
   bool rereads = false;
   bool is_differentiated_whole = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 namespace numprobe {
 namespace {
@@ -11,6 +12,24 @@ constexpr size_t kMostEntries = 4096;
 
 bool is_written(Reading reading) {
   return reading == Reading::kConsumed || reading == Reading::kFinal;
+}
+
+Operand without_repeats(Operand operand) {
+  Layout& layout = operand.view.layout;
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    if (layout.strides[axis] == 0) layout.shape[axis] = 1;
+  }
+  return operand;
+}
+
+// Such a view is compared through its base. A small one is read, so that it compares with a copy.
+bool is_large_broadcast(const Operand& operand) {
+  constexpr int64_t kMostRepeats = int64_t{1} << 22;
+  const Layout& layout = operand.view.layout;
+  return std::ranges::count(layout.strides, 0) > 0 && !operand.shard && !operand.stores_rows &&
+         !operand.is_anonymous &&
+         element_count(layout.shape) >
+             kMostRepeats + element_count(without_repeats(operand).view.layout.shape);
 }
 
 }  // namespace
@@ -74,6 +93,10 @@ void ValueTable::adopt(Storage& storage, const Operand& operand) {
 
 ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
   if (!operand.has_memory()) return add_without_memory(operand, request.origin);
+  if (request.reading != Reading::kName && is_large_broadcast(operand)) {
+    if (!operand.fetch) find(without_repeats(operand), request);
+    request.reading = operand.fetch ? Reading::kResult : Reading::kName;
+  }
   if (operand.is_anonymous) {
     // Its own summary is what it will be known by.
     if (request.reading == Reading::kResult) request.reading = Reading::kBoundary;
@@ -97,16 +120,11 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
   if (entry->readiness == Readiness::kUninitialized &&
       (is_written(request.reading) || request.is_handed_out)) {
     entry = &replace_unseen(storage, operand, entry->id);
-  } else if (request.verify && request.reading != Reading::kName && entry->base_data->summary) {
-    // A rearranged view is checked through its base, which occupies the same memory.
-    const auto base = std::ranges::find(storage.entries, entry->base, &Entry::id);
-    Operand checked = operand;
-    const bool through_base =
-        !entry->data->summary && !operand.fetch && base != storage.entries.end();
-    if (through_base) checked.view.layout = base->layout;
-    const Summary* known = (through_base ? entry->base_data : entry->data)->summary.get();
-    if (known != nullptr && digest_of(checked) != known->digest) {
-      if (request.origin == Origin::kResult) return write(operand, request);
+  } else if (request.reading != Reading::kName) {
+    const bool is_exposed = std::exchange(entry->base_data->is_exposed, false) ||
+                            (operand.is_exposed && !operand.is_anonymous);
+    if ((request.verify || is_exposed) && has_changed(storage, *entry, operand, request.verify)) {
+      if (request.verify && request.origin == Origin::kResult) return write(operand, request);
       entry = &replace_unseen(storage, operand, entry->id);
     }
   }
@@ -114,6 +132,26 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
     request.reading = Reading::kName;
   }
   return complete(*entry, operand, request);
+}
+
+// Unless it `waits`, a tensor on a device is taken to have, and the reader compares the digests.
+bool ValueTable::has_changed(const Storage& storage, const Entry& entry, const Operand& operand,
+                             bool waits) {
+  if (!waits && operand.submit && !operand.summary) return entry.data->is_read();
+  if (!entry.base_data->summary) return false;
+  // A rearranged view is checked through its base, which occupies the same memory.
+  const auto base = std::ranges::find(storage.entries, entry.base, &Entry::id);
+  Operand checked = operand;
+  const bool through_base = !entry.data->summary && !operand.fetch && base != storage.entries.end();
+  if (through_base) checked.view.layout = base->layout;
+  const Summary* known = (through_base ? entry.base_data : entry.data)->summary.get();
+  return known != nullptr && digest_of(checked) != known->digest;
+}
+
+void ValueTable::expose(uint64_t storage) {
+  const auto found = storages_.find(storage);
+  if (found == storages_.end()) return;
+  for (const Entry& entry : found->second.entries) entry.base_data->is_exposed = true;
 }
 
 // Adds `wanted` as a view of a known value that holds the same elements, if there is one.

@@ -55,6 +55,10 @@ class ValueTable {
   // Notes a write by a call that is not recorded.
   void write_unseen(const Operand& operand);
 
+  // A kernel that is no operator may write the storage. Its values are read again at their next
+  // use.
+  void expose(uint64_t storage);
+
   // The statistics of the value that the last find() or write() returned, if they are known.
   [[nodiscard]] const Summary* last_summary() const { return last_summary_.get(); }
 
@@ -81,6 +85,7 @@ class ValueTable {
   struct Data {
     std::shared_ptr<const Summary> summary;
     bool kept = false;
+    bool is_exposed = false;
     bool is_coming = false;  // From a device.
     RowCut stored_rows;
 
@@ -125,6 +130,7 @@ class ValueTable {
   Entry* match(Storage& storage, Entry& wanted);
   Entry& add(Storage& storage, Entry entry, Value value);
   Entry& add_unknown(Storage& storage, Entry entry, ValueRequest request);
+  bool has_changed(const Storage& storage, const Entry& entry, const Operand& operand, bool waits);
   Entry& replace_unseen(Storage& storage, const Operand& operand, ValueId previous);
   ValueId add_without_memory(const Operand& operand, Origin origin);
   void submit(const Entry& entry, const Operand& operand, bool keep);

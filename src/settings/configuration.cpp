@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/json_text.h"
 #include "base/text.h"
 #include "base/yaml_file.h"
 
@@ -16,7 +17,6 @@ namespace {
 
 constexpr size_t kMaxSettingsBytes = size_t{16} << 20;
 constexpr int kMaxYamlDepth = 32;
-constexpr size_t kMaxYamlNodes = 1'000'000;
 
 template <size_t N>
 bool matches_any(const std::array<const char*, N>& patterns, const std::string& text) {
@@ -32,7 +32,7 @@ bool is_option(std::string_view word) {
 // Aliases can make a small file stand for a huge tree, so the nodes are counted.
 void flatten(const YAML::Node& node, const std::string& key, int depth, size_t& nodes,
              Settings& settings) {
-  if (depth > kMaxYamlDepth || ++nodes > kMaxYamlNodes)
+  if (depth > kMaxYamlDepth || ++nodes > kMostYamlValues)
     refuse(node, "it is nested over 32 deep, or has over 1,000,000 values");
   const auto below = [&](const std::string& part) { return key.empty() ? part : key + '.' + part; };
   if (node.IsMap()) {
@@ -59,6 +59,36 @@ void flatten(const YAML::Node& node, const std::string& key, int depth, size_t& 
   } else if (!key.empty()) {
     settings[key] = node.IsNull() ? "null" : without_secrets(key, node.Scalar());
   }
+}
+
+// YAML's own parser refuses some JSON, such as an escaped emoji.
+YAML::Node node_of(const rapidjson::Value& json, int depth, size_t& nodes) {
+  if (depth > kMaxYamlDepth || ++nodes > kMostYamlValues)
+    throw Error("it is nested over 32 deep, or has over 1,000,000 values.");
+  if (json.IsString()) return YAML::Node(std::string(json.GetString(), json.GetStringLength()));
+  if (json.IsBool()) return YAML::Node(json.GetBool());
+  YAML::Node node(json.IsObject()  ? YAML::NodeType::Map
+                  : json.IsArray() ? YAML::NodeType::Sequence
+                                   : YAML::NodeType::Null);
+  if (json.IsObject()) {
+    for (const auto& member : json.GetObject())
+      node.force_insert(node_of(member.name, depth, nodes),
+                        node_of(member.value, depth + 1, nodes));
+  } else if (json.IsArray()) {
+    for (const rapidjson::Value& item : json.GetArray())
+      node.push_back(node_of(item, depth + 1, nodes));
+  }
+  return node;
+}
+
+Configuration read_json_settings(std::string_view text) {
+  const rapidjson::Document document = parse_json_as_typed(text);
+  if (!document.IsObject()) throw Error("it is no mapping of names to values.");
+  size_t nodes = 0;
+  const YAML::Node root = node_of(document, 0, nodes);
+  Settings settings;
+  flatten(root, "", 0, nodes = 0, settings);
+  return {{"argument", std::move(settings)}};
 }
 
 }  // namespace
@@ -169,6 +199,7 @@ Configuration read_settings_file(const std::filesystem::path& path) {
   } catch (const Error& cause) {
     throw Error(fmt::format("{}: {}.", path.string(), cause.what()));
   }
+  if (extension == ".json") return naming_file(path, [&] { return read_json_settings(text); });
   return read_yaml_documents(path, [](const std::vector<YAML::Node>& documents) {
     Settings settings;
     size_t nodes = 0;

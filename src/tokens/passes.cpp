@@ -357,7 +357,7 @@ Passes read_passes(const Run& run, const NumberSet& steps, const NumberSet& rank
   StageResults stages;
   for (const auto& [rank, trace] : run.traces()) {
     if (!ranks.contains(rank)) continue;
-    all.roundoff = std::max(all.roundoff, kernel_precision_of(trace).matmul);
+    all.roundoff = std::max(all.roundoff, KernelPrecision::of(trace).matmul);
     all.world_size = trace.process().world_size;
     uint64_t digest = 0;
     int changes = 0;

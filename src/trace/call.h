@@ -59,9 +59,9 @@ enum CallFlag : uint16_t {
   kRecomputed = 1 << 3,  // Forward work repeated during backward.
   kOutline = 1 << 4,     // Not selected: recorded without values, to keep the tree whole.
   kAltered = 1 << 5,     // Recording is known to change the low bits of its results.
-  kCustom = 1 << 6,      // A backward function that the user wrote.
-  kFailed = 1 << 7,      // Raised an exception.
-  kTracked = 1 << 8,     // Autograd made a backward node for it, which may never run.
+  kCustom = 1 << 6,   // A backward function that the user wrote, or a region for one's own kernels.
+  kFailed = 1 << 7,   // Raised an exception.
+  kTracked = 1 << 8,  // Autograd made a backward node for it, which may never run.
 };
 
 // An argument that says how to compute and not what: a dtype, a device, a memory format.

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <system_error>
 
 #include "base/error.h"
+#include "base/guarded_store.h"
 #include "trace/format.h"
 
 namespace numprobe {
@@ -34,6 +36,7 @@ std::byte* RecordLog::room_for(size_t bytes) {
   if (needed > allocated()) {
     const size_t start = size_ / kWindowBytes * kWindowBytes;
     const size_t end = aligned(needed, kWindowBytes);
+    if (file_.size() < allocated()) fail_as_cut();
     file_.allocate(allocated(), end - allocated());
     window_ = Mapping::to_write(file_, start, end - start);
     window_start_ = start;
@@ -44,13 +47,26 @@ std::byte* RecordLog::room_for(size_t bytes) {
 void RecordLog::append(std::span<const std::byte> record) {
   if (record.size() > kMaxRecordBytes) throw Error("a record is larger than 64 MiB");
   const size_t bytes = aligned(kRecordHeaderBytes + record.size(), kRecordAlignment);
+  if (is_cut_) fail_as_cut();
   std::byte* start = room_for(bytes);
+  const GuardedStore store(window_.bytes());
   auto* header = reinterpret_cast<uint32_t*>(start);
   std::memcpy(start + kRecordHeaderBytes, record.data(), record.size());
   header[1] = checksum(record);
   // The length goes last: until it is there, readers see the end of the trace.
   std::atomic_ref(header[0]).store(static_cast<uint32_t>(record.size()), std::memory_order_release);
+  if (store.has_failed()) fail_as_cut();
   size_ += bytes;
+}
+
+void RecordLog::trim() const {
+  if (file_.size() >= size_) file_.truncate(size_);
+}
+
+void RecordLog::fail_as_cut() {
+  is_cut_ = true;
+  throw std::system_error(std::make_error_code(std::errc::io_error),
+                          "the trace, which another program has cut short");
 }
 
 std::optional<std::span<const std::byte>> RecordCursor::next() {

@@ -22,23 +22,25 @@ class RecordLog {
   // With the room that is held ready.
   [[nodiscard]] size_t allocated() const { return window_start_ + window_.bytes().size(); }
 
-  // Throws std::system_error if the disk is full; the records so far stay whole.
+  // Throws std::system_error if the disk is full, or the file has been cut short.
   void append(std::span<const std::byte> record);
 
   // Lets append() use the room that was held back for saying why the recording ended.
   void release_reserve() { reserve_ = 0; }
 
   // Gives back the space past the last record.
-  void trim() const { file_.truncate(size_); }
+  void trim() const;
 
  private:
   std::byte* room_for(size_t bytes);
+  [[noreturn]] void fail_as_cut();
 
   File file_;
   Mapping window_;
   size_t window_start_ = 0;
   size_t size_ = 0;
   size_t reserve_;
+  bool is_cut_ = false;
 };
 
 // Walks the records of a mapped trace.

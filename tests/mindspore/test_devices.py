@@ -11,6 +11,7 @@ from numprobe.adapter import Shard
 from numprobe.device.operators import OperatorSummary
 from numprobe.mindspore.device.arrays import MindSporeArrays
 from numprobe.mindspore.device.queue import agrees
+from numprobe.mindspore.settings import precisions
 from numprobe.mindspore.tensors import MindSporeBridge
 from ports import seeded
 
@@ -84,3 +85,17 @@ def test_the_monitor_sees_the_same(runs):
             optimizer(gradients_of(model))
     assert edges_of(runs[1]) == edges_of(runs[0]) != []
     assert numprobe.compare(*runs).verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "expected"),
+    [
+        ("CPU", {}, ["none", "none"]),
+        ("GPU", {}, ["none", "tf32"]),
+        ("Ascend", {}, ["none", "hf32"]),
+        ("Ascend", {"matmul_allow_hf32": "1", "conv_allow_hf32": "0"}, ["hf32", "none"]),
+        ("Ascend", {"precision_mode": "allow_fp32_to_bf16"}, ["bf16", "bf16"]),
+    ],
+)
+def test_the_precision_that_a_device_chooses_is_stated(target, settings, expected):
+    assert [*precisions(target, settings.get).values()] == expected

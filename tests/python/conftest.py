@@ -15,6 +15,8 @@ def nothing_is_left_behind():
         return (
             torch.nn.Module.__call__,
             torch.autograd.Variable._execution_engine,
+            torch.Tensor.data_ptr,
+            torch.autograd.function.BackwardCFunction.apply,
             torch._C._len_torch_dispatch_stack(),
         )
 

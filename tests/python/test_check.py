@@ -34,7 +34,7 @@ def causes(result):
 
 def script_status(script, *, without_faults=False):
     text = Path(script).read_text()
-    assert "numprobe" not in text
+    assert "import numprobe" not in text
     if without_faults:
         Path(script).write_text(text.replace(f"runpy.run_path({str(FAULTY)!r})", ""))
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)

@@ -4,7 +4,9 @@ import os
 import sys
 
 import pytest
+import torch
 
+import numprobe
 from command import calls_of, numprobe_command, shown, strict_json, torchrun
 from toys import train, transformer
 
@@ -152,3 +154,17 @@ def test_show_goes_from_the_run_to_one_call(tmp_path):
     ):
         done = numprobe_command("show", tmp_path, option, 99999)
         assert (done.returncode, message in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["attention", "注意力"])
+def test_a_csv_file_has_a_byte_order_mark_if_excel_needs_one(tmp_path, name):
+    model = torch.nn.ModuleDict({"first": torch.nn.Tanh(), name: torch.nn.Linear(4, 4)})
+    with numprobe.record(tmp_path / "run", model):
+        for _ in range(3000):  # The name then comes after the first write to the file.
+            x = model["first"](torch.ones(4))
+        model[name](x)
+    numprobe_command("compare", *[tmp_path / "run"] * 2, "--csv", tmp_path / "rows.csv")
+    text = (tmp_path / "rows.csv").read_text()
+    assert text.count("\ufeff") == text.startswith("\ufeff") == (not name.isascii())
+    assert name in text
+    assert text.count("aten.tanh") == 3000

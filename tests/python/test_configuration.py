@@ -1,5 +1,6 @@
 """Settings in runs, scripts and packs."""
 
+import json
 import random
 import sys
 import zipfile
@@ -169,3 +170,30 @@ def test_no_difference_between_two_files_is_passed(tmp_path, suffix, text):
     done = numprobe_command("config", "compare", files[0], files[2])
     assert done.returncode == 1
     assert "private" not in done.stdout
+
+
+def test_json_is_read_as_json_and_as_the_same_yaml(tmp_path):
+    settings = {"name": "run \U0001f680", "lr": 0.001, "on": True, "betas": [0.9, 0.95], "x": None}
+    (tmp_path / "a.json").write_text(json.dumps(settings, indent="\t"))
+    (tmp_path / "a.yaml").write_text(json.dumps(settings, ensure_ascii=False))
+    (tmp_path / "b.json").write_text(json.dumps(settings | {"name": "run \U0001f681"}))
+    for other, status in (("a.yaml", 0), ("b.json", 1)):
+        done = numprobe_command("config", "compare", tmp_path / "a.json", tmp_path / other)
+        assert done.returncode == status, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", '{"name": "导出"}'.encode("gbk"), "such as GBK. Save it as UTF-8"),
+        ("a.yaml", b"a: [" + b"1," * 3_000_000 + b"1]", "over 1,000,000 values"),
+        ("a.json", b'{"a":' * 99_999 + b"1" + b"}" * 99_999, "nested over 32 deep"),
+    ],
+    ids=["gbk", "large", "deep"],
+)
+def test_a_file_past_the_limits_is_refused_by_name(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    done = numprobe_command("config", "compare", tmp_path / name, tmp_path / name)
+    assert done.returncode == 2
+    assert name in done.stderr
+    assert cause in done.stderr

@@ -1,5 +1,6 @@
 """`numprobe msprobe ...` against the real msprobe's results, and on files written by hand."""
 
+import csv
 import json
 import pickle
 import re
@@ -107,12 +108,17 @@ def test_equal_dumps_pass_wherever_they_are_moved(real, runs, out):
     assert only(out, "*").name.startswith("compare_result_rank1_")
 
 
-@pytest.mark.parametrize("source", ["msprobe", "csv", "xlsx"])
+@pytest.mark.parametrize("source", ["msprobe", "csv", "semicolons", "xlsx"])
 def test_ranks_are_merged_as_by_msprobe(real, tmp_path, out, source):
     results = real / "reference/xlsx" if source == "msprobe" else tmp_path / "results"
     if source != "msprobe":
         paths = ("-tp", real / "tensor_scaled/step0", "-gp", real / "tensor_golden/step0")
         msprobe("compare", *paths, "-o", results, *["--xlsx"] * (source == "xlsx"))
+    for path in results.glob("*.csv") if source == "semicolons" else ():
+        rows = [*csv.reader(path.read_text().splitlines())]
+        rows = [[re.sub(r"^(-?\d+)\.(?=[-\de%]+$)", r"\1,", cell) for cell in row] for row in rows]
+        with path.open("w", newline="") as file:
+            csv.writer(file, delimiter=";").writerows(rows)
     msprobe("merge_result", "-i", results, "-o", out, "-config", real / "merge.yaml")
     ours = xlsx_sheets(only(out, "multi_ranks_compare_merge_*.xlsx"))
     theirs = xlsx_sheets(only(real / "reference/merged", "*.xlsx"))

@@ -1,5 +1,6 @@
 """Kills, full disks, forks and folders that are taken."""
 
+import os
 import resource
 import signal
 import subprocess
@@ -116,3 +117,58 @@ def test_what_is_no_readable_run_is_named(tmp_path, content, message):
         assert (done.returncode, message in done.stderr) == (2, True)
     with pytest.raises(ValueError, match=message):
         numprobe.compare(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize("size", [0, 100])
+def test_a_trace_that_is_cut_short_ends_the_recording_and_not_the_run(tmp_path, capfd, size):
+    with numprobe.record(tmp_path) as run:
+        for step in range(400):
+            torch.ones(4).exp()
+            run.step()
+            if step == 100:
+                os.truncate(tmp_path / "rank0.trace", size)
+    assert capfd.readouterr().err.count("another program has cut short") == 1
+    assert (tmp_path / "rank0.trace").stat().st_size == size
+
+
+def test_another_bus_error_still_ends_the_process(tmp_path):
+    script = """
+import mmap, sys, numprobe, torch
+with numprobe.record("run"), open("file", "w+b") as file:
+    torch.ones(3).exp()
+    file.truncate(4096)
+    memory = mmap.mmap(file.fileno(), 4096)
+    file.truncate(0)
+    memory[0] = 1
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, timeout=120)
+    assert done.returncode == -signal.SIGBUS
+
+
+def test_each_further_optimizer_adds_only_its_own_work(tmp_path):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(20)))
+    optimizers = [torch.optim.SGD([parameter], 0.1) for parameter in model.parameters()]
+    with numprobe.record(tmp_path, model):
+        model(torch.ones(4)).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert len(calls_of(tmp_path, kind="gradient")) == len(calls_of(tmp_path, kind="update")) == 40
+
+
+def test_modules_of_no_model_are_numbered_and_a_freed_name_is_used_again(tmp_path):
+    layers, x = [torch.nn.Linear(4, 4) for _ in range(30)], torch.ones(4)
+    with numprobe.record(tmp_path):
+        for layer in layers:
+            x = torch.nn.Tanh()(layer(x))
+    paths = [call["module"] for call in calls_of(tmp_path, kind="module")]
+    assert paths[::2] == ["", "Linear", *(f"Linear_{number}" for number in range(1, 29))]
+    assert set(paths[1::2]) == {"Tanh"}
+
+
+def test_a_huge_broadcast_is_compared_through_its_elements(runs):
+    for path, value in zip(runs, (1.0, 2.0), strict=True):
+        view = torch.full((3,), value).expand(10**6, 10**6, 3)
+        with numprobe.record(path):
+            torch.nn.Identity()(view)
+    assert numprobe.compare(*runs).verdict == "diverged"
+    assert numprobe.compare(runs[0], runs[0]).verdict == "identical"

@@ -130,3 +130,29 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
                     )
     assert len(checked) > 600
     assert {name.removeprefix("masked.") for name in altered} <= {"prod", "masked_fill"}
+
+
+def test_composite_operators_keep_their_bits(tmp_path):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerDecoderLayer(256, 4, batch_first=True).eval()
+    x, matrix = torch.randn(7, 5, 256), torch.randn(30, 30)
+
+    def work():
+        with torch.inference_mode():
+            results = [layer.linear1(x.transpose(0, 1)), layer(x, x)]
+        results += [torch.linalg.svdvals(matrix), torch.linalg.matrix_norm(matrix, "nuc")]
+        return [*results, torch.linalg.eigvalsh(matrix + matrix.T)]
+
+    with numprobe.record(tmp_path):
+        recorded = work()
+    assert [*map(torch.equal, work(), recorded)] == [True] * 5
+
+
+def test_autograd_still_sees_what_a_foreach_operator_changes(tmp_path):
+    weight = torch.ones(3, requires_grad=True)
+    with numprobe.record(tmp_path):
+        loss = weight.square().sum()
+        with torch.no_grad():
+            torch._foreach_add_([weight], 1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

@@ -188,3 +188,12 @@ class KernelDumpSwitch:
 
     def advance(self, steps: int) -> None:
         native._dump_step(steps)
+
+
+def precision_setting(name: str) -> object:
+    """Such as "conv_allow_hf32"; None where this build has no way to read it."""
+    settings = getattr(native, "AscendOpPrecisionConf", None)
+    if settings is not None and hasattr(settings, name):
+        return getattr(settings.get_instance(), name)()
+    key = getattr(native.ms_ctx_param, name, None)
+    return None if key is None else mindspore.context._context().get_param(key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +112,17 @@ class MindSporeKernels:
         return _dtype(dtype_name(text), wide)
 
     def bind(
+        self,
+        name: str,
+        values: dict[str, Any],
+        recorded: Mapping[str, HostTensor],
+        wide: bool,
+        reference: Callable[..., Any] | None,
+    ) -> Call:
+        call = self._call_of(name, values, recorded, wide)
+        return call._replace(function=reference or call.function)
+
+    def _call_of(
         self, name: str, values: dict[str, Any], recorded: Mapping[str, HostTensor], wide: bool
     ) -> Call:
         own = name.partition(".")[2]

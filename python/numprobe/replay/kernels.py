@@ -71,9 +71,14 @@ class Kernels(Protocol):
     def setting(self, text: str, wide: bool) -> object: ...
 
     def bind(
-        self, name: str, values: dict[str, Any], recorded: Mapping[str, HostTensor], wide: bool
+        self,
+        name: str,
+        values: dict[str, Any],
+        recorded: Mapping[str, HostTensor],
+        wide: bool,
+        reference: Callable[..., Any] | None,
     ) -> Call:
-        """``values`` are by name, or for an API by position."""
+        """``values`` are by name, or for an API by position. ``reference`` is the user's."""
 
     def run(self, call: Call, wide: bool) -> dict[str, Tensor]:
         """The results under the labels that a trace has for them. It changes no argument."""

@@ -40,9 +40,8 @@ class Trial:
             return _setting(kernels, given, wide) if kind == "setting" else given
 
         values = {(*path,): value_of(*rest) for path, *rest in self._case.values(False, form)}
-        call = kernels.bind(self._case.name, _nested(values, True), self._recorded, wide)
-        if wide and self._own_reference is not None:
-            call = call._replace(function=self._own_reference)
+        own = self._own_reference if wide else None
+        call = kernels.bind(self._case.name, _nested(values, True), self._recorded, wide, own)
         gradients = [value_of(*rest) for _, *rest in self._case.values(True, form)]
         return call._replace(gradients=gradients)
 

@@ -25,6 +25,7 @@ from numprobe.torch.modules import ModuleCalls
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.perturbation import TorchTensors
 from numprobe.torch.precision import precisions
+from numprobe.torch.raw_kernels import RawKernels
 from numprobe.torch.settings import note_settings
 from numprobe.torch.tensors import TorchBridge
 
@@ -57,6 +58,7 @@ class TorchAdapter:
         self.models = models
         self._engine = backward.patch
         self._regions = CompiledRegions(capture, self._mode, backward)
+        self._raw = RawKernels(capture, backward.enter_node)
         self._facts: dict[str, str] = {}
         self._add_facts()
         with Guard(capture):
@@ -86,11 +88,9 @@ class TorchAdapter:
         turn([self._modules.patch], active or self._modules.on_outermost is not None)
         turn([self._optimizers], active or self._optimizers.on_step is not None)
         turn([self._engine, self._regions], active)
+        turn([*self._raw.patches, self._mode], active and self.capture.wants_operators)
         if active:
             self._add_facts()
-            self._mode.join_thread()
-        else:
-            self._mode.leave()
 
     def save(self, name: str, value: object) -> None:
         if self.capture.is_active:

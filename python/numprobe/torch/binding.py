@@ -46,7 +46,9 @@ def bind_operator(
         if parameter.name in values:
             value = _converted(values[parameter.name], parameter, wide)
         elif parameter.is_tensor and not parameter.is_optional:
-            value = _stand_in(parameter, recorded, device, wide)
+            # Any other that the trace lacks was undefined, as the bias of attention may be.
+            is_needed = parameter.is_written or parameter.name == "self"
+            value = _stand_in(parameter, recorded, device, wide) if is_needed else None
         elif parameter.is_keyword_only and parameter.has_default:
             continue
         else:

@@ -38,9 +38,18 @@ class OperatorMode(private.PassiveMode):
         self._operators: dict[int, operators.Operator] = {}
         self._overloads: list[object] = []  # Held, so that the ids above stay theirs.
         self._depth = len(private.user_modes())
+        self._kernels: object = None
         #: Threads that are inside compiled code.
         self.muted: set[int] = set()
         self.following: Following | None = None
+
+    def install(self) -> None:
+        self._kernels = self._kernels or private.values_only_kernels()
+        self.join_thread()
+
+    def remove(self) -> None:
+        self._kernels = None
+        self.leave()
 
     def join_thread(self) -> None:
         if self._capture.wants_operators:

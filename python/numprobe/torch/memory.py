@@ -55,8 +55,10 @@ def describe_local(tensor: torch.Tensor) -> TensorDescription:
     if tensor.numel() > 0 and (last + 1) * tensor.element_size() > storage.nbytes():
         return TensorDescription(dtype, shape)  # Sharded training has freed its storage.
     if tensor.is_conj() or tensor.is_neg():  # Its elements are not those in its memory.
-        return TensorDescription(dtype, shape, strides, tensor.data_ptr(), tensor, False)
-    return TensorDescription(dtype, shape, strides, tensor.data_ptr(), storage, tensor.is_cpu)
+        return TensorDescription(dtype, shape, strides, private.address_of(tensor), tensor, False)
+    return TensorDescription(
+        dtype, shape, strides, private.address_of(tensor), storage, tensor.is_cpu
+    )
 
 
 def describe_on_host(tensor: torch.Tensor) -> tuple[Any, TensorDescription]:
@@ -71,4 +73,6 @@ def describe_on_host(tensor: torch.Tensor) -> tuple[Any, TensorDescription]:
 def describe_dense(tensor: torch.Tensor) -> TensorDescription:
     """For a tensor of numprobe's own, which the description keeps alive."""
     shape = tuple(tensor.shape)
-    return TensorDescription(dtype_name(tensor), shape, tensor.stride(), tensor.data_ptr(), tensor)
+    return TensorDescription(
+        dtype_name(tensor), shape, tensor.stride(), private.address_of(tensor), tensor
+    )

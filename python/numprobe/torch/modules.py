@@ -105,7 +105,8 @@ class ModuleCalls:
         thread = self._thread
         thread.depth -= 1
         if call is not None:
-            result = self.recorder.end(call, result, failed)
+            is_custom = not type(module).__module__.startswith("torch.")
+            result = self.recorder.end(call, result, failed, True, is_custom)
         if thread.depth == 0 and thread.is_visitor:
             thread.is_visitor = False
             self._mode.leave()

@@ -77,7 +77,7 @@ class OptimizerSteps:
         return closure_then_begin
 
     def _begin_updates(self, optimizer: Optimizer) -> None:
-        self._models.record_gradients(final=True)
+        self._models.record_gradients_for_update(item[1] for item in _parameters(optimizer))
         self._updates = []
         for label, parameter, settings in _parameters(optimizer):
             if (gradient := gradient_of(parameter)) is None:

@@ -41,6 +41,8 @@ without_modes = _disable_current_modes
 without_overrides = _C.DisableTorchFunction
 #: A context in which `torch.func` does not transform operators.
 without_transforms = _C._DisableFuncTorch
+#: ``Tensor.data_ptr``, without the patch that takes it for the start of a kernel.
+address_of: Callable[[torch.Tensor], int] = torch.Tensor.__base__.data_ptr  # type: ignore[union-attr]
 
 INDUCTOR_MODULE = f"torch._inductor.{'output_code' if VERSION >= (2, 6) else 'codecache'}"
 WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
@@ -129,6 +131,89 @@ def patch_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Pa
         return type("Engine", (_C._ImperativeEngine,), members)()
 
     return Patch(torch.autograd.Variable, "_execution_engine", engine_around)
+
+
+def patch_functions(
+    forward: Callable[[Callable[..., Any]], Callable[..., Any]],
+    backward: Callable[[Callable[..., Any]], Callable[..., Any]],
+) -> list[Patch]:
+    """Patches of every custom function's forward, given its class, and backward, given its node.
+
+    ``Function.apply`` itself may have been bound already, but it goes on to its base's.
+    """
+    functions: Any = torch.autograd.function
+    base = functions._SingleLevelFunction
+
+    def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return super(base, function).apply(*args, **kwargs)
+
+    inner = uncompiled(apply, callees=False)
+    return [
+        Patch(base, "apply", lambda _: classmethod(forward(inner))),
+        Patch(functions.BackwardCFunction, "apply", backward),
+    ]
+
+
+def function_of(node: Any) -> type:
+    return node._forward_cls  # type: ignore[no-any-return]
+
+
+def whole_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor of which it is a rearrangement, or else itself."""
+    base = tensor._base
+    return base if base is not None and base.numel() == tensor.numel() else tensor
+
+
+def with_view_tracking(overload: Any, function: _Function) -> _Function:
+    """A mode runs operators without what counts versions and marks views, and so those inside.
+
+    An operator that does neither itself counts on the ones that it calls, so it gets that back.
+    """
+    name, has_kernel = overload.name(), _C._dispatch_has_kernel_for_dispatch_key
+    if not _C._dispatch_has_kernel(name) or has_kernel(name, "ADInplaceOrView"):
+        return function
+    if not (overload._schema.is_mutable or has_kernel(name, "CompositeImplicitAutograd")):
+        return function
+    key = _C.DispatchKey.ADInplaceOrView
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        was_excluded = _C._dispatch_tls_is_dispatch_key_excluded(key)
+        _C._dispatch_tls_set_dispatch_key_excluded(key, False)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _C._dispatch_tls_set_dispatch_key_excluded(key, was_excluded)
+
+    return call  # type: ignore[return-value]
+
+
+def values_only_kernels() -> Any:
+    """While it lives, ``svdvals`` and ``eigvalsh`` compute no vectors that they do not need.
+
+    Under any mode they would, and that takes another algorithm.
+    """
+    library, aten = torch.library.Library("aten", "IMPL"), torch.ops.aten
+
+    def register(name: str, values: Callable[..., torch.Tensor]) -> None:
+        def kernel(matrix: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            is_plain = (
+                type(matrix) in (torch.Tensor, torch.nn.Parameter)
+                and not (matrix.requires_grad and torch.is_grad_enabled())
+                and torch.autograd.forward_ad._current_level < 0
+                and _C._len_torch_dispatch_stack() == 1
+                and not _C._are_functorch_transforms_active()
+            )
+            usual = getattr(aten, name).default.decompose
+            return (values if is_plain else usual)(matrix, *args, **kwargs)
+
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            library.impl(name, uncompiled(kernel), key)
+
+    register(
+        "linalg_svdvals", lambda a, driver=None: aten._linalg_svd(a, False, False, driver=driver)[1]
+    )
+    register("linalg_eigvalsh", lambda a, side="L": aten._linalg_eigh(a, side, False)[0])
+    return library
 
 
 def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
@@ -224,6 +309,7 @@ def signature_of(overload: Any) -> Signature | None:
         for argument in schema.arguments
     ]
     function = overload._op if type(overload) is torch._ops.OpOverload else overload
+    function = with_view_tracking(overload, function)
     return Signature(namespace, name, function, parameters, all(map(_is_written, schema.returns)))
 
 

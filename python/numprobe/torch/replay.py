@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,7 @@ import torch
 from numprobe.adapter import TensorDescription
 from numprobe.gradients import leaves
 from numprobe.replay.kernels import Call, FindFunction, HostTensor, Kernels
-from numprobe.torch import precision, private, versions
-from numprobe.torch.attention import as_replayed
+from numprobe.torch import precision, private, references, versions
 from numprobe.torch.binding import bind_function, bind_operator
 from numprobe.torch.memory import describe_on_host
 from numprobe.torch.pristine import PristineKernels
@@ -90,7 +89,8 @@ class TorchKernels:
         return name[0].isupper() or hasattr(getattr(torch.ops, namespace), operator)
 
     def is_custom(self, name: str) -> bool:
-        return not (name[0].isupper() or name.startswith(("aten.", "prims.")))
+        is_built_in = name[0].isupper() or name.startswith(("aten.", "prims."))
+        return not (is_built_in or references.formula_for(name))
 
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
@@ -102,14 +102,22 @@ class TorchKernels:
         return widened_dtype(value) if wide and isinstance(value, torch.dtype) else value
 
     def bind(
-        self, name: str, values: dict[str, Any], recorded: Mapping[str, HostTensor], wide: bool
+        self,
+        name: str,
+        values: dict[str, Any],
+        recorded: Mapping[str, HostTensor],
+        wide: bool,
+        reference: Callable[..., Any] | None,
     ) -> Call:
         device = "cpu" if wide else self.device
+        values = references.prepared(name, values)
+        if wide and not reference and (formula := references.formula_for(name)):
+            return Call(lambda: formula(values), name, [], {})
         if function := self._find_function(name):
-            return as_replayed(
-                name, bind_function(name, function, values, recorded, device, wide), wide
-            )
-        return as_replayed(name, bind_operator(name, values, recorded, device, wide), wide)
+            call = bind_function(name, function, values, recorded, device, wide)
+        else:
+            call = bind_operator(name, values, recorded, device, wide)
+        return call._replace(function=reference or call.function)
 
     def run(self, call: Call, wide: bool) -> dict[str, torch.Tensor]:
         args, kwargs = [*call.args], dict(call.kwargs)
@@ -131,6 +139,8 @@ class TorchKernels:
                     {},
                 )
         found = dict(leaves({"out": result if isinstance(result, (tuple, list)) else [result]}))
+        if call.source == "torch.ops.aten.native_batch_norm.default":
+            found.pop("out.2")  # Devices differ in what it holds. The backward pass tests it.
         found |= {} if call.gradients else _chosen_values(call, found)
         written = dict(leaves(changed))
         kept = {k: v for k, v in found.items() if all(v is not one for one in written.values())}

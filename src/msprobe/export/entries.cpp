@@ -94,7 +94,8 @@ class EntryMaker {
     } else if (call.forward != 0 &&
                (call.kind == kApi || (call.kind == kModule && (is_mindspore_ || !has_apis_)))) {
       add_backward(id);
-    } else if (config_.has_apis() && (has_apis_ ? call.kind == kApi || call.name.starts_with("jit.")
+    } else if (config_.has_apis() && (has_apis_ ? (call.kind == kApi && !call.has(kCustom)) ||
+                                                      call.name.starts_with("jit.")
                                                 : call.is_operation())) {
       add_api(id);
     }
