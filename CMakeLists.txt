@@ -71,10 +71,11 @@ if(NUMPROBE_PYTHON)
   find_package(nanobind CONFIG REQUIRED)
   sources_in(binding_sources bindings
     argument_reader bind_analysis bind_device bind_export bind_following bind_monitor bind_recording
-    bind_replay capture dlpack_exchange module stack_reader tensor_reader)
+    bind_replay capture dlpack_exchange module observer stack_reader tensor_reader)
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${binding_sources})
   expose_folder(_native bindings)
   expose_folder(_native cuda)
+  target_include_directories(_native PRIVATE python/numprobe/torch)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(_native PRIVATE msprobe_layer cluster_layer follow_layer)
   install(TARGETS _native LIBRARY DESTINATION numprobe)

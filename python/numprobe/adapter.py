@@ -84,6 +84,8 @@ class FrameRole(enum.IntEnum):
     HIDDEN = 2
     #: The entry to a backward pass. Stacks stop here.
     BOUNDARY = 3
+    #: What runs below it only serves to compile, and is not recorded.
+    COMPILER = 4
 
 
 class PlainTensors(NamedTuple):

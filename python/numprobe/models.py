@@ -105,7 +105,8 @@ class Models:
         self._numbers: dict[str, int] = {}
         self._owners_step = self._state_step = self._gradients_step = -1
         self._places: dict[int, tuple[Place, _Root]] = {}
-        self._owners: dict[int, tuple[str, str]] = {}
+        #: By the id of a parameter of this step: the path of its module, and its name there.
+        self.owners: dict[int, tuple[str, str]] = {}
         #: Whether a backward pass has left gradients that may still be reduced or clipped.
         self.has_open_gradients = False
         self.follower: StateFollower | None = None
@@ -122,7 +123,7 @@ class Models:
 
     def owner_of(self, parameter: Tensor) -> tuple[str, str] | None:
         """The module path and the name of a parameter that was recorded in this step."""
-        return self._owners.get(id(parameter))
+        return self.owners.get(id(parameter))
 
     def meet(self, module: Module) -> None:
         """Prepare for a call of ``module`` from outside any other."""
@@ -195,7 +196,7 @@ class Models:
             return
         if self._owners_step != self._capture.step:
             self._owners_step = self._capture.step
-            self._owners.clear()
+            self.owners.clear()
         root.recorded_in_step = self._capture.step
         self._index(root)
         if not root.has_declared_splits:
@@ -204,7 +205,7 @@ class Models:
         if self.follower is not None:
             self.follower.meet(list(self._modules(root)), state)
         for path, is_parameter, name, tensor in state:
-            self._owners[id(tensor)] = path, name
+            self.owners[id(tensor)] = path, name
             kind = Kind.PARAMETER if is_parameter else Kind.BUFFER
             self._capture.snapshot(kind, name, path, {"out": tensor}, Phase.FORWARD)
 

@@ -20,8 +20,9 @@ class ArgumentReader {
   ArgumentReader(nanobind::handle bridge, TensorReader& tensors, TextPool& texts,
                  Recorder& recorder);
 
-  void add(std::vector<Argument>& to, std::string_view name, nanobind::handle object) {
-    add(to, name, 0, object, 0);
+  void add(std::vector<Argument>& to, std::string_view name, nanobind::handle object,
+           uint32_t index = 0) {
+    add(to, name, index, object, 0);
   }
 
   // Adds each item of a dict under its key.

@@ -34,31 +34,6 @@ Capture::Capture(const std::filesystem::path& run, const std::string& options, i
       stacks_(bridge, recorder_),
       is_grad_enabled_(bridge.attr("is_grad_enabled")) {}
 
-// The interpreter lock alone is not enough, as the bridge's Python code may let go of it. Work that
-// the bridge itself causes, such as a copy to the host, is not recorded.
-template <typename Work>
-void Capture::exclusively(const Work& work) {
-  if (abandoned_ || owner_ == std::this_thread::get_id()) return;
-  std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock.owns_lock()) {
-    const nb::gil_scoped_release released;
-    lock.lock();
-  }
-  owner_ = std::this_thread::get_id();
-  try {
-    work();
-  } catch (nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) {  // Ctrl-C and SystemExit are the user's.
-      owner_ = std::thread::id();
-      throw;
-    }
-    recorder_.add_gap("calls not recorded", text_of(nb::repr(error.value())));
-  } catch (const std::exception& error) {
-    recorder_.add_gap("calls not recorded", error.what());
-  }
-  owner_ = std::thread::id();
-}
-
 OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, uint16_t flags,
                                       bool awaits, bool returns_arguments,
                                       const std::vector<ParameterTuple>& parameters,
@@ -70,6 +45,17 @@ OperatorSpec Capture::define_operator(const std::string& name, CallKind kind, ui
         {texts_.keep(keyword), nb::str(keyword.c_str()), access, arguments_.scalar_of(fallback)});
   }
   return spec;
+}
+
+CallStart Capture::start_of(const OperatorSpec& spec) {
+  CallStart start;
+  start.kind = spec.kind;
+  start.name = spec.name;
+  start.flags = spec.flags;
+  start.scratch = spec.scratch;
+  start.awaits = spec.awaits;
+  start.stack = stacks_.read();
+  return start;
 }
 
 std::vector<Argument> Capture::operator_inputs(const OperatorSpec& spec, nb::handle args,
@@ -122,15 +108,9 @@ nb::object Capture::run_operator(const OperatorSpec& spec, nb::handle function, 
   std::vector<Argument> inputs;
   if (recorder_.is_active()) {
     exclusively([&] {
-      CallStart start;
-      start.kind = spec.kind;
-      start.name = spec.name;
-      start.flags = spec.flags;
-      start.scratch = spec.scratch;
-      start.awaits = spec.awaits;
+      CallStart start = start_of(spec);
       start.autograd = autograd;
       start.is_differentiated_whole = given != nullptr;
-      start.stack = stacks_.read();
       // The engine's own operators have no stack, and need not ask.
       start.autograd.grad_enabled = start.stack != 0 && is_grad_enabled_().ptr() == Py_True;
       inputs = operator_inputs(spec, shown, kwargs);

@@ -90,9 +90,12 @@ class Capture {
   void abandon();
 
  private:
+  friend class Observer;
+
   template <typename Work>
   void exclusively(const Work& work);
   void keep_texts(CallStart& start);
+  CallStart start_of(const OperatorSpec& spec);
   std::vector<Argument> operator_inputs(const OperatorSpec& spec, nanobind::handle args,
                                         nanobind::handle kwargs);
   std::vector<Argument> operator_outputs(const OperatorSpec& spec, nanobind::handle args,
@@ -109,5 +112,30 @@ class Capture {
   std::atomic<std::thread::id> owner_;
   bool abandoned_ = false;
 };
+
+// The interpreter lock alone is not enough, as the bridge's Python code may let go of it. Work that
+// the bridge itself causes, such as a copy to the host, is not recorded.
+template <typename Work>
+void Capture::exclusively(const Work& work) {
+  if (abandoned_ || owner_ == std::this_thread::get_id()) return;
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock()) {
+    const nanobind::gil_scoped_release released;
+    lock.lock();
+  }
+  owner_ = std::this_thread::get_id();
+  try {
+    work();
+  } catch (nanobind::python_error& error) {
+    if (!error.matches(PyExc_Exception)) {  // Ctrl-C and SystemExit are the user's.
+      owner_ = std::thread::id();
+      throw;
+    }
+    recorder_.add_gap("calls not recorded", text_of(nanobind::repr(error.value())));
+  } catch (const std::exception& error) {
+    recorder_.add_gap("calls not recorded", error.what());
+  }
+  owner_ = std::thread::id();
+}
 
 }  // namespace numprobe

@@ -23,6 +23,7 @@ NB_MODULE(_native, m) {
   nanobind::register_exception_translator(&translate);
   m.attr("VERSION") = NUMPROBE_VERSION;
   numprobe::bind_recording(m);
+  numprobe::bind_observer(m);
   numprobe::bind_following(m);
   numprobe::bind_analysis(m);
   numprobe::bind_export(m);

@@ -48,6 +48,7 @@ StackReader::Role StackReader::role_of(nb::handle code) {
 StackId StackReader::read() {
   walked_.clear();
   innermost_ = nullptr;
+  was_compiling_ = false;
   StackId stack = 0;
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame && walked_.size() < kMaxFrames) {
@@ -58,7 +59,8 @@ StackId StackReader::read() {
     const nb::object code =
         nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(as_frame(frame))));
     const Role role = role_of(code);
-    if (role == Role::kBoundary) break;
+    was_compiling_ = role == Role::kCompiler;
+    if (role == Role::kBoundary || was_compiling_) break;
     if (role != Role::kHidden) {
       if (walked_.empty()) innermost_ = frame.ptr();
       walked_.push_back({{0, instruction_of(as_frame(frame)), code.ptr()}, role != Role::kUser});

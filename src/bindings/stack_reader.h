@@ -19,6 +19,9 @@ class StackReader {
 
   StackId read();
 
+  // Whether the last read() went through a compiler.
+  [[nodiscard]] bool was_compiling() const { return was_compiling_; }
+
   // Like read(), for a call whose caller stays where it is until release(). Walks from inside the
   // call stop there, so their cost does not grow with the depth of the model.
   StackId read_and_anchor();
@@ -28,7 +31,7 @@ class StackReader {
   StackId frame_at(nanobind::handle code, int line);
 
  private:
-  enum class Role : uint8_t { kUser, kFramework, kHidden, kBoundary };
+  enum class Role : uint8_t { kUser, kFramework, kHidden, kBoundary, kCompiler };
 
   struct Code {
     nanobind::object object;  // Held so that its address stays its own.
@@ -70,6 +73,7 @@ class StackReader {
   std::vector<Walked> walked_;
   PyObject* innermost_ = nullptr;  // The first frame of the last walk that was not hidden.
   std::vector<Anchor> anchors_;
+  bool was_compiling_ = false;
 };
 
 }  // namespace numprobe

@@ -70,7 +70,45 @@ bool TensorReader::is_tensor(nb::handle object) const {
 
 Operand TensorReader::read(nb::handle tensor, bool is_fresh) {
   std::optional<Operand> plain = read_plain(tensor, is_fresh);
-  Operand operand = plain ? std::move(*plain) : read_described(tensor);
+  return checked(plain ? std::move(*plain) : read_described(tensor));
+}
+
+Operand TensorReader::read(const observer::Tensor& tensor, std::vector<nb::object>& objects) {
+  const bool is_in_place = tensor.place == observer::Place::kHost && plain_types_.size() > 0;
+  const bool is_queued = !is_in_place && tensor.place != observer::Place::kOther &&
+                         queued_.contains({tensor.device, tensor.dtype});
+  std::optional<Operand> direct = is_in_place || is_queued ? read_direct(tensor) : std::nullopt;
+  if (direct && is_in_place) return checked(std::move(*direct));
+  const nb::handle object = objects.emplace_back(nb::steal(shim_->to_python(tensor.handle)));
+  if (!object) throw nb::python_error();
+  if (direct) {
+    place_on_device(*direct, object, nb::object());
+    return checked(std::move(*direct));
+  }
+  Operand described = read_described(object);
+  if (described.submit && tensor.place != observer::Place::kOther)
+    queued_.emplace(tensor.device, tensor.dtype);
+  return checked(std::move(described));
+}
+
+std::optional<Operand> TensorReader::read_direct(const observer::Tensor& tensor) {
+  std::optional<DType>& dtype = dtypes_[tensor.dtype];
+  if (!dtype) {
+    const char* text = shim_->dtype_name(tensor.dtype);
+    const std::string_view name = text != nullptr ? text : "";
+    dtype = dtype_named(name.substr(name.find('.') + 1)).value_or(DType::kOpaque);
+  }
+  if (*dtype == DType::kOpaque) return std::nullopt;
+  std::optional<Operand> operand(std::in_place);
+  operand->view.data = tensor.data;
+  operand->view.dtype = *dtype;
+  operand->view.layout.shape = Dims(tensor.shape, tensor.shape + tensor.rank);
+  operand->view.layout.strides = Dims(tensor.strides, tensor.strides + tensor.rank);
+  operand->storage = serial_of(tensor.storage);
+  return operand;
+}
+
+Operand TensorReader::checked(Operand operand) {
   if (!within_limits(operand.view.layout.shape)) {
     recorder_.add_gap("tensors not read", "a shape past the format's limits");
     return {};
@@ -80,9 +118,13 @@ Operand TensorReader::read(nb::handle tensor, bool is_fresh) {
 
 std::optional<Operand> TensorReader::read_plain(nb::handle tensor, bool is_fresh) {
   const auto is_own_type = [&](nb::handle type) { return type.is(tensor.type()); };
-  if (!exchange_ || std::none_of(plain_types_.begin(), plain_types_.end(), is_own_type)) {
-    return std::nullopt;
+  if (std::none_of(plain_types_.begin(), plain_types_.end(), is_own_type)) return std::nullopt;
+  if (shim_ != nullptr) {
+    observer::Tensor direct{};
+    shim_->describe(tensor.ptr(), &direct);
+    return direct.place == observer::Place::kHost ? read_direct(direct) : std::nullopt;
   }
+  if (!exchange_) return std::nullopt;
   std::optional<TensorView> view = exchange_->view(tensor);
   if (!view) return std::nullopt;
   // Only the imaginary part of a complex tensor is ever lazy, and that is not contiguous.
@@ -118,7 +160,7 @@ Operand TensorReader::read_described(nb::handle tensor) {
     operand.is_anonymous = true;
     operand.is_computed = nb::cast<bool>(description.attr("is_computed"));
   } else if (!storage.is_none()) {
-    operand.storage = know(storage).serial;
+    operand.storage = serial_of(storage);
   }
   if (const nb::object problem = description.attr("problem"); !problem.is_none()) {
     recorder_.add_gap("tensors not read", nb::cast<std::string>(problem));
@@ -128,26 +170,36 @@ Operand TensorReader::read_described(nb::handle tensor) {
   if (!nb::cast<bool>(description.attr("in_place"))) {
     operand.fetch = [this, tensor] { return fetch(tensor); };
   }
-  if (nb::cast<bool>(description.attr("is_on_device"))) {
-    operand.queue = this;
-    operand.submit = [this, tensor, description](Payload payload, const Operand& own) {
-      if (payload == Payload::kRows)
-        return nb::cast<uint64_t>(
-            queue_.attr("submit_rows")(tensor, description, own.cut.width, own.cut.buckets));
-      const int64_t stride = payload == Payload::kSample
-                                 ? sample_stride(element_count(dims_of(description.attr("shape"))))
-                                 : static_cast<int64_t>(payload == Payload::kWhole);
-      if (own.shard && description.attr("shard").is_none()) {
-        const nb::object declared = description.attr("as_part")(
-            tuple_of(own.view.layout.shape), tuple_of(own.view.layout.strides),
-            tuple_of(own.shard->whole_shape), tuple_of(own.shard->offset));
-        return nb::cast<uint64_t>(queue_.attr("submit")(tensor, declared, stride));
-      }
-      return nb::cast<uint64_t>(queue_.attr("submit")(tensor, description, stride));
-    };
-  }
+  if (nb::cast<bool>(description.attr("is_on_device")))
+    place_on_device(operand, tensor, description);
   operand.shard = shard_of_description(description, operand.view);
   return operand;
+}
+
+// Without a description, the bridge is asked only if the tensor has to be read.
+void TensorReader::place_on_device(Operand& operand, nb::handle tensor, nb::object known) {
+  operand.fetch = [this, tensor] { return fetch(tensor); };
+  operand.queue = this;
+  operand.submit = [this, tensor, known = std::move(known)](Payload payload, const Operand& own) {
+    const nb::object description = known ? known : describe_(tensor);
+    if (const nb::object problem = description.attr("problem"); !problem.is_none()) {
+      recorder_.add_gap("tensors not read", nb::cast<std::string>(problem));
+      return uint64_t{0};  // Nothing arrives under this ticket.
+    }
+    if (payload == Payload::kRows)
+      return nb::cast<uint64_t>(
+          queue_.attr("submit_rows")(tensor, description, own.cut.width, own.cut.buckets));
+    const int64_t stride = payload == Payload::kSample
+                               ? sample_stride(element_count(dims_of(description.attr("shape"))))
+                               : static_cast<int64_t>(payload == Payload::kWhole);
+    if (own.shard && description.attr("shard").is_none()) {
+      const nb::object declared = description.attr("as_part")(
+          tuple_of(own.view.layout.shape), tuple_of(own.view.layout.strides),
+          tuple_of(own.shard->whole_shape), tuple_of(own.shard->offset));
+      return nb::cast<uint64_t>(queue_.attr("submit")(tensor, declared, stride));
+    }
+    return nb::cast<uint64_t>(queue_.attr("submit")(tensor, description, stride));
+  };
 }
 
 void TensorReader::collect(bool waits, const std::function<void(const Arrival&)>& take) {
@@ -175,6 +227,30 @@ TensorView TensorReader::fetch(nb::handle tensor) {
   return view_of_description(describe_(host_copy_));
 }
 
+uint64_t TensorReader::serial_of(nb::handle storage) {
+  // A tensor that stands for its own storage has an address too, which is no storage's.
+  if (shim_ == nullptr || is_tensor(storage)) return know(storage).serial;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return serial_of(reinterpret_cast<void*>(nb::cast<uintptr_t>(storage.attr("_cdata"))));
+}
+
+uint64_t TensorReader::serial_of(void* storage) {
+  if (const auto known = held_.find(storage); known != held_.end()) return known->second;
+  if (held_.size() >= most_held_) release_storages(true);
+  shim_->hold_storage(storage);
+  return held_[storage] = ++serials_;
+}
+
+void TensorReader::release_storages(bool only_freed) {
+  constexpr size_t kFewestBetweenSweeps = 64;
+  std::erase_if(held_, [&](const auto& item) {
+    const bool is_released = shim_->release_storage(item.first, only_freed);
+    if (is_released && only_freed) recorder_.forget(item.second);
+    return is_released;
+  });
+  most_held_ = held_.size() + std::max(held_.size() / 2, kFewestBetweenSweeps);
+}
+
 TensorReader::KnownStorage& TensorReader::know(nb::handle storage) {
   KnownStorage& known = storages_[storage.ptr()];
   if (known.weak && known.weak().is(storage)) return known;
@@ -185,6 +261,7 @@ TensorReader::KnownStorage& TensorReader::know(nb::handle storage) {
 void TensorReader::sweep() {
   std::erase_if(storages_,
                 [](const auto& item) { return !item.second.weak || item.second.weak().is_none(); });
+  release_storages(true);
   host_copy_.reset();
 }
 

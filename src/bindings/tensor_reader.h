@@ -2,11 +2,15 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <unordered_map>
+#include <vector>
 
 #include "bindings/dlpack_exchange.h"
+#include "observer/interface.h"
 #include "record/operand.h"
 #include "record/recorder.h"
 
@@ -17,6 +21,12 @@ namespace numprobe {
 class TensorReader final : private DeviceQueue {
  public:
   TensorReader(nanobind::handle bridge, Recorder& recorder);
+  TensorReader(const TensorReader&) = delete;
+  TensorReader& operator=(const TensorReader&) = delete;
+  ~TensorReader() override { release_storages(false); }
+
+  // From now on the shim describes plain tensors, and storages are known by their own addresses.
+  void use_shim(const observer::Shim* shim) { shim_ = shim; }
 
   [[nodiscard]] bool is_tensor(nanobind::handle object) const;
 
@@ -24,8 +34,11 @@ class TensorReader final : private DeviceQueue {
   // its memory is surely there.
   Operand read(nanobind::handle tensor, bool is_fresh = false);
 
+  // The operand is valid while `tensor` and what is added to `objects` live.
+  Operand read(const observer::Tensor& tensor, std::vector<nanobind::object>& objects);
+
   // A kernel that is no operator may write this storage object.
-  void expose(nanobind::handle storage) { recorder_.expose(know(storage).serial); }
+  void expose(nanobind::handle storage) { recorder_.expose(serial_of(storage)); }
 
   // Drops what it knows of freed storages, and the last host copy.
   void sweep();
@@ -42,6 +55,12 @@ class TensorReader final : private DeviceQueue {
   std::optional<Operand> read_plain(nanobind::handle tensor, bool is_fresh);
   Operand read_described(nanobind::handle tensor);
   TensorView fetch(nanobind::handle tensor);
+  Operand checked(Operand operand);
+  std::optional<Operand> read_direct(const observer::Tensor& tensor);
+  void place_on_device(Operand& operand, nanobind::handle tensor, nanobind::object description);
+  uint64_t serial_of(nanobind::handle storage);
+  uint64_t serial_of(void* storage);
+  void release_storages(bool only_freed);
   KnownStorage& know(nanobind::handle storage);
 
   Recorder& recorder_;
@@ -57,6 +76,12 @@ class TensorReader final : private DeviceQueue {
   std::optional<DlpackExchange> exchange_;
   // By the address of the storage's Python object, which the weak reference proves to be the same.
   std::unordered_map<PyObject*, KnownStorage> storages_;
+  const observer::Shim* shim_ = nullptr;
+  std::unordered_map<void*, uint64_t> held_;  // The serials of the storages that the shim holds.
+  size_t most_held_ = 0;
+  std::array<std::optional<DType>, 256> dtypes_;  // By PyTorch's number.
+  // The pairs of a device and a dtype that the bridge has sent to its queue.
+  std::set<std::pair<uint16_t, uint8_t>> queued_;
   uint64_t serials_ = 0;
   nanobind::object host_copy_;
 };

@@ -41,6 +41,8 @@ std::optional<ReplayCase> CaseReader::read(CallId id) const {
   const bool is_work = call.is_operation() || call.kind == CallKind::kRegion;
   if (!is_work || call.has(kView) || call.has(kAllocates) || call.has(kOutline))
     return std::nullopt;
+  // Checkpointing ends a recomputation with an exception.
+  if (call.has(kFailed) && call.has(kRecomputed)) return std::nullopt;
   if (step_.op(call).kind == OperatorKind::kDerivative && call.outputs.empty()) return std::nullopt;
   ReplayCase replayed;
   replayed.place = place_of(step_, id);

@@ -25,8 +25,9 @@ constexpr size_t kChunkLanes = kChunkBlocks * kBlockLanes;
 constexpr size_t kMostLanes = std::min<size_t>(HWY_MAX_BYTES / sizeof(float), 16);
 constexpr size_t kCacheLineBytes = 64;
 
+// At most 512 bits, also on SVE, whose vectors may be longer.
 template <typename T>
-using Tag = hn::CappedTag<T, kMostLanes>;
+using Tag = hn::CappedTag<T, std::min<size_t>(kMostLanes, 64 / sizeof(T))>;
 
 // A lane-wide multiplication reads the low half of each 64-bit pair, so the odd words' keys are
 // kept once more, one place down.

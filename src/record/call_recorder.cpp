@@ -179,20 +179,15 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
     if (ticket.chosen && ticket.kind == kUpdate && input.tensor && input.tensor->storage != 0)
       roles_[input.tensor->storage].owner = ticket.module;
   }
-  const bool has_new_node = start.autograd.sequence >= 0 &&
-                            (call.phase != Phase::kBackward || scope.builds_graph) &&
-                            tree_.is_unclaimed(start.autograd.sequence);
+  ticket.may_have_node = call.phase != Phase::kBackward || scope.builds_graph;
+  const bool has_new_node = is_new_node(ticket, start.autograd.sequence);
   if (has_new_node) call.flags |= kTracked;
   if (ticket.chosen || encloses_calls(start)) {
     ticket.id = ++calls_;
     write(&CallWriter::begin, ticket, call, inputs);
   }
 
-  if (has_new_node) {
-    tree_.claim(start.autograd.sequence,
-                {ticket.id, call.stack, call.module, call.name, ticket.in_window},
-                call.has(kRecomputed));
-  }
+  if (has_new_node) claim_node(ticket, start.autograd.sequence);
   if (encloses_calls(start)) {
     scope.id = ticket.id;
     scope.kind = call.kind;
@@ -203,6 +198,15 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
     ticket.depth = tree_.push(scope);
   }
   return ticket;
+}
+
+bool CallRecorder::is_new_node(const Ticket& ticket, int64_t sequence) {
+  return sequence >= 0 && ticket.may_have_node && tree_.is_unclaimed(sequence);
+}
+
+void CallRecorder::claim_node(const Ticket& ticket, int64_t sequence) {
+  tree_.claim(sequence, {ticket.id, ticket.stack, ticket.module, ticket.name, ticket.in_window},
+              (ticket.flags & kRecomputed) != 0);
 }
 
 void CallRecorder::enter_node(uint64_t key, int64_t sequence, const CallStart& start) {
@@ -274,9 +278,14 @@ void CallRecorder::end(const Ticket& ticket, std::span<Argument> outputs,
       roles_[output.tensor->storage] = ticket.role;
     }
   }
-  if (!must_put_off(outputs)) return writer_.end(ticket, outputs, inputs, failed);
-  backlog_.add(outputs, need_of(ticket), [this, ticket, failed](std::span<Argument> kept) {
-    writer_.end(ticket, kept, {}, failed);
+  uint16_t flags = failed ? kFailed : 0;
+  if (is_new_node(ticket, ticket.sequence)) {
+    flags |= kTracked;
+    claim_node(ticket, ticket.sequence);
+  }
+  if (!must_put_off(outputs)) return writer_.end(ticket, outputs, inputs, flags);
+  backlog_.add(outputs, need_of(ticket), [this, ticket, flags](std::span<Argument> kept) {
+    writer_.end(ticket, kept, {}, flags);
   });
 }
 

@@ -80,6 +80,8 @@ class CallRecorder {
  private:
   using Writing = void (CallWriter::*)(const Ticket&, Call, std::span<Argument>);
 
+  bool is_new_node(const Ticket& ticket, int64_t sequence);
+  void claim_node(const Ticket& ticket, int64_t sequence);
   void open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start);
   Ticket admit(const CallStart& start, const Call& call, const CallTree::Scope& outer);
   Call place(const CallStart& start, const CallTree::Scope& outer, const StorageRole& role);

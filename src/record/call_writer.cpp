@@ -44,7 +44,7 @@ void CallWriter::begin(const Ticket& ticket, Call call, std::span<Argument> inpu
 }
 
 void CallWriter::end(const Ticket& ticket, std::span<Argument> outputs,
-                     std::span<const Argument> inputs, bool failed) {
+                     std::span<const Argument> inputs, uint16_t flags) {
   for (Argument& output : outputs) {
     if (ticket.chosen && !is_operation(ticket.kind) && !output.written) recognise(output, true);
   }
@@ -74,7 +74,7 @@ void CallWriter::end(const Ticket& ticket, std::span<Argument> outputs,
     keep_offender(inputs, outputs);
     values_.wait_for_devices(watch_.is_watching());
   }
-  if (own.id != 0) writer_.end_call(own.id, failed ? kFailed : 0, slots);
+  if (own.id != 0) writer_.end_call(own.id, flags, slots);
   if (ticket.chosen && ticket.is_differentiated_whole && !slots.empty() && slots[0].value != 0) {
     kept_for_backward_[ticket.id].push_back({"output", 0, slots[0].value, {}});
   }

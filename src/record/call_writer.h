@@ -27,7 +27,7 @@ class CallWriter {
   // `call` has no slots yet, and refers to other calls by the ids of their tickets.
   void begin(const Ticket& ticket, Call call, std::span<Argument> inputs);
   void end(const Ticket& ticket, std::span<Argument> outputs, std::span<const Argument> inputs,
-           bool failed);
+           uint16_t flags);
   // For a call that ends as it begins. A gradient that is as it was last time is left out.
   void write_whole(const Ticket& ticket, Call call, std::span<Argument> outputs);
 

@@ -38,6 +38,9 @@ struct Ticket {
   bool rereads = false;
   bool is_differentiated_whole = false;
   bool follows_work = false;  // Operators that were not seen may have made its inputs.
+  // For an adapter that learns only at the end which node was made, as AutogradState::sequence.
+  int64_t sequence = -1;
+  bool may_have_node = false;
   StackId stack = 0;
   StorageRole role;
 };

@@ -22,6 +22,8 @@ from numprobe.torch.dispatch import OperatorMode
 from numprobe.torch.following import TorchWriter
 from numprobe.torch.megatron import MegatronAnatomy
 from numprobe.torch.modules import ModuleCalls
+from numprobe.torch.observer.native import native_observer
+from numprobe.torch.operators import OperatorSource
 from numprobe.torch.optimizers import OptimizerSteps
 from numprobe.torch.perturbation import TorchTensors
 from numprobe.torch.precision import precisions
@@ -48,17 +50,15 @@ class TorchAdapter:
         self._taps = GradientTaps(capture, edge_of)
         backward = BackwardPasses(capture, models, self._taps)
         self.perturber = Perturber(capture, options, TorchTensors())
-        self._mode = OperatorMode(capture, backward.enter_node, self.perturber)
-        backward.on_this_thread = self._mode.on_this_thread
-        self._modules = ModuleCalls(capture, models, self._mode, backward, self._taps)
-        if follower is not None:
-            following = Following(follower, capture, TorchWriter(), self._taps)
-            models.follower = self._mode.following = self._modules.recorder.following = following
+        following = follower and Following(follower, capture, TorchWriter(), self._taps)
+        self._source = backward.source = self._choose_source(models, backward, following)
+        self._modules = ModuleCalls(capture, models, self._source, backward, self._taps)
+        models.follower = self._modules.recorder.following = following
         self._optimizers = OptimizerSteps(capture, models)
         self.models = models
         self._engine = backward.patch
-        self._regions = CompiledRegions(capture, self._mode, backward)
-        self._raw = RawKernels(capture, backward.enter_node)
+        self._regions = CompiledRegions(capture, self._source, backward)
+        self._raw = RawKernels(capture, bridge, backward.enter_node)
         self._facts: dict[str, str] = {}
         self._add_facts()
         with Guard(capture):
@@ -88,7 +88,11 @@ class TorchAdapter:
         turn([self._modules.patch], active or self._modules.on_outermost is not None)
         turn([self._optimizers], active or self._optimizers.on_step is not None)
         turn([self._engine, self._regions], active)
-        turn([*self._raw.patches, self._mode], active and self.capture.wants_operators)
+        if self._source is not None:
+            turn(self._raw.patches, active)
+            self._source.join(active)
+            if not self.capture.is_open:
+                self._source.close()
         if active:
             self._add_facts()
 
@@ -96,6 +100,20 @@ class TorchAdapter:
         if self.capture.is_active:
             with Guard(self.capture):
                 self._taps.save(name, value)
+
+    def _choose_source(
+        self, models: Models, backward: BackwardPasses, following: Following | None
+    ) -> OperatorSource | None:
+        if not (self.capture.wants_operators and self.capture.is_open):
+            return None
+        changes_results = following is not None or self.perturber.is_on
+        observer = None if changes_results else native_observer(self.capture, models)
+        self.capture.add_fact("operators from", "observer" if observer else "dispatch mode")
+        if observer is not None:
+            return observer
+        mode = OperatorMode(self.capture, backward.enter_node, self.perturber)
+        mode.following = following
+        return mode
 
     def _add_facts(self) -> None:
         with Guard(self.capture):

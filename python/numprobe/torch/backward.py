@@ -6,7 +6,7 @@ It adds nothing to the autograd graph, so gradients are summed in the same order
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from numprobe.adapter import Guard
 from numprobe.gradients import Edge, GradientTaps, Handle, Listener
 from numprobe.models import Models
 from numprobe.torch import private
+from numprobe.torch.operators import OperatorSource
 
 
 class BackwardPasses:
@@ -24,8 +25,7 @@ class BackwardPasses:
         self._guard = Guard(capture)
         self._models = models
         self._taps = taps
-        #: Makes operators on the calling thread visible.
-        self.on_this_thread: Callable[[], contextlib.AbstractContextManager[None]]
+        self.source: OperatorSource | None = None
         self.patch = private.patch_engine(self._wrap)
 
     def enter_node(self, node: Any) -> None:
@@ -40,6 +40,18 @@ class BackwardPasses:
             else:
                 path, name = self._models.owner_of(leaf) or ("", "")
                 self._capture.enter_node(key, 0, f"AccumulateGrad({name})", path, False)
+
+    @contextlib.contextmanager
+    def _seen_on_this_thread(self) -> Iterator[None]:
+        """A pass may start on another thread than the recording did."""
+        visited = None if self.source is None or self.source.has_joined() else self.source
+        if visited is not None:
+            visited.join(True)
+        try:
+            yield
+        finally:
+            if visited is not None:
+                visited.join(False)
 
     def _wrap(self, original: Callable[..., Any]) -> Callable[..., Any]:
         # Stacks stop at a frame of this name (TorchBridge.frame_role).
@@ -58,7 +70,7 @@ class BackwardPasses:
                 self._taps.begin_backward()
             ticket = self._capture.begin(Kind.BACKWARD, "backward", None, inputs, Phase.BACKWARD)
             try:
-                with self.on_this_thread():
+                with self._seen_on_this_thread():
                     gradients = run_backward(*args, **kwargs)
             except BaseException:
                 self._capture.end(ticket, {}, failed=True)

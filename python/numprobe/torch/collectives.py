@@ -47,7 +47,7 @@ def define(
                 is_sender = group.rank() == given["root_rank"]
                 given["tensors"] = given["tensors"] if is_sender else None
         if not isinstance(given.get("reduce_op", ""), str):
-            given["reduce_op"] = _REDUCTIONS[given["reduce_op"].op()]
+            given["reduce_op"] = _REDUCTIONS[private.reduction_of(given["reduce_op"])]
         return tuple(given.values())
 
     return spec, translate

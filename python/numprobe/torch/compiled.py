@@ -13,13 +13,15 @@ from numprobe.imports import after_import
 from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
-from numprobe.torch.dispatch import OperatorMode
+from numprobe.torch.operators import OperatorSource
 
 
 class CompiledRegions:
-    def __init__(self, capture: Capture, mode: OperatorMode, backward: BackwardPasses) -> None:
+    def __init__(
+        self, capture: Capture, source: OperatorSource | None, backward: BackwardPasses
+    ) -> None:
         self._capture = capture
-        self._mode = mode
+        self._mute = source.mute if source is not None else lambda _: None
         self._backward = backward
         self._patch: Patch | None = None
         self._cancel: Callable[[], None] | None = None
@@ -56,14 +58,14 @@ class CompiledRegions:
             )
             # The graph empties its list of inputs, to free them early.
             changed = [inputs[position] for position in sorted(graph.mutated_input_idxs)]
-            self._mode.mute()
+            self._mute(True)
             try:
                 outputs = original(graph, inputs)
             except BaseException:
                 self._capture.end(ticket, {}, failed=True)
                 raise
             finally:
-                self._mode.unmute()
+                self._mute(False)
             self._capture.end(ticket, {"out": [*outputs], "changed": changed}, written=True)
             return outputs
 

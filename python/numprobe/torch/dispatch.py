@@ -1,10 +1,9 @@
-"""Sees every operator: forward, backward and optimizer, built in or custom."""
+"""Sees operators through a dispatch mode, which can also change them and needs no compiler."""
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from torch import is_grad_enabled
@@ -43,34 +42,21 @@ class OperatorMode(private.PassiveMode):
         self.muted: set[int] = set()
         self.following: Following | None = None
 
-    def install(self) -> None:
-        self._kernels = self._kernels or private.values_only_kernels()
-        self.join_thread()
+    def has_joined(self) -> bool:
+        return self.is_entered()
 
-    def remove(self) -> None:
+    def join(self, joins: bool) -> None:
+        if joins:
+            self._kernels = self._kernels or private.values_only_kernels()
+        self.enter(self._depth) if joins else self.leave()
+
+    def mute(self, mutes: bool) -> None:
+        (self.muted.add if mutes else self.muted.discard)(threading.get_ident())
+
+    def close(self) -> None:
+        if self._kernels is not None:
+            private.unregister(self._kernels)
         self._kernels = None
-        self.leave()
-
-    def join_thread(self) -> None:
-        if self._capture.wants_operators:
-            self.enter(self._depth)
-
-    @contextlib.contextmanager
-    def on_this_thread(self) -> Iterator[None]:
-        """Modes belong to a thread, so work that starts on another one must bring this along."""
-        is_visitor = not self.is_entered()
-        self.join_thread()
-        try:
-            yield
-        finally:
-            if is_visitor:
-                self.leave()
-
-    def mute(self) -> None:
-        self.muted.add(threading.get_ident())
-
-    def unmute(self) -> None:
-        self.muted.discard(threading.get_ident())
 
     @private.uncompiled
     def __torch_dispatch__(

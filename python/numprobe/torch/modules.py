@@ -20,7 +20,7 @@ from numprobe.module_calls import ModuleRecorder, OpenCall
 from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
-from numprobe.torch.dispatch import OperatorMode
+from numprobe.torch.operators import OperatorSource
 from numprobe.torch.settings import note_autocast
 from numprobe.torch.versions import is_compiling
 
@@ -59,14 +59,14 @@ class ModuleCalls:
         self,
         capture: Capture,
         models: Models,
-        mode: OperatorMode,
+        source: OperatorSource | None,
         backward: BackwardPasses,
         taps: GradientTaps,
     ) -> None:
         self._capture = capture
         self._guard = Guard(capture)
         self._models = models
-        self._mode = mode
+        self._source = source
         self._backward = backward
         self.recorder = ModuleRecorder(capture, models, taps)
         self._thread = _Thread()
@@ -95,8 +95,9 @@ class ModuleCalls:
         if self.on_outermost is not None:
             self.on_outermost(module)
         if self._capture.is_active and not private.is_tracing():
-            self._thread.is_visitor = not self._mode.is_entered()
-            self._mode.join_thread()
+            self._thread.is_visitor = self._source is None or not self._source.has_joined()
+            if self._source is not None:
+                self._source.join(True)
             self._models.meet(module)
             note_autocast(self._capture)
 
@@ -109,5 +110,6 @@ class ModuleCalls:
             result = self.recorder.end(call, result, failed, True, is_custom)
         if thread.depth == 0 and thread.is_visitor:
             thread.is_visitor = False
-            self._mode.leave()
+            if self._source is not None:
+                self._source.join(False)
         return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -49,7 +49,18 @@ class Operator(NamedTuple):
     rearranges: bool = False
 
 
-def define(capture: Capture, overload: Any) -> Operator:
+class OperatorSource(Protocol):
+    """Feeds a capture the operators of the threads that have joined it."""
+
+    def has_joined(self) -> bool: ...
+    def join(self, joins: bool, /) -> None: ...
+    def mute(self, mutes: bool, /) -> None:
+        """While this thread is inside compiled code."""
+
+    def close(self) -> None: ...
+
+
+def define(capture: Capture, overload: Any, is_mode: bool = True) -> Operator:
     signature = private.signature_of(overload)
     if signature is None:
         parameters = [(f"args.{position}", Access.READ, None) for position in range(16)]
@@ -61,7 +72,7 @@ def define(capture: Capture, overload: Any) -> Operator:
         return Operator(signature.function, None)
     if collectives.is_collective(signature):
         return Operator(signature.function, *collectives.define(capture, signature))
-    flags = _flags(overload, signature)
+    flags = _flags(overload, signature) & ~(0 if is_mode else _native.ALTERED)
     is_bookkeeping = torch.Tag.inplace_view in overload.tags
     spec = capture.define_operator(
         f"{signature.namespace}.{signature.name}",

@@ -17,17 +17,21 @@ class PristineKernels(private.PassiveMode):
         super().__init__()  # type: ignore[no-untyped-call]
         #: Those that were replaced before numprobe came can only be spelt out in other operators.
         self._kernels: dict[str, Callable[..., Any]] = private.decompositions_of_replaced()
+        #: The later ones are registered in a library of ours, which can be taken out again.
+        self._replacements: list[tuple[Any, Any, dict[str, Any]]] = []
+        self._library: Any = None
 
     @contextlib.contextmanager
     def remembering(self) -> Iterator[None]:
         def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-            def impl(library: Any, operator: Any, *args: Any, **kwargs: Any) -> Any:
-                name = f"aten::{operator}" if isinstance(operator, str) else operator.name()
-                name = name.replace("aten::aten::", "aten::")
-                if library.ns == "aten" and name not in self._kernels:
-                    with contextlib.suppress(RuntimeError):
-                        self._kernels[name] = private.cpu_kernel_of(name)
-                return original(library, operator, *args, **kwargs)
+            def impl(
+                library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **more: Any
+            ) -> None:
+                key = dispatch_key or library.dispatch_key
+                if library.ns != "aten" or key != "CPU" or library is self._library:
+                    return original(library, op_name, fn, dispatch_key, **more)  # type: ignore[no-any-return]
+                self._replacements.append((op_name, fn, more))
+                return self._register(self._replacements[-1:])
 
             return impl
 
@@ -38,8 +42,21 @@ class PristineKernels(private.PassiveMode):
         finally:
             patch.remove()
 
-    def in_use(self) -> contextlib.AbstractContextManager[object]:
-        return self if self._kernels else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        if self._library is not None:
+            private.unregister(self._library)
+        self._library = None
+        try:
+            with self if self._kernels else contextlib.nullcontext():
+                yield
+        finally:
+            self._register(self._replacements)
+
+    def _register(self, replacements: list[tuple[Any, Any, dict[str, Any]]]) -> None:
+        self._library = self._library or torch.library.Library("aten", "IMPL")
+        for operator, kernel, options in replacements:
+            self._library.impl(operator, kernel, "CPU", **options)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None

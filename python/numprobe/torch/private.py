@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,6 +47,9 @@ without_transforms = _C._DisableFuncTorch
 address_of: Callable[[torch.Tensor], int] = torch.Tensor.__base__.data_ptr  # type: ignore[union-attr]
 
 INDUCTOR_MODULE = f"torch._inductor.{'output_code' if VERSION >= (2, 6) else 'codecache'}"
+#: Below a function of such a name in such a file, operators run to compile and not to compute.
+COMPILER_FILES = ("_dynamo/convert_frame.py", "_inductor/compile_fx.py")
+COMPILER_FUNCTIONS = ("_compile", "compile_fx", "compile_fx_inner")
 WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
@@ -207,7 +212,8 @@ def values_only_kernels() -> Any:
             return (values if is_plain else usual)(matrix, *args, **kwargs)
 
         for key in ("AutogradCPU", "AutogradCUDA"):
-            library.impl(name, uncompiled(kernel), key)
+            if not _C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key):
+                library.impl(name, uncompiled(kernel), key)
 
     register(
         "linalg_svdvals", lambda a, driver=None: aten._linalg_svd(a, False, False, driver=driver)[1]
@@ -221,10 +227,11 @@ def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> 
     return Patch(sys.modules[INDUCTOR_MODULE].CompiledFxGraph, "__call__", wrap)
 
 
-def cpu_kernel_of(name: str) -> Callable[..., Any]:
-    """The kernel that an operator such as "aten::add.Tensor" has now, whatever replaces it."""
-    kernel: Any = torch.library.get_kernel(name, "CPU")
-    return functools.partial(kernel.call_boxed, _C.DispatchKeySet(_C.DispatchKey.CPU))
+def unregister(library: Any) -> None:
+    """Take out the kernels of a ``torch.library.Library`` now."""
+    library._destroy()
+    torch.library._impls.difference_update(library._op_impls)
+    library._op_impls.clear()
 
 
 def decompositions_of_replaced() -> dict[str, Callable[..., Any]]:
@@ -365,6 +372,17 @@ def process_group(group: Any) -> Any:
     return (
         torch.distributed.ProcessGroup.unbox(group) if isinstance(group, _C.ScriptObject) else group
     )
+
+
+def reduction_of(boxed: Any) -> int:
+    """The number of a ``ReduceOp`` that an operator was given."""
+    if VERSION >= (2, 10):
+        return int(boxed.op())
+    # It is opaque, but the function that called the operator holds it. C++ callers only sum.
+    for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), 12):
+        if "opts" in frame.f_code.co_varnames and hasattr(frame.f_locals.get("opts"), "reduceOp"):
+            return int(frame.f_locals["opts"].reduceOp.op)
+    return 0
 
 
 def checked_sparse(tensor: torch.Tensor) -> torch.Tensor:

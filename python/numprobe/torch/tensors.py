@@ -20,8 +20,11 @@ from numprobe.adapter import (
 from numprobe.torch import private
 from numprobe.torch.device.queue import TorchQueue
 from numprobe.torch.memory import as_dense, describe_local, dtype_name, is_dense, is_quantised
+from numprobe.torch.storages import StorageObjects
+from numprobe.torch.versions import VERSION
 
 _FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
+_COMPILERS = tuple(folder_of(torch) + name for name in private.COMPILER_FILES)
 
 
 class TorchBridge:
@@ -29,6 +32,7 @@ class TorchBridge:
         self._reads_cpu_in_place = summaries != "operators"
         self._queue = TorchQueue(summaries, local_tensor)
         self.queue: DeviceQueue | None = self._queue
+        self._storages = StorageObjects()
         self.tensor_type: type = torch.Tensor
         self.plain: PlainTensors | None = PlainTensors(
             (torch.Tensor, torch.nn.Parameter),
@@ -60,9 +64,15 @@ class TorchBridge:
             )
             if description.storage is not None and not is_read_on_host:
                 description = self._queue.placed(local, description)
+            if isinstance(description.storage, torch.UntypedStorage):
+                description = description._replace(storage=self.lasting(description.storage))
             if _is_distributed(tensor):
                 return description._replace(shard=_shard_of(tensor))
             return description
+
+    def lasting(self, storage: torch.UntypedStorage) -> object:
+        """An object that stands for the storage as long as that lives."""
+        return storage if VERSION >= (2, 2) else self._storages.of(storage)
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         with private.without_overrides(), private.unobserved(), torch.no_grad():
@@ -71,6 +81,8 @@ class TorchBridge:
             return as_dense(local.cpu()).resolve_conj().resolve_neg()
 
     def frame_role(self, code: CodeType) -> FrameRole:
+        if code.co_filename.startswith(_COMPILERS) and code.co_name in private.COMPILER_FUNCTIONS:
+            return FrameRole.COMPILER
         return frame_role(code, _FRAMEWORK_CODE)
 
 
