@@ -56,6 +56,37 @@ def build(name: str, nudged: bool = False) -> Workload:
     return workload
 
 
+class Decoding(NamedTuple):
+    """A step is 8 tokens, one at a time, after 32 that are in the cache."""
+
+    model: torch.nn.Module
+    cache: transformers.DynamicCache
+
+    @classmethod
+    def of_smollm(cls) -> Decoding:
+        name = "HuggingFaceTB/SmolLM2-135M"
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        with torch.no_grad():
+            return cls(model, model(torch.arange(32)[None]).past_key_values)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        token = torch.ones(1, 1, dtype=torch.int64)
+        for _ in range(8):
+            token = self.model(token, cache=self.cache).logits.argmax(-1)
+        self.cache.crop(-8)
+
+
+class TinyOperators(NamedTuple):
+    model: None = None
+    count: int = 2000
+
+    def step(self) -> None:
+        x = torch.ones(4)
+        for _ in range(self.count // 2):
+            (x * x).neg()
+
+
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()

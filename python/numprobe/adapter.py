@@ -66,12 +66,15 @@ class Arrival(NamedTuple):
 class DeviceQueue(Protocol):
     """Summarises tensors where they lie, without waiting for the device."""
 
-    def submit(self, tensor: Any, description: TensorDescription, stride: int) -> int:
-        """Return a ticket. Unless ``stride`` is 0, every so many elements come along."""
+    def submit(self, tensor: Any, description: TensorDescription, stride: int) -> int | None:
+        """Return a ticket, or None while a graph is captured.
+
+        Unless ``stride`` is 0, every so many elements come along.
+        """
 
     def submit_rows(
         self, tensor: Any, description: TensorDescription, width: int, buckets: int
-    ) -> int:
+    ) -> int | None:
         """The same for sketches of rows, which arrive as float32 elements, without a summary."""
 
     def collect(self, waits: bool) -> list[Arrival]:
@@ -99,6 +102,8 @@ class PlainTensors(NamedTuple):
     storage_bytes: Callable[[Any], int]
     #: Whether the tensor's memory differs from its elements.
     is_lazy: Callable[[Any], bool]
+    #: False if host tensors go to the queue too.
+    reads_host_in_place: bool
 
 
 class TensorBridge(Protocol):

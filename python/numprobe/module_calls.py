@@ -10,6 +10,8 @@ from numprobe.following import FollowedCall, Following
 from numprobe.gradients import Edge, GradientTaps
 from numprobe.models import Models, ModuleObserver
 
+_MODULE = Kind.MODULE
+
 
 class OpenCall(NamedTuple):
     ticket: Ticket
@@ -58,14 +60,13 @@ class ModuleRecorder:
             args, kwargs = followed.args, followed.kwargs
         inputs = {"args": args, **kwargs}
         ticket = self._capture.begin(
-            Kind.MODULE, name, path, inputs, None, in_node, opaque=opaque, rereads=rereads
+            _MODULE, name, path, inputs, None, in_node, -1, None, opaque, None, False, rereads
         )
         edges = observed = None
-        with self._guard:  # The call is open by now, and must be ended.
-            if self._taps_gradients:
-                edges = self._taps.edges_of(inputs)
-            if self.observer is not None:
-                observed = self.observer.before(args, kwargs)
+        if self._taps_gradients or self.observer is not None:
+            with self._guard:  # The call is open by now, and must be ended.
+                edges = self._taps.edges_of(inputs) if self._taps_gradients else None
+                observed = self.observer and self.observer.before(args, kwargs)
         unseen = None if self.sees_operators else inputs
         return OpenCall(ticket, name, path, unseen, edges, observed, in_node, followed)
 

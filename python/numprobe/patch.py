@@ -35,9 +35,9 @@ class Patch:
 
     def install(self) -> None:
         if self._wrapper is None:
-            self._original = getattr(self._owner, self._name)
+            self._original = vars(self._owner).get(self._name)
             self._is_inherited = self._name not in vars(self._owner)
-            self._wrapper = self._wrap(self._original)
+            self._wrapper = self._wrap(getattr(self._owner, self._name))
             setattr(self._owner, self._name, self._wrapper)
 
     def remove(self) -> None:

@@ -85,7 +85,10 @@ Mapping Mapping::to_read(const std::filesystem::path& path) {
 }
 
 Mapping Mapping::to_write(const File& file, size_t offset, size_t bytes) {
-  return {file, offset, bytes, PROT_READ | PROT_WRITE};
+  Mapping mapping(file, offset, bytes, PROT_READ | PROT_WRITE);
+  constexpr int kPopulateWrite = 23;  // From Linux 5.14 on. It spares a fault for each page.
+  ::madvise(mapping.bytes_.data(), bytes, kPopulateWrite);
+  return mapping;
 }
 
 Mapping Mapping::of(std::string_view bytes) {

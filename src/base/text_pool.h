@@ -22,7 +22,9 @@ class TextPool {
     if (text.empty()) return {"", 0, false};
     // Callers mostly pass the same few views again, and hashing them is what costs.
     Entry& recent = recent_[(reinterpret_cast<uintptr_t>(text.data()) >> 4) % recent_.size()];
-    if (recent.text == text) return recent;
+    if ((recent.text.data() == text.data() && recent.text.size() == text.size()) ||
+        recent.text == text)
+      return recent;
     if (const auto known = ids_.find(text); known != ids_.end()) {
       return recent = {known->first, known->second, false};
     }

@@ -99,7 +99,11 @@ bool ArgumentReader::add_other(std::vector<Argument>& to, std::string_view name,
 void ArgumentReader::add_items(std::vector<Argument>& to, std::string_view name, nb::handle dict,
                                int depth) {
   for (const auto [key, item] : nb::borrow<nb::dict>(dict)) {
-    add(to, join(name, text_of(nb::str(key))), 0, item, depth + 1);
+    if (item.is_none() && !keeps_all_) continue;
+    const bool is_plain =
+        name.empty() && PyUnicode_Check(key.ptr()) && PyUnicode_IS_COMPACT_ASCII(key.ptr());
+    add(to, is_plain ? texts_.keep(PyUnicode_AsUTF8(key.ptr())) : join(name, text_of(nb::str(key))),
+        0, item, depth + 1);
   }
 }
 

@@ -79,8 +79,10 @@ void reread(Capture& capture, std::string_view name, nb::handle tensors, bool in
   capture.reread(start, tensors);
 }
 
-void expose(Capture& capture, nb::handle storage) {
-  capture.use([&](Recorder&, TensorReader& tensors) { tensors.expose(storage); });
+void expose(Capture& capture, nb::handle tensor) {
+  capture.use([&](Recorder& recorder, TensorReader& tensors) {
+    recorder.expose(tensors.read(tensor).storage);
+  });
 }
 
 void declare_split(Capture& capture, const std::string& parameter, int64_t dim, int64_t parts,
@@ -170,7 +172,7 @@ void bind_recording(nb::module_& m) {
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
            "failed"_a = false, "written"_a = false, "exposed"_a = false)
       .def("reread", &reread, "name"_a, "tensors"_a, "in_node"_a)
-      .def("expose", &expose, "storage"_a)
+      .def("expose", &expose, "tensor"_a)
       .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,
            "phase"_a = nb::none(), "awaits"_a = false, "forward"_a = nb::none(), "opaque"_a = false)
       .def("is_in_node", &Capture::is_in_node, "key"_a)

@@ -185,7 +185,8 @@ void Observer::add(const observer::Item& item, std::string_view name, std::vecto
   Argument& argument = to.emplace_back();
   argument.name = name;
   argument.index = item.index;
-  if (item.kind == kTensor) argument.tensor = capture_.tensors_.read(item.tensor, open.objects);
+  if (item.kind == kTensor)
+    capture_.tensors_.read(item.tensor, open.objects, argument.tensor.emplace());
   if (item.kind == kBool) argument.scalar = item.integer != 0;
   if (item.kind == kInteger) argument.scalar = item.integer;
   if (item.kind == kNumber) argument.scalar = item.number;

@@ -39,10 +39,15 @@ StackReader::StackReader(nb::handle bridge, Recorder& recorder)
       source_line_(nb::module_::import_("linecache").attr("getline")) {}
 
 StackReader::Role StackReader::role_of(nb::handle code) {
-  if (const auto known = codes_.find(code.ptr()); known != codes_.end()) return known->second.role;
-  const auto role = static_cast<Role>(nb::cast<int>(frame_role_(code)));
-  codes_.emplace(code.ptr(), Code{nb::borrow(code), role});
-  return role;
+  auto& recent =
+      recent_roles_[(reinterpret_cast<uintptr_t>(code.ptr()) >> 4) % recent_roles_.size()];
+  if (recent.first == code.ptr()) return recent.second;
+  auto known = codes_.find(code.ptr());
+  if (known == codes_.end()) {
+    const auto role = static_cast<Role>(nb::cast<int>(frame_role_(code)));
+    known = codes_.emplace(code.ptr(), Code{nb::borrow(code), role}).first;
+  }
+  return (recent = {code.ptr(), known->second.role}).second;
 }
 
 StackId StackReader::read() {
@@ -93,9 +98,15 @@ StackId StackReader::frame_at(nb::handle code, int line) {
 }
 
 StackId StackReader::intern(const Walked& frame) {
-  if (const auto known = stacks_.find(frame.site); known != stacks_.end()) return known->second;
+  auto& recent = recent_stacks_[SiteHash()(frame.site) % recent_stacks_.size()];
+  if (recent.first == frame.site) return recent.second;
+  const auto known = stacks_.find(frame.site);
   auto* code = reinterpret_cast<PyCodeObject*>(frame.site.code);
-  return add(frame, std::max(PyCode_Addr2Line(code, frame.site.instruction), 0));
+  recent = {frame.site,
+            known != stacks_.end()
+                ? known->second
+                : add(frame, std::max(PyCode_Addr2Line(code, frame.site.instruction), 0))};
+  return recent.second;
 }
 
 StackId StackReader::add(const Walked& frame, int line) {

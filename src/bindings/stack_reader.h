@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <cstdint>
 #include <thread>
 #include <unordered_map>
@@ -70,6 +71,9 @@ class StackReader {
   nanobind::object source_line_;
   std::unordered_map<PyObject*, Code> codes_;
   std::unordered_map<Site, StackId, SiteHash> stacks_;
+  // In front of the two maps, whose nodes are out of the cache after each operator.
+  std::array<std::pair<PyObject*, Role>, 127> recent_roles_{};
+  std::array<std::pair<Site, StackId>, 509> recent_stacks_{};
   std::vector<Walked> walked_;
   PyObject* innermost_ = nullptr;  // The first frame of the last walk that was not hidden.
   std::vector<Anchor> anchors_;

@@ -57,6 +57,8 @@ TensorReader::TensorReader(nb::handle bridge, Recorder& recorder)
   const nb::object plain = bridge.attr("plain");
   if (plain.is_none()) return;
   plain_types_ = nb::tuple(plain.attr("types"));
+  reads_host_in_place_ = nb::cast<bool>(plain.attr("reads_host_in_place"));
+  description_type_ = nb::module_::import_("numprobe.adapter").attr("TensorDescription");
   storage_of_ = plain.attr("storage_of");
   storage_address_ = plain.attr("storage_address");
   storage_bytes_ = plain.attr("storage_bytes");
@@ -69,62 +71,72 @@ bool TensorReader::is_tensor(nb::handle object) const {
 }
 
 Operand TensorReader::read(nb::handle tensor, bool is_fresh) {
-  std::optional<Operand> plain = read_plain(tensor, is_fresh);
-  return checked(plain ? std::move(*plain) : read_described(tensor));
+  const auto is_own_type = [&](nb::handle type) { return type.is(tensor.type()); };
+  const bool is_plain = std::any_of(plain_types_.begin(), plain_types_.end(), is_own_type);
+  Operand operand;
+  if (is_plain && shim_ != nullptr) {
+    observer::Tensor direct{};
+    shim_->describe(tensor.ptr(), &direct);
+    read_through_shim(direct, [&] { return tensor; }, operand);
+    return operand;
+  }
+  std::optional<Operand> plain = is_plain ? read_plain(tensor, is_fresh) : std::nullopt;
+  check_limits(operand = plain ? std::move(*plain) : read_described(tensor));
+  return operand;
 }
 
-Operand TensorReader::read(const observer::Tensor& tensor, std::vector<nb::object>& objects) {
-  const bool is_in_place = tensor.place == observer::Place::kHost && plain_types_.size() > 0;
+void TensorReader::read(const observer::Tensor& tensor, std::vector<nb::object>& objects,
+                        Operand& operand) {
+  const auto object = [&] {
+    const nb::handle made = objects.emplace_back(nb::steal(shim_->to_python(tensor.handle)));
+    if (!made) throw nb::python_error();
+    return made;
+  };
+  read_through_shim(tensor, object, operand);
+}
+
+template <typename Object>
+void TensorReader::read_through_shim(const observer::Tensor& tensor, const Object& object,
+                                     Operand& operand) {
+  const bool is_in_place = tensor.place == observer::Place::kHost && reads_host_in_place_;
   const bool is_queued = !is_in_place && tensor.place != observer::Place::kOther &&
                          queued_.contains({tensor.device, tensor.dtype});
-  std::optional<Operand> direct = is_in_place || is_queued ? read_direct(tensor) : std::nullopt;
-  if (direct && is_in_place) return checked(std::move(*direct));
-  const nb::handle object = objects.emplace_back(nb::steal(shim_->to_python(tensor.handle)));
-  if (!object) throw nb::python_error();
-  if (direct) {
-    place_on_device(*direct, object, nb::object());
-    return checked(std::move(*direct));
+  if ((is_in_place || is_queued) && read_direct(tensor, operand)) {
+    if (is_queued) place_on_device(operand, object(), nb::object());
+  } else {
+    operand = read_described(object());
+    if (operand.submit && tensor.place != observer::Place::kOther)
+      queued_.emplace(tensor.device, tensor.dtype);
   }
-  Operand described = read_described(object);
-  if (described.submit && tensor.place != observer::Place::kOther)
-    queued_.emplace(tensor.device, tensor.dtype);
-  return checked(std::move(described));
+  check_limits(operand);
 }
 
-std::optional<Operand> TensorReader::read_direct(const observer::Tensor& tensor) {
+bool TensorReader::read_direct(const observer::Tensor& tensor, Operand& operand) {
   std::optional<DType>& dtype = dtypes_[tensor.dtype];
   if (!dtype) {
     const char* text = shim_->dtype_name(tensor.dtype);
     const std::string_view name = text != nullptr ? text : "";
     dtype = dtype_named(name.substr(name.find('.') + 1)).value_or(DType::kOpaque);
   }
-  if (*dtype == DType::kOpaque) return std::nullopt;
-  std::optional<Operand> operand(std::in_place);
-  operand->view.data = tensor.data;
-  operand->view.dtype = *dtype;
-  operand->view.layout.shape = Dims(tensor.shape, tensor.shape + tensor.rank);
-  operand->view.layout.strides = Dims(tensor.strides, tensor.strides + tensor.rank);
-  operand->storage = serial_of(tensor.storage);
-  return operand;
+  if (*dtype == DType::kOpaque) return false;
+  operand.view.data = tensor.data;
+  operand.view.dtype = *dtype;
+  for (size_t axis = 0; axis < tensor.rank; ++axis) {
+    operand.view.layout.shape.push_back(tensor.shape[axis]);
+    operand.view.layout.strides.push_back(tensor.strides[axis]);
+  }
+  operand.storage = serial_of(tensor.storage);
+  return true;
 }
 
-Operand TensorReader::checked(Operand operand) {
-  if (!within_limits(operand.view.layout.shape)) {
-    recorder_.add_gap("tensors not read", "a shape past the format's limits");
-    return {};
-  }
-  return operand;
+void TensorReader::check_limits(Operand& operand) {
+  if (within_limits(operand.view.layout.shape)) return;
+  recorder_.add_gap("tensors not read", "a shape past the format's limits");
+  operand = {};
 }
 
 std::optional<Operand> TensorReader::read_plain(nb::handle tensor, bool is_fresh) {
-  const auto is_own_type = [&](nb::handle type) { return type.is(tensor.type()); };
-  if (std::none_of(plain_types_.begin(), plain_types_.end(), is_own_type)) return std::nullopt;
-  if (shim_ != nullptr) {
-    observer::Tensor direct{};
-    shim_->describe(tensor.ptr(), &direct);
-    return direct.place == observer::Place::kHost ? read_direct(direct) : std::nullopt;
-  }
-  if (!exchange_) return std::nullopt;
+  if (!exchange_ || !reads_host_in_place_) return std::nullopt;
   std::optional<TensorView> view = exchange_->view(tensor);
   if (!view) return std::nullopt;
   // Only the imaginary part of a complex tensor is ever lazy, and that is not contiguous.
@@ -176,18 +188,25 @@ Operand TensorReader::read_described(nb::handle tensor) {
   return operand;
 }
 
-// Without a description, the bridge is asked only if the tensor has to be read.
+// Without a description, one is made only if the tensor has to be read.
 void TensorReader::place_on_device(Operand& operand, nb::handle tensor, nb::object known) {
   operand.fetch = [this, tensor] { return fetch(tensor); };
   operand.queue = this;
   operand.submit = [this, tensor, known = std::move(known)](Payload payload, const Operand& own) {
-    const nb::object description = known ? known : describe_(tensor);
-    if (const nb::object problem = description.attr("problem"); !problem.is_none()) {
-      recorder_.add_gap("tensors not read", nb::cast<std::string>(problem));
-      return uint64_t{0};  // Nothing arrives under this ticket.
-    }
+    const TensorView& view = own.view;
+    const nb::object description =
+        known
+            ? known
+            : description_type_(nb::str(info(view.dtype).name.data(), info(view.dtype).name.size()),
+                                tuple_of(view.layout.shape), tuple_of(view.layout.strides),
+                                reinterpret_cast<uintptr_t>(view.data));
+    const auto ticket_in = [&](const nb::object& answer) {
+      // Nothing arrives under the ticket 0.
+      if (answer.is_none()) recorder_.add_gap("tensors not read", "used in capturing a graph");
+      return answer.is_none() ? 0 : nb::cast<uint64_t>(answer);
+    };
     if (payload == Payload::kRows)
-      return nb::cast<uint64_t>(
+      return ticket_in(
           queue_.attr("submit_rows")(tensor, description, own.cut.width, own.cut.buckets));
     const int64_t stride = payload == Payload::kSample
                                ? sample_stride(element_count(dims_of(description.attr("shape"))))
@@ -196,9 +215,9 @@ void TensorReader::place_on_device(Operand& operand, nb::handle tensor, nb::obje
       const nb::object declared = description.attr("as_part")(
           tuple_of(own.view.layout.shape), tuple_of(own.view.layout.strides),
           tuple_of(own.shard->whole_shape), tuple_of(own.shard->offset));
-      return nb::cast<uint64_t>(queue_.attr("submit")(tensor, declared, stride));
+      return ticket_in(queue_.attr("submit")(tensor, declared, stride));
     }
-    return nb::cast<uint64_t>(queue_.attr("submit")(tensor, description, stride));
+    return ticket_in(queue_.attr("submit")(tensor, description, stride));
   };
 }
 
@@ -242,13 +261,13 @@ uint64_t TensorReader::serial_of(void* storage) {
 }
 
 void TensorReader::release_storages(bool only_freed) {
-  constexpr size_t kFewestBetweenSweeps = 64;
+  constexpr size_t kFewestBetweenSweeps = 6;
   std::erase_if(held_, [&](const auto& item) {
     const bool is_released = shim_->release_storage(item.first, only_freed);
     if (is_released && only_freed) recorder_.forget(item.second);
     return is_released;
   });
-  most_held_ = held_.size() + std::max(held_.size() / 2, kFewestBetweenSweeps);
+  most_held_ = held_.size() + std::max(held_.size() / 4, kFewestBetweenSweeps);
 }
 
 TensorReader::KnownStorage& TensorReader::know(nb::handle storage) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory_resource>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -35,10 +36,8 @@ class TensorReader final : private DeviceQueue {
   Operand read(nanobind::handle tensor, bool is_fresh = false);
 
   // The operand is valid while `tensor` and what is added to `objects` live.
-  Operand read(const observer::Tensor& tensor, std::vector<nanobind::object>& objects);
-
-  // A kernel that is no operator may write this storage object.
-  void expose(nanobind::handle storage) { recorder_.expose(serial_of(storage)); }
+  void read(const observer::Tensor& tensor, std::vector<nanobind::object>& objects,
+            Operand& operand);
 
   // Drops what it knows of freed storages, and the last host copy.
   void sweep();
@@ -55,8 +54,10 @@ class TensorReader final : private DeviceQueue {
   std::optional<Operand> read_plain(nanobind::handle tensor, bool is_fresh);
   Operand read_described(nanobind::handle tensor);
   TensorView fetch(nanobind::handle tensor);
-  Operand checked(Operand operand);
-  std::optional<Operand> read_direct(const observer::Tensor& tensor);
+  void check_limits(Operand& operand);
+  template <typename Object>
+  void read_through_shim(const observer::Tensor& tensor, const Object& object, Operand& operand);
+  bool read_direct(const observer::Tensor& tensor, Operand& operand);
   void place_on_device(Operand& operand, nanobind::handle tensor, nanobind::object description);
   uint64_t serial_of(nanobind::handle storage);
   uint64_t serial_of(void* storage);
@@ -66,6 +67,8 @@ class TensorReader final : private DeviceQueue {
   Recorder& recorder_;
   nanobind::object tensor_type_;
   nanobind::tuple plain_types_;
+  bool reads_host_in_place_ = false;
+  nanobind::object description_type_;
   nanobind::object storage_of_;
   nanobind::object storage_address_;
   nanobind::object storage_bytes_;
@@ -77,7 +80,9 @@ class TensorReader final : private DeviceQueue {
   // By the address of the storage's Python object, which the weak reference proves to be the same.
   std::unordered_map<PyObject*, KnownStorage> storages_;
   const observer::Shim* shim_ = nullptr;
-  std::unordered_map<void*, uint64_t> held_;  // The serials of the storages that the shim holds.
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unordered_map<void*, uint64_t> held_{
+      &pool_};  // The serials of the storages that the shim holds.
   size_t most_held_ = 0;
   std::array<std::optional<DType>, 256> dtypes_;  // By PyTorch's number.
   // The pairs of a device and a dtype that the bridge has sent to its queue.

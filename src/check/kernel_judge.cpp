@@ -234,7 +234,8 @@ std::optional<Flaw> KernelJudge::judge_repeat(const Results& first, const Result
   // Fast kernels of these kinds add in no fixed order.
   const bool may_vary = kind_ == kScatter || kind_ == kAttentionBackward ||
                         kind_ == kContractionBackward || kind_ == kDerivative ||
-                        case_.op.has(kUnordered);
+                        case_.op.has(kUnordered) ||
+                        (case_.op.has(kRunningTotal) && case_.kernels.has_unordered_scans);
   constexpr double kMostRoundings = 64;
   for (const auto& [label, result] : first) {
     const TensorView* again = find_result(second, label);

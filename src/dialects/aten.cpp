@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/graph.h"
+#include "graph/synonyms.h"
 
 namespace numprobe {
 namespace {
@@ -39,7 +40,9 @@ Operator aten_operator(std::string_view name) {
                            name.starts_with("_fused_adam") || name.starts_with("_fused_sgd");
   if (name.starts_with(kListPrefix)) name.remove_prefix(kListPrefix.size());
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
-  return {name, "aten", is_listwise ? uint32_t{kListwise} : 0};
+  // PyTorch's backward formulas use the one under a dispatch mode, and else the other.
+  static const Synonyms kCommon("index_put=_index_put_impl zeros=new_zeros");
+  return {kCommon(name), "aten", is_listwise ? uint32_t{kListwise} : 0};
 }
 
 Dialect aten_dialect() {

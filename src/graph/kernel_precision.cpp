@@ -14,12 +14,13 @@ KernelPrecision KernelPrecision::of(const Trace& trace) {
   // Unless it is told otherwise, cuDNN has one switch for both.
   return {stated("matmul precision"), stated("convolution precision"),
           stated(trace.fact("rnn precision").empty() ? "convolution precision" : "rnn precision"),
-          trace.fact("split sums") == "narrow"};
+          trace.fact("split sums") == "narrow", !trace.fact("split sums").empty()};
 }
 
 KernelPrecision KernelPrecision::or_coarser(const KernelPrecision& other) const {
   return {std::max(matmul, other.matmul), std::max(convolution, other.convolution),
-          std::max(recurrent, other.recurrent), has_narrow_sums || other.has_narrow_sums};
+          std::max(recurrent, other.recurrent), has_narrow_sums || other.has_narrow_sums,
+          has_unordered_scans || other.has_unordered_scans};
 }
 
 double KernelPrecision::roundoff_in(const Operator& op) const {

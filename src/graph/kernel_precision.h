@@ -12,6 +12,7 @@ struct KernelPrecision {
   double recurrent = 0;
   // A product of 16-bit matrices may be split, and its parts added in 16 bits.
   bool has_narrow_sums = false;
+  bool has_unordered_scans = false;  // As CUDA's running totals are.
 
   static KernelPrecision of(const Trace& trace);
   [[nodiscard]] KernelPrecision or_coarser(const KernelPrecision& other) const;

@@ -42,7 +42,7 @@ constexpr Row kRows[] = {
     {"index _unsafe_index take masked_select median kthvalue cummax cummin max_pool3d_with_indices "
      "adaptive_max_pool2d repeat_interleave", {kSelect}},
     {"embedding_dense_backward index_add scatter_add", {kScatter, kRepeatsIndices}},
-    {"index_put _index_put_impl index_copy scatter scatter_reduce col2im upsample_nearest2d_backward "
+    {"index_put index_copy scatter scatter_reduce col2im upsample_nearest2d_backward "
      "upsample_bilinear2d_backward", {kScatter}},
     {"mul", {kProduct, kCommutative}},
     {"addcmul", {kProduct, kAddsFirstInput}},
@@ -117,13 +117,13 @@ constexpr Row kRows[] = {
     {"*send* *recv*", {kGeneric, kPointToPoint}},
 };
 
-// Those that the documentation of torch.use_deterministic_algorithms lists for CUDA, beside
-// scatters and the backward of convolutions and attention.
+// Those that the documentation of torch.use_deterministic_algorithms lists and that add into
+// shared places, beside scatters and the backward of convolutions and attention.
 constexpr std::string_view kUnorderedOperators =
     "re*_pad[123]d_backward avg_pool3d_backward _adaptive_avg_pool[23]d_backward "
     "*max_pool[23]d*_backward max_unpool[23]d upsample_*linear*_backward upsample_bicubic2d_backward "
     "_upsample_*_aa_backward nll_loss_forward nll_loss2d_forward *ctc_loss_backward "
-    "_embedding_bag*_backward put histc bincount grid_sampler_[23]d_backward cumsum index_reduce";
+    "_embedding_bag*_backward put histc bincount grid_sampler_[23]d_backward index_reduce";
 // clang-format on
 
 bool is_among(std::string_view name, std::string_view patterns) {

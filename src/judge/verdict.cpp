@@ -65,6 +65,10 @@ std::string why_incomplete(const Run& golden, const Run& target, const std::vect
   for (const auto& [golden_rank, target_rank] : ranks) {
     const Trace& ours = golden.traces().at(golden_rank);
     const Trace& theirs = target.traces().at(target_rank);
+    for (const Trace* trace : {&ours, &theirs}) {
+      if (std::ranges::count(trace->gaps(), "calls not recorded", &Gap::what) > 0)
+        return fmt::format("{}some calls could not be recorded.", kAgrees);
+    }
     for (const std::string& lacks :
          {missing_steps(theirs, ours, "the target", options.steps),
           missing_steps(ours, theirs, "the golden run", options.steps)}) {

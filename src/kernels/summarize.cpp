@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -145,14 +146,12 @@ Summary summarize(const TensorView& tensor, Workers& workers, const Shard* shard
     return summarize_range(tensor, whole_index, split.begin(task), split.end(task),
                            {tensor, signs, rows.get(), split.begin(task)});
   };
-  Summary whole;
-  if (split.tasks() == 1) {
-    whole = summarize_task(0);
-  } else {
+  const auto summarize_tasks = [&] {
     std::vector<Summary> parts(split.tasks());
     workers.run(parts.size(), [&](size_t task) { parts[task] = summarize_task(task); });
-    for (const Summary& part : parts) whole = merge(whole, part);
-  }
+    return std::accumulate(parts.begin(), parts.end(), Summary(), merge);
+  };
+  Summary whole = split.tasks() == 1 ? summarize_task(0) : summarize_tasks();
   whole.rows = rows;
   return whole;
 }

@@ -73,6 +73,7 @@ class CallRecorder {
   // Waits for the summaries that a device still owes.
   void collect() { backlog_.finish(); }
   [[nodiscard]] bool has_backlog() const { return !backlog_.is_empty(); }
+  int64_t take_late_changes() { return writer_.take_late_changes(); }
   void forget_values();
   void forget(uint64_t storage);
   [[nodiscard]] std::vector<std::string> unused_patterns() const { return selection_.unused(); }

@@ -45,7 +45,8 @@ void CallTree::claim(int64_t sequence, const ForwardCall& call, bool recomputed)
   Thread& own = thread();
 
   own.sequence = sequence;
-  (recomputed ? own.recomputed : forward_calls_).insert_or_assign(sequence, call);
+  auto& calls = recomputed ? own.recomputed : forward_calls_;
+  calls.insert_or_assign(calls.end(), sequence, call);
 }
 
 CallTree::ForwardCall CallTree::forward_of(int64_t sequence) {
@@ -63,6 +64,7 @@ CallTree::ForwardCall CallTree::forward_of(int64_t sequence) {
 
 void CallTree::clear() {
   threads_.clear();
+  last_ = {};
   forward_calls_.clear();
   pass_ = {};
 }

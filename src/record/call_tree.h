@@ -67,10 +67,15 @@ class CallTree {
     std::map<int64_t, ForwardCall> recomputed;
   };
 
-  Thread& thread() { return threads_[std::this_thread::get_id()]; }
+  Thread& thread() {
+    const std::thread::id id = std::this_thread::get_id();
+    if (id != last_.first) last_ = {id, &threads_[id]};
+    return *last_.second;
+  }
   bool is_nested();  // Whether a node is open on this thread.
 
   std::unordered_map<std::thread::id, Thread> threads_;
+  std::pair<std::thread::id, Thread*> last_{};
   std::map<int64_t, ForwardCall> forward_calls_;
   Scope pass_;  // The last backward pass: the parent of work on the engine's own threads.
 };

@@ -31,7 +31,8 @@ void CallWriter::write_begin(const Ticket& ticket, Call& call) {
 
 void CallWriter::begin(const Ticket& ticket, Call call, std::span<Argument> inputs) {
   if (ticket.chosen) {
-    call.inputs = read_inputs(ticket, inputs);
+    call.inputs.swap(slots_);
+    read_inputs(ticket, inputs, call.inputs);
     for (const Slot& input : call.inputs) {
       if (ticket.kind == kUpdate) last_updated_ = std::max(last_updated_, input.value);
     }
@@ -41,6 +42,7 @@ void CallWriter::begin(const Ticket& ticket, Call call, std::span<Argument> inpu
     if (ticket.is_differentiated_whole) kept_for_backward_[ticket.id] = call.inputs;
   }
   write_begin(ticket, call);
+  if (ticket.chosen) call.inputs.swap(slots_);
 }
 
 void CallWriter::end(const Ticket& ticket, std::span<Argument> outputs,
@@ -49,7 +51,8 @@ void CallWriter::end(const Ticket& ticket, std::span<Argument> outputs,
     if (ticket.chosen && !is_operation(ticket.kind) && !output.written) recognise(output, true);
   }
   const bool is_view = (ticket.flags & kView) != 0;
-  std::vector<Slot> slots;
+  std::vector<Slot>& slots = slots_;
+  slots.clear();
   NonFinite results;
   bool differs = false;
   for (const Argument& output : outputs) {
@@ -94,13 +97,15 @@ void CallWriter::write_whole(const Ticket& ticket, Call call, std::span<Argument
 }
 
 void CallWriter::write_changes(const Ticket& ticket, Call call, std::span<Argument> tensors) {
-  for (Argument& one : tensors) {
+  for (const Argument& one : tensors) {
+    if (one.tensor) values_.expose(one.tensor->storage);
+  }
+  for (const Argument& one : tensors) {
     if (!one.tensor || !one.tensor->has_memory()) continue;
     ValueRequest request{Reading::kName, Origin::kUnseen, ticket.keeps_tensors};
     const ValueId before = values_.find(*one.tensor, request);
     request.reading = Reading::kResult;
     request.is_handed_out = one.name == "out";
-    one.tensor->is_exposed = true;
     const ValueId after = values_.find(*one.tensor, request);
     if (after != before) call.outputs.push_back({one.name, one.index, after, {}});
   }
@@ -116,7 +121,10 @@ ValueRequest CallWriter::input_request(const Ticket& ticket) const {
     request.reading = (ticket.flags & kView) != 0 ? Reading::kName : Reading::kConsumed;
   }
   // A copy back to the device need not wait for the copy to the host.
-  if (ticket.is_non_blocking) request.reading = Reading::kResult;
+  if (ticket.is_non_blocking) {
+    request.reading = Reading::kResult;
+    request.is_handed_out = true;
+  }
   if (ticket.is_opaque) {
     request.verify = true;
     if (ticket.follows_work && ticket.kind != kUpdate && ticket.name != kFollowedState)
@@ -157,11 +165,11 @@ void CallWriter::recognise(Argument& argument, bool anywhere) {
   }
 }
 
-std::vector<Slot> CallWriter::read_inputs(const Ticket& ticket, std::span<Argument> inputs) {
+void CallWriter::read_inputs(const Ticket& ticket, std::span<Argument> inputs,
+                             std::vector<Slot>& slots) {
   const ValueRequest request = input_request(ticket);
   NonFinite& non_finite = written(ticket.id).inputs;
-  std::vector<Slot> slots;
-  slots.reserve(inputs.size());
+  slots.clear();
   for (Argument& input : inputs) {
     recognise(input, true);
     Slot& slot =
@@ -173,7 +181,6 @@ std::vector<Slot> CallWriter::read_inputs(const Ticket& ticket, std::span<Argume
     if (summary != nullptr && watch_.is_watching() && !scratch_.contains(slot.value))
       non_finite.add(*summary);
   }
-  return slots;
 }
 
 Slot CallWriter::read_output(const Ticket& ticket, const Argument& output) {

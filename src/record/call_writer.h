@@ -38,6 +38,7 @@ class CallWriter {
   // Whether it must know of each result at once, while the call's tensors are still there.
   [[nodiscard]] bool is_watching() const { return watch_.is_watching(); }
 
+  int64_t take_late_changes() { return values_.take_late_changes(); }
   void forget_values() { values_.clear(); }
   void expose(uint64_t storage) { values_.expose(storage); }
   void forget(uint64_t storage) { values_.forget(storage); }
@@ -53,7 +54,7 @@ class CallWriter {
   void recognise(Argument& argument, bool anywhere);
   [[nodiscard]] ValueRequest input_request(const Ticket& ticket) const;
   [[nodiscard]] ValueRequest output_request(const Ticket& ticket) const;
-  std::vector<Slot> read_inputs(const Ticket& ticket, std::span<Argument> inputs);
+  void read_inputs(const Ticket& ticket, std::span<Argument> inputs, std::vector<Slot>& slots);
   Slot read_output(const Ticket& ticket, const Argument& output);
   void keep_offender(std::span<const Argument> inputs, std::span<const Argument> outputs);
 
@@ -62,6 +63,7 @@ class CallWriter {
   KeepTriggers watch_;
   ValueTable values_;
   ValueId last_updated_ = 0;      // The newest value that an optimizer was given.
+  std::vector<Slot> slots_;       // Kept for its memory.
   std::vector<Written> written_;  // By the ticket's id.
   std::map<std::pair<std::string_view, std::string_view>, ValueId> last_gradients_;
   std::unordered_set<ValueId> scratch_;  // Filled only while it is watching.

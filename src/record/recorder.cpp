@@ -207,6 +207,8 @@ void Recorder::end_step() {
   collect();
   for (int64_t left = writer_ ? writer_->take_dropped() : 0; left > 0; --left)
     add_gap("tensors not kept", "they would not fit keep_bytes");
+  for (int64_t left = calls_ ? calls_->take_late_changes() : 0; left > 0; --left)
+    add_gap("calls not recorded", "a kernel changed a module's result unseen; record with reread");
   guarded([&] {
     for (const Gap& gap : gaps_) writer_->add_gap(gap);
     writer_->end_step();

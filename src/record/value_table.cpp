@@ -121,9 +121,12 @@ ValueId ValueTable::find(const Operand& operand, ValueRequest request) {
       (is_written(request.reading) || request.is_handed_out)) {
     entry = &replace_unseen(storage, operand, entry->id);
   } else if (request.reading != Reading::kName) {
-    const bool is_exposed = std::exchange(entry->base_data->is_exposed, false) ||
-                            (operand.is_exposed && !operand.is_anonymous);
-    if ((request.verify || is_exposed) && has_changed(storage, *entry, operand, request.verify)) {
+    const bool is_exposed = std::exchange(entry->base_data->is_exposed, false);
+    const bool is_doubted = operand.is_exposed && !operand.is_anonymous;
+    if (is_doubted && !is_exposed && !request.verify && operand.submit && !operand.summary) {
+      verify_later(*entry, operand);
+    } else if ((request.verify || is_exposed || is_doubted) &&
+               has_changed(storage, *entry, operand, request.verify)) {
       if (request.verify && request.origin == Origin::kResult) return write(operand, request);
       entry = &replace_unseen(storage, operand, entry->id);
     }
@@ -146,6 +149,14 @@ bool ValueTable::has_changed(const Storage& storage, const Entry& entry, const O
   if (through_base) checked.view.layout = base->layout;
   const Summary* known = (through_base ? entry.base_data : entry.data)->summary.get();
   return known != nullptr && digest_of(checked) != known->digest;
+}
+
+// Most such tensors have not changed, and the host is not to wait for the device to say so.
+void ValueTable::verify_later(const Entry& entry, const Operand& operand) {
+  if (!entry.data->is_read()) return;
+  source_.order(operand, false, [this, data = entry.data](const auto& summary, auto&) {
+    if (data->summary && data->summary->digest != summary->digest) ++late_changes_;
+  });
 }
 
 void ValueTable::expose(uint64_t storage) {

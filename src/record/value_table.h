@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "record/operand.h"
@@ -58,6 +59,9 @@ class ValueTable {
   // A kernel that is no operator may write the storage. Its values are read again at their next
   // use.
   void expose(uint64_t storage);
+
+  // How many exposed operands have turned out changed, too late to record it; since the last call.
+  int64_t take_late_changes() { return std::exchange(late_changes_, 0); }
 
   // The statistics of the value that the last find() or write() returned, if they are known.
   [[nodiscard]] const Summary* last_summary() const { return last_summary_.get(); }
@@ -131,6 +135,7 @@ class ValueTable {
   Entry& add(Storage& storage, Entry entry, Value value);
   Entry& add_unknown(Storage& storage, Entry entry, ValueRequest request);
   bool has_changed(const Storage& storage, const Entry& entry, const Operand& operand, bool waits);
+  void verify_later(const Entry& entry, const Operand& operand);
   Entry& replace_unseen(Storage& storage, const Operand& operand, ValueId previous);
   ValueId add_without_memory(const Operand& operand, Origin origin);
   void submit(const Entry& entry, const Operand& operand, bool keep);
@@ -141,6 +146,7 @@ class ValueTable {
   TraceWriter& writer_;
   SummarySource& source_;
   bool waits_ = false;
+  int64_t late_changes_ = 0;
   std::unordered_map<uint64_t, Storage> storages_;
   std::unordered_map<uint64_t, Content> contents_;  // Of anonymous operands, by digest.
   std::shared_ptr<const Summary> last_summary_;

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "tensor/layout.h"
@@ -17,19 +18,20 @@ inline constexpr size_t kMaxIntegers = size_t{1} << 20;  // In one list.
 
 class ByteWriter {
  public:
-  void clear() { bytes_.clear(); }
-  [[nodiscard]] std::span<const std::byte> bytes() const {
-    return std::as_bytes(std::span(bytes_));
-  }
+  void clear() { size_ = 0; }
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {bytes_.data(), size_}; }
 
   template <typename T>
   void fixed(const T& value) {
-    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    append(&value, sizeof value);
   }
 
   void natural(uint64_t value) {
-    for (; value >= 0x80; value >>= 7) bytes_.push_back(static_cast<char>(value | 0x80));
-    bytes_.push_back(static_cast<char>(value));
+    constexpr size_t kMostBytes = 10;
+    std::byte* next = room_for(kMostBytes);
+    for (; value >= 0x80; value >>= 7) *next++ = static_cast<std::byte>(value | 0x80);
+    *next++ = static_cast<std::byte>(value);
+    size_ = static_cast<size_t>(next - bytes_.data());
   }
 
   void integer(int64_t value) {
@@ -43,11 +45,25 @@ class ByteWriter {
 
   void string(std::string_view text) {
     natural(text.size());
-    bytes_.append(text);
+    if (!text.empty()) append(text.data(), text.size());
   }
 
  private:
-  std::string bytes_;
+  std::byte* room_for(size_t count) {
+    if (size_ + count > bytes_.size()) [[unlikely]]
+      grow(count);
+    return bytes_.data() + size_;
+  }
+
+  [[gnu::noinline]] void grow(size_t count) { bytes_.resize(2 * (size_ + count)); }
+
+  void append(const void* first, size_t count) {
+    std::memcpy(room_for(count), first, count);
+    size_ += count;
+  }
+
+  std::vector<std::byte> bytes_;
+  size_t size_ = 0;
 };
 
 // Throws Error where the bytes do not hold what is asked for.

@@ -51,11 +51,11 @@ class Layer(nn.Module):
         return self.work(self.first(x))
 
 
-def record(path, work, summaries, trains=True):
+def record(path, work, summaries, trains=True, **options):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(32, 32), Layer(work), nn.Linear(32, 8))
     x = torch.randn(20, 32)
-    with numprobe.record(path, model, summaries=summaries, overwrite=True):
+    with numprobe.record(path, model, summaries=summaries, overwrite=True, **options):
         with torch.set_grad_enabled(trains):
             loss = model(x).square().mean()
         if trains:
@@ -85,8 +85,14 @@ def test_a_kernel_in_a_module_passes_or_is_blamed_on_it(runs, summaries, place):
 
     record(runs[0], lambda x: x * 3 if place == "last" else (x * 3).tanh(), "auto", False)
     record(runs[1], lambda x: work(x, 3), summaries, False)
+    # A device tells too late, so the recording only counts it.
+    reread = (summaries, place) == ("operators", "last")
+    if reread:
+        assert "record with reread" in " ".join(numprobe.compare(*runs).notes)
+        assert numprobe.compare(runs[1], runs[1]).verdict == "incomparable"
+        record(runs[1], lambda x: work(x, 3), summaries, False, reread=True)
     assert numprobe.compare(*runs).verdict in ("identical", "equivalent")
-    record(runs[1], lambda x: work(x, 3.1), summaries, False)
+    record(runs[1], lambda x: work(x, 3.1), summaries, False, reread=reread)
     assert numprobe.compare(*runs).culprit.module == "1"
 
 

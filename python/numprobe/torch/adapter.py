@@ -58,7 +58,7 @@ class TorchAdapter:
         self.models = models
         self._engine = backward.patch
         self._regions = CompiledRegions(capture, self._source, backward)
-        self._raw = RawKernels(capture, bridge, backward.enter_node)
+        self._raw = RawKernels(capture, backward.enter_node)
         self._facts: dict[str, str] = {}
         self._add_facts()
         with Guard(capture):

@@ -21,6 +21,7 @@ from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.backward import BackwardPasses
 from numprobe.torch.operators import OperatorSource
+from numprobe.torch.private import current_node, is_tracing
 from numprobe.torch.settings import note_autocast
 from numprobe.torch.versions import is_compiling
 
@@ -78,23 +79,27 @@ class ModuleCalls:
 
     @private.uncompiled
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._thread.depth += 1
-        with self._guard:
-            node = private.current_node()
-            if self._thread.depth == 1 and node is None:
+        thread = self._thread
+        depth = thread.depth = thread.depth + 1
+        try:  # Not the guard, which would cost two calls for each module.
+            node = current_node()
+            if depth == 1 and node is None:
                 self._prepare_outermost(module)
-            if self._capture.is_active and not private.is_tracing():
+            if self._capture.is_active and not is_tracing():
                 if node is not None:
                     self._backward.enter_node(node)
                 # Such a thread's operators are seen only inside its modules.
-                visits = self._thread.depth == 1 and self._thread.is_visitor
-                return self.recorder.begin(module, args, kwargs, node is not None, rereads=visits)
+                visits = depth == 1 and thread.is_visitor
+                return self.recorder.begin(module, args, kwargs, node is not None, False, visits)
+        except Exception:
+            with self._guard:
+                raise
         return None
 
     def _prepare_outermost(self, module: nn.Module) -> None:
         if self.on_outermost is not None:
             self.on_outermost(module)
-        if self._capture.is_active and not private.is_tracing():
+        if self._capture.is_active and not is_tracing():
             self._thread.is_visitor = self._source is None or not self._source.has_joined()
             if self._source is not None:
                 self._source.join(True)

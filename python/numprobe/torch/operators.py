@@ -14,7 +14,9 @@ from numprobe.torch.private import Parameter, Signature
 
 # They move no data. Autograd adds a `detach` for each tensor that it saves or reads back.
 _SILENT_NAMESPACES = frozenset({"prim", "profiler"})
-_SILENT = frozenset({"detach", "detach_", "alias", "lift_fresh", "record_stream", "is_pinned"})
+_SILENT = frozenset(
+    {"detach", "detach_", "alias", "lift_fresh", "record_stream", "is_pinned", "promote_types"}
+)
 _REARRANGEMENTS = frozenset(
     {"t", "transpose", "permute", "view", "_unsafe_view", "expand", "squeeze", "unsqueeze"}
 )
@@ -70,6 +72,10 @@ def define(capture: Capture, overload: Any, is_mode: bool = True) -> Operator:
         )
     if _is_silent(signature):
         return Operator(signature.function, None)
+    if (
+        signature.name == "_reshape_alias"
+    ):  # Where `reshape` calls it, it calls `view` under a mode.
+        signature = signature._replace(name="view", parameters=signature.parameters[:2])
     if collectives.is_collective(signature):
         return Operator(signature.function, *collectives.define(capture, signature))
     flags = _flags(overload, signature) & ~(0 if is_mode else _native.ALTERED)

@@ -123,6 +123,8 @@ def _replace_modes(old: list[TorchDispatchMode], new: list[TorchDispatchMode]) -
 
 def is_tracing() -> bool:
     """Whether operators on this thread build a graph and compute nothing."""
+    if not _C._len_torch_dispatch_stack():
+        return False
     if VERSION < (2, 2):
         return any(type(mode).__name__ == "FakeTensorMode" for mode in user_modes())
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
@@ -154,7 +156,7 @@ def patch_functions(
 
     inner = uncompiled(apply, callees=False)
     return [
-        Patch(base, "apply", lambda _: classmethod(forward(inner))),
+        Patch(base, "apply", lambda found: classmethod(forward(getattr(found, "__func__", inner)))),
         Patch(functions.BackwardCFunction, "apply", backward),
     ]
 

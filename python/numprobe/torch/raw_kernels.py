@@ -15,19 +15,15 @@ from numprobe._native import Capture
 from numprobe.adapter import Guard
 from numprobe.patch import Patch
 from numprobe.torch import private
-from numprobe.torch.tensors import TorchBridge
 from numprobe.torch.versions import is_compiling
 
 _Call = Callable[..., Any]
 
 
 class RawKernels:
-    def __init__(
-        self, capture: Capture, bridge: TorchBridge, enter_node: Callable[[Any], None]
-    ) -> None:
+    def __init__(self, capture: Capture, enter_node: Callable[[Any], None]) -> None:
         self._capture = capture
         self._guard = Guard(capture)
-        self._bridge = bridge
         self._enter_node = enter_node
         self.patches = [
             *private.patch_functions(self._wrap_function, self._wrap_function),
@@ -47,7 +43,7 @@ class RawKernels:
     def _expose(self, tensor: torch.Tensor) -> None:
         with self._guard, private.without_overrides():
             if private.has_plain_memory(tensor):
-                self._capture.expose(self._bridge.lasting(tensor.untyped_storage()))
+                self._capture.expose(tensor)
 
     def _wrap_function(self, original: _Call) -> _Call:
         def apply(owner: Any, /, *args: Any, **kwargs: Any) -> Any:

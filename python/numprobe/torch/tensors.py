@@ -41,9 +41,8 @@ class TorchBridge:
             torch.UntypedStorage.data_ptr,
             torch.UntypedStorage.nbytes,
             torch.Tensor.is_neg,
+            self._reads_cpu_in_place,
         )
-        if not self._reads_cpu_in_place:
-            self.plain = None
         self.is_grad_enabled: Callable[[], bool] = torch.is_grad_enabled
         self.setting_types: tuple[type, ...] = (
             torch.dtype,
@@ -64,15 +63,11 @@ class TorchBridge:
             )
             if description.storage is not None and not is_read_on_host:
                 description = self._queue.placed(local, description)
-            if isinstance(description.storage, torch.UntypedStorage):
-                description = description._replace(storage=self.lasting(description.storage))
+            if VERSION < (2, 2) and isinstance(description.storage, torch.UntypedStorage):
+                description = description._replace(storage=self._storages.of(description.storage))
             if _is_distributed(tensor):
                 return description._replace(shard=_shard_of(tensor))
             return description
-
-    def lasting(self, storage: torch.UntypedStorage) -> object:
-        """An object that stands for the storage as long as that lives."""
-        return storage if VERSION >= (2, 2) else self._storages.of(storage)
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         with private.without_overrides(), private.unobserved(), torch.no_grad():

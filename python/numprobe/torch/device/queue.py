@@ -45,7 +45,11 @@ class TorchQueue:
             return description
         return description._replace(is_on_device=True, in_place=False)
 
-    def submit(self, tensor: torch.Tensor, description: TensorDescription, stride: int) -> int:
+    def submit(
+        self, tensor: torch.Tensor, description: TensorDescription, stride: int
+    ) -> int | None:
+        if is_capturing(tensor.device):
+            return None
         with _unseen():
             local, ticket = self._local_part(tensor), next(self._tickets)
             self._lane_on(local.device).submit(ticket, local, description, stride)
@@ -53,7 +57,9 @@ class TorchQueue:
 
     def submit_rows(
         self, tensor: torch.Tensor, description: TensorDescription, width: int, buckets: int
-    ) -> int:
+    ) -> int | None:
+        if is_capturing(tensor.device):
+            return None
         with _unseen():
             local, ticket = self._local_part(tensor), next(self._tickets)
             device = local.device
