@@ -38,9 +38,9 @@ def _device_seconds(work: Callable[[], object]) -> float:
 def share_of_copy_bandwidth(dtype: torch.dtype) -> float:
     """A copy moves each byte twice, and the summary once."""
     tensor = torch.randn(1 << 29, dtype=dtype, device=GPU)
-    copy, rows = torch.empty_like(tensor), Rows.empty(1, GPU, torch.float64)
+    copy, rows = torch.empty_like(tensor), Rows.empty(1, GPU)
     summarizer, description = CudaSummarizer(GPU), describe_dense(tensor)
-    summary = _device_seconds(lambda: summarizer.write(tensor, description, lambda: (rows, 0)))
+    summary = _device_seconds(lambda: summarizer.write(tensor, description, rows, 0))
     return _device_seconds(lambda: copy.copy_(tensor)) / 2 / summary
 
 

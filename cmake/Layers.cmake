@@ -31,10 +31,10 @@ add_layer(base LIBRARIES ${CSV_LIBRARY} ${XLSX_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_D
 add_layer(tensor USES base
   SOURCES dtype layout summary)
 add_layer(kernels USES tensor LIBRARIES hwy::hwy ${DEFLATE_LIBRARY}
-  SOURCES checksum difference distribution row_major_reader row_sketcher summarize summary_blocks)
+  SOURCES checksum device_piece difference distribution row_major_reader row_sketcher summarize summary_blocks)
 add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}
   SOURCES call definitions encoding format name_patterns record_log run step step_decoder step_ring
-    tensor_store trace trace_writer)
+    tensor_store trace trace_index trace_writer)
 add_layer(record USES trace
   SOURCES backlog call_recorder call_tree call_writer keep_triggers kernel_dump_options options
     recorder row_choice selection split summary_source value_table)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType, TracebackType
 from typing import Any, NamedTuple, Protocol
 
-from numprobe._native import Capture
+from numprobe._native import Capture, Summary
 
 _OWN_FOLDER = f"{Path(__file__).parent}{os.sep}"
 
@@ -52,15 +52,12 @@ class TensorDescription(NamedTuple):
 
 
 class Arrival(NamedTuple):
-    """A summary that has reached the host, as rows at two addresses."""
+    """What has reached the host of a tensor."""
 
     ticket: int
-    counts: int
-    figures: int
-    rows: int
+    summary: Summary
+    #: Its ``storage`` keeps the address valid.
     elements: TensorDescription | None
-    #: Keeps the addresses valid.
-    owner: object
 
 
 class DeviceQueue(Protocol):

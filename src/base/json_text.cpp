@@ -1,6 +1,6 @@
 #include "base/json_text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rapidjson/error/en.h>
 #include <rapidjson/writer.h>
 

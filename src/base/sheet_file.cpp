@@ -1,6 +1,6 @@
 #include "base/sheet_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xlsxwriter.h>
 
 #include <algorithm>

@@ -5,7 +5,8 @@
 #include "bindings/bindings.h"
 #include "bindings/tensor_reader.h"
 #include "cuda/job.h"
-#include "kernels/position_keys.h"
+#include "kernels/device_piece.h"
+#include "kernels/device_row.h"
 #include "kernels/row_sketcher.h"
 #include "kernels/summarize.h"
 
@@ -45,11 +46,35 @@ class CudaKernel {
   LaunchSummary* launch_ = nullptr;
 };
 
-bool rows_agree(nb::handle on_host, nb::handle counts, nb::handle figures, nb::handle rows) {
+Summary summary_on_host(nb::handle description) {
+  const TensorView view = view_of_description(description);
+  const std::optional<Shard> shard = shard_of_description(description, view);
+  return summarize(view, *make_thread_pool(1), shard ? &*shard : nullptr);
+}
+
+Summary summary_of_row(uintptr_t counts, uintptr_t figures) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return summary_of(*reinterpret_cast<RowCounts*>(counts), *reinterpret_cast<RowFigures*>(figures));
+}
+
+std::optional<Summary> summary_of_sums(std::string_view dtype, int64_t count, nb::handle sums) {
+  const auto at = [&](size_t position) { return view_of_description(sums[position]); };
+  return summary_of_piece(dtype_named(dtype).value_or(DType::kOpaque), count,
+                          {at(0), at(1), at(2), at(3), at(4), at(5), at(6)});
+}
+
+nb::tuple tables_as_bytes(const std::vector<int64_t>& runs, int64_t length) {
+  const auto bytes_of = [](const auto& table) {
+    return nb::bytearray(table.data(), table.size() * sizeof table[0]);
+  };
+  const BlockTables tables = block_tables(runs, length);
+  return nb::make_tuple(bytes_of(tables.sign_bytes), bytes_of(tables.factor_bytes),
+                        bytes_of(tables.sketch_rows));
+}
+
+bool summary_agrees(const Summary& found, nb::handle on_host) {
   const TensorView view = view_of_description(on_host);
-  const std::optional<Shard> shard = shard_of_description(on_host, view);
-  const Summary exact = summarize(view, *make_thread_pool(1), shard ? &*shard : nullptr);
-  const Summary found = summary_of_rows(counts, figures, rows);
+  const Summary exact = summary_on_host(on_host);
   const auto exactly = [](const Summary& s) {
     return std::tie(s.count, s.nans, s.positive_infs, s.negative_infs, s.masks, s.zeros, s.digest,
                     s.pattern);
@@ -65,7 +90,8 @@ bool rows_agree(nb::handle on_host, nb::handle counts, nb::handle figures, nb::h
 
 void bind_device(nb::module_& m) {
   m.attr("CUDA_SCRATCH_BYTES") = kCudaScratchBytes;
-  m.attr("WORD_KEYS") = std::vector<uint32_t>(kWordKeys.begin(), kWordKeys.end());
+  m.attr("GROUP_BLOCKS") = kGroupBlocks;
+  m.attr("RUN_BLOCKS") = kRunBlocks;
   m.def("mask_limit", [](std::string_view dtype) {
     return mask_limit(info(dtype_named(dtype).value_or(DType::kOpaque)).component);
   });
@@ -73,7 +99,14 @@ void bind_device(nb::module_& m) {
     return dtype_named(dtype).value_or(DType::kOpaque) != DType::kOpaque;
   });
   m.def("row_signs", &row_signs);
-  m.def("rows_agree", &rows_agree);
+  nb::class_<Summary>(m, "Summary")
+      .def(nb::init())
+      .def("__add__", &merge)
+      .def("agrees_with", &summary_agrees);
+  m.def("summary_on_host", &summary_on_host);
+  m.def("summary_of_row", &summary_of_row);
+  m.def("summary_of_piece", &summary_of_sums);
+  m.def("block_tables", &tables_as_bytes);
   nb::class_<CudaKernel>(m, "CudaKernel")
       .def(nb::init<const std::filesystem::path&>())
       .def("launch", &CudaKernel::launch);

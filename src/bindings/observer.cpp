@@ -1,6 +1,6 @@
 #include "bindings/observer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "kernels/device_row.h"
 #include "kernels/distribution.h"
 
 namespace numprobe {
@@ -223,22 +222,10 @@ void TensorReader::place_on_device(Operand& operand, nb::handle tensor, nb::obje
 
 void TensorReader::collect(bool waits, const std::function<void(const Arrival&)>& take) {
   for (const nb::handle item : queue_.attr("collect")(waits)) {
-    Arrival arrival{nb::cast<uint64_t>(item[0]), summary_of_rows(item[1], item[2], item[3]), {}};
-    if (!item[4].is_none()) arrival.elements = view_of_description(item[4]);
+    Arrival arrival{nb::cast<uint64_t>(item[0]), nb::cast<const Summary&>(item[1]), {}};
+    if (!item[2].is_none()) arrival.elements = view_of_description(item[2]);
     take(arrival);
   }
-}
-
-Summary summary_of_rows(nb::handle counts, nb::handle figures, nb::handle rows) {
-  Summary whole;
-  for (size_t row = 0; row < nb::cast<size_t>(rows); ++row) {
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    whole = merge(
-        whole, summary_of(reinterpret_cast<const RowCounts*>(nb::cast<uintptr_t>(counts))[row],
-                          reinterpret_cast<const RowFigures*>(nb::cast<uintptr_t>(figures))[row]));
-    // NOLINTEND(performance-no-int-to-ptr)
-  }
-  return whole;
 }
 
 TensorView TensorReader::fetch(nb::handle tensor) {

@@ -91,9 +91,6 @@ class TensorReader final : private DeviceQueue {
   nanobind::object host_copy_;
 };
 
-// Of so many rows at these two host addresses.
-Summary summary_of_rows(nanobind::handle counts, nanobind::handle figures, nanobind::handle rows);
-
 // The view in a TensorDescription.
 TensorView view_of_description(nanobind::handle description);
 std::optional<Shard> shard_of_description(nanobind::handle description, const TensorView& view);

@@ -1,5 +1,5 @@
 // A file for each tensor-, pipeline- and expert-parallel rank: mp_rank_TT[_PPP][_EEE].
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 // Protocol Buffers: a list of entries with a name (field 1) and a tensor (2), which has dimensions
 // (1), a type's name (2) and elements (3). A large tensor's elements go on in further entries.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

@@ -1,5 +1,5 @@
 // The length of a JSON header, the header, and the elements.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/json_option.h"
 #include "checkpoint/checkpoint.h"

@@ -1,5 +1,5 @@
 // The tensors among the dicts, lists and objects that torch.save pickled.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

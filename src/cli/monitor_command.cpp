@@ -1,5 +1,5 @@
 // `numprobe monitor` and `numprobe config`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

@@ -1,5 +1,5 @@
 // `numprobe msprobe compare`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 // Restates the arguments of MindSpore's operators as ATen's would take them, so that they can be
 // paired and a difference in one can be named.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "follow/golden_step.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "import/pickle.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unordered_map>
 

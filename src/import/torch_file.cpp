@@ -2,7 +2,7 @@
 // PyTorch 1.6 it was five pickles and then the storages.
 #include "import/torch_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

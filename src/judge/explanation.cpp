@@ -1,6 +1,6 @@
 #include "judge/explanation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

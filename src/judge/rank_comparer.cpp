@@ -1,6 +1,6 @@
 #include "judge/rank_comparer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

@@ -1,6 +1,6 @@
 #include "judge/run_comparison.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

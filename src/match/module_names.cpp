@@ -1,6 +1,6 @@
 #include "match/module_names.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
 #include "base/error.h"

@@ -1,6 +1,6 @@
 #include "monitor/control.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

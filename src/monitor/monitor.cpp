@@ -1,6 +1,6 @@
 #include "monitor/monitor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/json_text.h"
 #include "kernels/checksum.h"

@@ -4,7 +4,7 @@
 // noise at a far smaller size.
 #include "monitor/training_comparison.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

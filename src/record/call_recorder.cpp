@@ -1,6 +1,6 @@
 #include "record/call_recorder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

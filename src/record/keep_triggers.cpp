@@ -1,6 +1,6 @@
 #include "record/keep_triggers.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "trace/run.h"
 

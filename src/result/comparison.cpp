@@ -1,6 +1,6 @@
 #include "result/comparison.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <sstream>

@@ -1,6 +1,6 @@
 #include "result/finding.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "tokens/sequences.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "tokens/token_finding.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 
 namespace numprobe {
 
-// How much of a run an analysis needs. A trace has no index, so it is read from its start until it
-// has given all of `steps`; that of another rank only up to its first step.
+// How much of a run an analysis needs. A trace without an index is read from its start until it
+// has given all of `steps`, and that of another rank only up to its first step.
 struct Extent {
   NumberSet steps;
   NumberSet ranks;

@@ -44,6 +44,7 @@ enum class RecordType : uint8_t {
   kGap = 12,
   kClose = 13,
   kRows = 14,
+  kIndex = 15,
 };
 
 constexpr size_t aligned(size_t bytes, size_t alignment) {

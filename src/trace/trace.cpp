@@ -1,6 +1,6 @@
 #include "trace/trace.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -57,20 +57,34 @@ std::shared_ptr<Definitions> Trace::definitions() const {
     delete used;
     file->release(0, file->bytes().size());
   });
-  for (const auto& [begin, end] : defining_stretches_) {
+  for (const auto& [begin, end] : defining_stretches_.all()) {
     RecordCursor cursor(file_->bytes().first(std::min(end, file_->bytes().size())), begin);
     while (const auto record = cursor.next_unchecked()) again->add(*record);
   }
   return again;
 }
 
-// Most lie close together, in the first step.
-void Trace::note_definition(size_t begin, size_t end) {
-  constexpr size_t kMostBetween = size_t{16} << 10;
+// Leaves the trace as if it had been read up to its index. Each step is checked when it is loaded.
+void Trace::skip_by_index() {
+  std::optional<TraceIndex> found = TraceIndex::at_end_of(file_->bytes());
+  if (!found) return;
+  auto definitions = std::make_shared<Definitions>();
+  for (const auto& [begin, end] : found->definitions.all()) {
+    RecordCursor cursor(file_->bytes().first(end), begin);
+    while (const auto record = cursor.next()) {
+      ByteReader in(*record);
+      if (in.fixed<RecordType>() == RecordType::kProcess) index(RecordType::kProcess, in, 0);
+      definitions->add(*record);
+    }
+    if (cursor.offset() != end) return;
+  }
+  for (const auto& [number, offset] : found->steps) steps_.add(number, offset);
+  definitions_ = std::move(definitions);
+  defining_stretches_ = std::move(found->definitions);
   has_lent_text_ = true;
-  if (defining_stretches_.empty() || begin - defining_stretches_.back().second > kMostBetween)
-    defining_stretches_.emplace_back(begin, end);
-  defining_stretches_.back().second = end;
+  last_finished_step_ = found->last_finished_step;
+  tensors_missing_ = found->tensor_bytes > tensors_.bytes().size();
+  end_ = found->offset;
 }
 
 void Trace::open_step_files() {
@@ -108,6 +122,13 @@ bool Trace::covers(const Extent& extent) const {
 void Trace::index_new_records(const Extent& extent) {
   constexpr size_t kMostResident = size_t{4} << 20;
   check_header();
+  if (end_ == kFileHeaderBytes && !extent.steps.text().empty() &&
+      extent.ranks.contains(process_.rank)) {
+    try {
+      skip_by_index();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): reading on finds it, and its place.
+    }
+  }
   RecordCursor cursor(file_->bytes(), end_);
   size_t released = end_;
   has_enough_ = false;
@@ -117,7 +138,10 @@ void Trace::index_new_records(const Extent& extent) {
     has_enough_ = static_cast<RecordType>(record->front()) == RecordType::kStep && covers(extent);
     if (has_enough_) break;
     try {
-      if (definitions_->add(*record)) note_definition(end_, cursor.offset());
+      if (definitions_->add(*record)) {
+        defining_stretches_.add(end_, cursor.offset());
+        has_lent_text_ = true;
+      }
       ByteReader in(*record);
       index(in.fixed<RecordType>(), in, cursor.offset());
     } catch (const Error& cause) {

@@ -16,6 +16,7 @@
 #include "trace/step.h"
 #include "trace/step_index.h"
 #include "trace/step_source.h"
+#include "trace/trace_index.h"
 
 namespace numprobe {
 
@@ -83,7 +84,7 @@ class Trace {
   void index_new_records(const Extent& extent);
   [[nodiscard]] bool covers(const Extent& extent) const;
   void open_step_files();
-  void note_definition(size_t begin, size_t end);
+  void skip_by_index();
   [[nodiscard]] std::shared_ptr<Definitions> definitions() const;
   [[nodiscard]] std::span<const std::byte> records_of(int64_t number) const;
   void check_header() const;
@@ -99,7 +100,7 @@ class Trace {
   Process process_;
   std::unique_ptr<StepSource> source_;
   std::shared_ptr<Definitions> definitions_ = std::make_shared<Definitions>();  // Null if aside.
-  std::vector<std::pair<size_t, size_t>> defining_stretches_;                   // Of the file.
+  DefiningStretches defining_stretches_;
   std::vector<std::pair<std::string, std::string>> facts_aside_;
   StepIndex steps_;
   std::map<int64_t, StepFile> step_files_;

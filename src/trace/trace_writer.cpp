@@ -26,8 +26,14 @@ TraceWriter::TraceWriter(const std::filesystem::path& run, Process process, Rete
       tensors_(tensors_path(trace_path(run, process.rank))) {
   start(RecordType::kProcess).natural(static_cast<uint64_t>(process.rank));
   record_.natural(static_cast<uint64_t>(process.world_size));
-  finish();
+  define(record_);
   if (!retention.keeps_all()) ring_.emplace(trace_path(run, process.rank), retention);
+}
+
+void TraceWriter::define(const ByteWriter& record) {
+  const size_t begin = log_.size();
+  log_.append(record.bytes());
+  index_.definitions.add(begin, log_.size());
 }
 
 void TraceWriter::finish_in_step() {
@@ -50,7 +56,7 @@ void TraceWriter::write_text(std::string_view text) {
     ByteWriter definition;
     definition.fixed(RecordType::kText);
     definition.string(entry.text);
-    log_.append(definition.bytes());
+    define(definition);
   }
   record_.natural(entry.id);
 }
@@ -71,7 +77,7 @@ void TraceWriter::write_slots(std::span<const Slot> slots) {
 void TraceWriter::add_fact(std::string_view key, std::string_view value) {
   start(RecordType::kFact).string(clipped(key));
   record_.string(clipped(value));
-  finish();
+  define(record_);
 }
 
 // A flight recorder's own trace must not grow with the steps, so it gets only the first of a kind.
@@ -89,7 +95,7 @@ StackId TraceWriter::add_frame(const Frame& frame) {
   write_text(frame.file);
   write_text(frame.function);
   write_text(frame.code);
-  finish();
+  define(record_);
   return ++frames_;
 }
 
@@ -101,12 +107,14 @@ void TraceWriter::begin_step(int64_t number) {
   if (ring_) ring_->begin(number);
   start(RecordType::kStep).integer(number);
   finish_in_step();
+  if (!ring_) index_.steps.push_back({number, log_.size()});
 }
 
 void TraceWriter::end_step() {
   start(RecordType::kStepEnd);
   if (!is_cut_short_) finish_in_step();
   if (ring_) ring_->end();
+  if (!index_.steps.empty()) index_.last_finished_step = index_.steps.back().number;
 }
 
 ValueId TraceWriter::add_value(const Value& value) {
@@ -132,6 +140,7 @@ void TraceWriter::add_content(ValueId value, const TensorView& tensor, const Sum
     return;
   }
   const size_t offset = (ring_ ? ring_->tensors() : tensors_).store(tensor, summary);
+  index_.tensor_bytes = std::max(index_.tensor_bytes, offset + 1);
   start(RecordType::kContent).natural(value);
   record_.natural(offset);
   finish_in_step();
@@ -167,10 +176,18 @@ void TraceWriter::end_call(CallId call, uint16_t flags, std::span<const Slot> ou
 }
 
 void TraceWriter::close(std::span<const Gap> gaps, std::string_view failure) {
+  // At 16 bytes a step at most, the index fits a record.
+  const bool has_index = failure.empty() && !ring_ && index_.steps.size() < kMaxRecordBytes / 32;
+  index_.offset = log_.size();
+  if (has_index) {
+    index_.write(start(RecordType::kIndex));
+    finish();
+  }
   log_.release_reserve();
   if (ring_) ring_->end();
   for (const Gap& gap : gaps) add_gap(gap);
   start(RecordType::kClose).string(clipped(failure));
+  if (has_index) record_.fixed(uint64_t{index_.offset});
   finish();
   log_.trim();
 }

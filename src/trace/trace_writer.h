@@ -12,6 +12,7 @@
 #include "trace/record_log.h"
 #include "trace/step_ring.h"
 #include "trace/tensor_store.h"
+#include "trace/trace_index.h"
 #include "trace/value.h"
 
 namespace numprobe {
@@ -47,6 +48,7 @@ class TraceWriter {
  private:
   ByteWriter& start(RecordType type);
   void finish() { log_.append(record_.bytes()); }
+  void define(const ByteWriter& record);
   void finish_in_step();
   void write_text(std::string_view text);
   void write_slots(std::span<const Slot> slots);
@@ -56,6 +58,7 @@ class TraceWriter {
   std::optional<StepRing> ring_;
   bool is_cut_short_ = false;
   int64_t dropped_ = 0;
+  TraceIndex index_;
   TextPool texts_;
   ByteWriter record_;
   StackId frames_ = 0;

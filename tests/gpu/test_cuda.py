@@ -5,8 +5,10 @@ import torch
 
 import numprobe
 from command import calls_of, shown
+from numprobe.device.portable import PortableLane
 from numprobe.torch.device.cuda import CudaSummarizer
-from numprobe.torch.device.portable import OperatorSummarizer
+from numprobe.torch.device.lane import KernelLane
+from numprobe.torch.device.portable import TorchArrays
 from numprobe.torch.device.trial import agrees
 from summary_cases import DTYPES, cases_of
 
@@ -15,7 +17,11 @@ GPU = torch.device("cuda", 0)
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_both_ways_give_the_summary_of_the_cpu(dtype):
-    for summarizer in (CudaSummarizer(GPU), OperatorSummarizer(GPU, torch.float64)):
+    stream = torch.cuda.current_stream()
+    for summarizer in (
+        KernelLane(CudaSummarizer(GPU), stream),
+        PortableLane(TorchArrays(GPU, stream)),
+    ):
         for tensor, shard in cases_of(dtype):
             assert agrees(summarizer, tensor, GPU, shard), (tensor.stride(), shard)
         assert agrees(summarizer, torch.randn(5_000_001).abs().to(dtype), GPU)

@@ -8,7 +8,7 @@ from mindspore import nn
 import numprobe
 from command import calls_of
 from numprobe.adapter import Shard
-from numprobe.device.operators import OperatorSummary
+from numprobe.device.portable import PortableLane
 from numprobe.mindspore.device.arrays import MindSporeArrays
 from numprobe.mindspore.device.queue import agrees
 from numprobe.mindspore.settings import precisions
@@ -18,7 +18,7 @@ from ports import seeded
 
 @pytest.mark.parametrize("name", ["float64", "float32", "bfloat16", "int8", "int64", "bool"])
 def test_operators_give_the_summary_of_the_native_kernel(name):
-    values = np.random.default_rng(0).normal(size=(37, 129)) * 20
+    values = np.random.default_rng(0).normal(size=(370, 329)) * 20
     if "float" in name:
         values[5, :5] = np.nan, np.inf, -np.inf, -0.0, -60000
     if name == "float64":
@@ -26,12 +26,12 @@ def test_operators_give_the_summary_of_the_native_kernel(name):
     usual = ms.Tensor(values).astype(getattr(ms, name))
     cases = [
         (usual, None),
-        (usual.t(), Shard((200, 40), (11, 2), False)),
+        (usual.t(), Shard((400, 400), (11, 2), False)),
         (usual[3:, 1::2], None),
         (usual[0, 0], None),
         (ms.Tensor(np.zeros(3)).astype(usual.dtype), None),
     ]
-    summary = OperatorSummary(MindSporeArrays(ms.float64), piece=3000)
+    summary = PortableLane(MindSporeArrays(), piece=1 << 15)
     for tensor, shard in cases:
         assert agrees(summary, tensor, shard), (tensor.shape, shard)
 

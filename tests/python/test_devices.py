@@ -1,14 +1,20 @@
 """The path of accelerators, taken here by tensors on the CPU."""
 
+import math
+import random
+
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import numprobe
 from command import calls_of, shown
 from numprobe import _native
+from numprobe.adapter import Shard
+from numprobe.device.portable import PortableLane
 from numprobe.device.trial import first_that_works
 from numprobe.torch.device.cuda import LIBRARY
-from numprobe.torch.device.portable import OperatorSummarizer
+from numprobe.torch.device.portable import TorchArrays
 from numprobe.torch.device.queue import TorchQueue
 from numprobe.torch.device.rows import Rows
 from numprobe.torch.device.trial import agrees
@@ -20,35 +26,77 @@ from toys import alter_output, batch, loss_of, train, transformer
 CPU = torch.device("cpu")
 
 
+def lane(piece=1 << 22, arrays=TorchArrays):
+    return PortableLane(arrays(CPU, None), piece)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_operators_give_the_summary_of_the_native_kernel(dtype):
-    summarizers = [OperatorSummarizer(CPU, torch.float64, piece) for piece in (1 << 20, 1000)]
-    if dtype.is_floating_point and dtype.itemsize <= 4:
-        summarizers.append(OperatorSummarizer(CPU, torch.float32))
     for tensor, shard in cases_of(dtype):
-        for summarizer in summarizers:
-            assert agrees(summarizer, tensor, CPU, shard), (tensor.stride(), shard)
+        assert agrees(lane(), tensor, CPU, shard), (tensor.stride(), shard)
 
 
-def test_a_tensor_may_have_more_pieces_than_a_batch_has_rows():
-    assert agrees(OperatorSummarizer(CPU, torch.float64, 2), torch.arange(1100.0), CPU)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("seed", range(12))
+def test_a_large_tensor_of_any_layout_and_content_gets_the_same_summary(dtype, seed):
+    chance = random.Random(seed)
+    torch.manual_seed(seed)
+    shape = [chance.choice(sizes) for sizes in ((1, 3, 8), (64, 256, 301), (128, 640, 777))]
+    tensor = torch.randn(shape).relu() * chance.choice([1, 1, 1, 0, 1e-20, -50])
+    if seed % 3 == 0:
+        tensor[0, 5, :4] = torch.tensor([math.nan, math.inf, -math.inf, torch.finfo(dtype).min])
+    tensor = tensor.to(dtype).permute(chance.choice([(0, 1, 2), (1, 0, 2), (2, 1, 0)]))
+    offset = [chance.choice([0, 0, 5, 64]) for _ in range(3)]
+    whole = [
+        size + at + chance.choice([0, 64]) for size, at in zip(tensor.shape, offset, strict=True)
+    ]
+    for shard in (None, Shard(whole, offset, False)):
+        for piece in (1 << 22, 1 << 16):
+            assert agrees(lane(piece), tensor, CPU, shard), (tensor.shape, shard, piece)
+
+
+@pytest.mark.parametrize(("size", "most"), [(100, 1.1), (1_000_003, 12)])
+def test_a_tensor_takes_few_kernels_of_types_that_ascend_has(size, most):
+    kernels, own = [], lane()
+
+    class Count(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **(kwargs or {}))
+            if not operator.is_view and "empty" not in str(operator):
+                kernels.append(result[0] if isinstance(result, tuple) else result)
+            return result
+
+    tensor = torch.randn(size).bfloat16()
+    assert agrees(own, tensor, CPU)
+    with Count():
+        for ticket in range(48):
+            own.submit(ticket, tensor, describe_dense(tensor), 0)
+        assert len([*own.collect(waits=True)]) == 48
+    assert len(kernels) <= 48 * most
+    assert torch.float64 not in {result.dtype for result in kernels}
 
 
 def test_a_way_that_is_wrong_or_fails_is_passed_over_with_a_warning(capsys):
-    ways = {
-        "a missing type": lambda: OperatorSummarizer(CPU, torch.float8_e5m2),
-        "a narrow type": lambda: OperatorSummarizer(CPU, torch.bfloat16),
-        "a good one": lambda: OperatorSummarizer(CPU, torch.float32),
-    }
-    found = first_that_works(ways, CPU, torch.tensor, lambda way, x, at: agrees(way, x, CPU, at))
-    assert found.dtype == torch.float32
+    class Lacking(TorchArrays):
+        def statistics(self, rows):
+            raise NotImplementedError
+
+    class Narrow(TorchArrays):
+        def byte_products(self, groups, factors):
+            return super().byte_products(groups, factors).bfloat16().long()
+
+    ways = {"a lacking one": Lacking, "a narrow one": Narrow, "a good one": TorchArrays}
+    found = first_that_works(
+        ways, CPU, torch.tensor, lambda way, x, at: agrees(lane(arrays=way), x, CPU, at)
+    )
+    assert found is TorchArrays
     first, second = capsys.readouterr().err.splitlines()
-    assert ("a missing type" in first, "differ from the CPU's" in second) == (True, True)
+    assert ("a lacking one" in first, "differ from the CPU's" in second) == (True, True)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu runs it")
 def test_the_cuda_library_loads_and_says_why_it_cannot_run():
-    tensor, rows = torch.ones(4), Rows.empty(1, CPU, torch.float64)
+    tensor, rows = torch.ones(4), Rows.empty(1, CPU)
     kernel = _native.CudaKernel(LIBRARY)
     with pytest.raises(ValueError, match=r"(?i)cuda|device"):
         kernel.launch(describe_dense(tensor), 0, 0, 0, *rows.addresses(0))

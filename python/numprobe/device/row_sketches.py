@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import array
 import math
 from typing import Any
 
 from numprobe import _native
-from numprobe.device.operators import PIECE, Arrays
+from numprobe.device.arrays import Arrays
 
 
 class OperatorRowSketches:
-    def __init__(self, arrays: Arrays, piece: int = 16 * PIECE) -> None:
+    def __init__(self, arrays: Arrays, piece: int = 1 << 24) -> None:
         self._arrays = arrays
         self._piece = piece
         self._signs: dict[int, Any] = {}
@@ -18,8 +19,8 @@ class OperatorRowSketches:
     def of(self, tensor: Any, dtype: str, width: int, buckets: int) -> Any:
         """A float32 matrix with each row's norm and then its buckets."""
         if width not in self._signs:
-            signs = [int(sign) for sign in _native.row_signs(width)]
-            self._signs[width] = self._arrays.integers(signs).float()
+            signs = bytearray(array.array("f", _native.row_signs(width)))
+            self._signs[width] = self._arrays.table(signs, "float32")
         rows, step = tensor.reshape(-1, width), max(1, self._piece // width)
         limit = max(_native.mask_limit(dtype), -3e38)
         pieces = [

@@ -13,15 +13,14 @@ _Way = TypeVar("_Way")
 
 
 def first_that_works(
-    ways: dict[str, Callable[[], _Way]],
+    ways: dict[str, _Way],
     device: object,
     floats: Callable[[list[float]], Any],
     agrees: Callable[[_Way, Any, Shard | None], bool],
 ) -> _Way | None:
     """``floats`` makes a float32 tensor on the host, which ``agrees`` takes to the device."""
-    for name, make in ways.items():
+    for name, way in ways.items():
         try:
-            way = make()
             if all(agrees(way, tensor, shard) for tensor, shard in _cases(floats)):
                 return way
             problem = "they differ from the CPU's"
@@ -35,11 +34,11 @@ def first_that_works(
 
 
 def _cases(floats: Callable[[list[float]], Any]) -> Iterator[tuple[Any, Shard | None]]:
-    values = [100 * math.sin(index) for index in range(30_000)]
-    unusual = values[:3000]
+    values = [100 * math.sin(index) for index in range(70_000)]
+    unusual = values[:40_000]
     unusual[:500:97] = [math.nan, math.inf, -math.inf, -3e38, 0, 1e30]
     yield floats(values), None
     yield floats(unusual), None
-    yield floats([0.0] * 70), None
+    yield floats([0.0, *values[:40_000]]).bfloat16(), None
     yield floats(values[:6000]).bfloat16().reshape(60, 100).t(), Shard((200, 90), (7, 11), False)
     yield floats(values[:500]).long(), None

@@ -41,6 +41,7 @@ unobserved = _C._DisableTorchDispatch
 without_modes = _disable_current_modes
 #: A context in which ``__torch_function__`` overrides are not called.
 without_overrides = _C.DisableTorchFunction
+without_autocast = _C._DisableAutocast
 #: A context in which `torch.func` does not transform operators.
 without_transforms = _C._DisableFuncTorch
 #: ``Tensor.data_ptr``, without the patch that takes it for the start of a kernel.

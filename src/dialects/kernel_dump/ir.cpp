@@ -1,6 +1,6 @@
 #include "dialects/kernel_dump/ir.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,6 @@
 #include "msprobe/commands/entry_matching.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "msprobe/commands/first_difference.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "msprobe/commands/grad_probe.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <set>

@@ -1,7 +1,7 @@
 #include "msprobe/commands/xlsx_reader.h"
 
 #include <expat.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "msprobe/dump/dump_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

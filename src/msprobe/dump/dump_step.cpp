@@ -1,6 +1,6 @@
 #include "msprobe/dump/dump_step.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ranges>

@@ -1,6 +1,6 @@
 #include "msprobe/dump/reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ranges>
 

@@ -1,6 +1,6 @@
 #include "msprobe/export/difference_check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>

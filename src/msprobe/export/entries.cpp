@@ -1,7 +1,7 @@
 #include "msprobe/export/entries.h"
 #include "trace/following.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ranges>

@@ -1,6 +1,6 @@
 #include "msprobe/export/entry_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

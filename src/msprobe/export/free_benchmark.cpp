@@ -1,6 +1,6 @@
 #include "msprobe/export/free_benchmark.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

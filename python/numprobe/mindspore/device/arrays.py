@@ -6,53 +6,55 @@ from collections.abc import Sequence
 from typing import Any
 
 import mindspore
+import numpy
 from mindspore import ops
 
-_BITS = {1: mindspore.uint8, 2: mindspore.int16, 4: mindspore.int32, 8: mindspore.int64}
-_LOW_WORD = 0xFFFFFFFF
+from numprobe.adapter import TensorDescription
+from numprobe.mindspore.host import describe_on_host
 
 
 class MindSporeArrays:
-    def __init__(self, dtype: Any) -> None:
-        self._dtype = dtype
-
-    def integers(self, values: Sequence[int]) -> Any:
-        return mindspore.Tensor(values, mindspore.int64)
-
-    def arange(self, start: int, end: int) -> Any:
-        return ops.arange(0, end - start, dtype=mindspore.int64) + start
-
-    def stack(self, tensors: Sequence[Any]) -> Any:
-        return ops.stack(list(tensors))
+    def table(self, memory: bytearray, dtype: str) -> Any:
+        return mindspore.Tensor(numpy.frombuffer(memory, dtype))
 
     def concatenate(self, tensors: Sequence[Any], axis: int = 0) -> Any:
         return ops.cat(list(tensors), axis)
 
-    def where(self, condition: Any, one: Any, other: Any) -> Any:
-        return ops.where(condition, one, other)
+    def flat_copy(self, tensor: Any) -> Any:
+        return alias_of(tensor).copy().reshape(-1)
 
-    def shift_left(self, x: Any, bits: Any) -> Any:
-        return ops.bitwise_left_shift(x, bits)
+    def statistics(self, rows: Any) -> Sequence[Any]:
+        rows = rows.float()
+        return *ops.aminmax(rows.reshape(-1)), (rows != 0).sum(), rows.sum(1), ops.LpNorm(1)(rows)
 
-    def shift_right(self, x: Any, bits: int) -> Any:
-        return ops.bitwise_right_shift(x, bits)
+    def signed_sums(self, blocks: Any, signs: Any, sign_bytes: Any, rows: Any, count: int) -> Any:
+        signed = ops.gather(signs, sign_bytes, 0).reshape(blocks.shape) * blocks
+        return ops.unsorted_segment_sum(signed, rows, count)
 
-    def real(self, tensor: Any) -> Any:
-        return tensor  # Complex ones are read on the host.
+    def byte_products(self, groups: Any, factors: Any) -> Any:
+        elements = groups.contiguous().view(mindspore.uint8).float()
+        return ops.BatchMatMul(transpose_a=True)(elements, factors).long().sum(0)
 
-    def numbers(self, elements: Any) -> Any:
-        return elements.astype(self._dtype)
+    def send(self, groups: Sequence[Sequence[Any]]) -> BlockingTransfer:
+        return BlockingTransfer(
+            [ops.cat([one for one in group if one.size] or group[:1]) for group in groups]
+        )
 
-    def scalar(self, number: float) -> Any:
-        return mindspore.Tensor(number, self._dtype)
 
-    def bits(self, elements: Any) -> Any:
-        return elements.contiguous().view(_BITS[elements.itemsize]).long()
+class BlockingTransfer:
+    """MindSpore has no copy to the host that does not wait, so it is put off as long as may be."""
 
-    def wrapping_sum(self, x: Any) -> Any:
-        # It sums int64 as float64, which is exact for the halves of a piece.
-        high, low = self.shift_right(x, 32) & _LOW_WORD, x & _LOW_WORD
-        return high.sum() * 2**32 + low.sum()
+    def __init__(self, tensors: list[Any]) -> None:
+        self._tensors = tensors
 
-    def sums_by(self, indices: Any, values: Any, count: int) -> Any:
-        return ops.unsorted_segment_sum(values, indices, count)
+    def is_done(self) -> bool:
+        return False
+
+    def wait(self) -> Sequence[TensorDescription]:
+        hosts = map(describe_on_host, self._tensors)
+        return [description._replace(storage=array) for array, description in hosts]
+
+
+def alias_of(tensor: Any) -> Any:
+    """A kernel moves a view that it needs contiguous, which must not happen to the user's."""
+    return ops.broadcast_to(tensor, (1, *tensor.shape)).squeeze(0)

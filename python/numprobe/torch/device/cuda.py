@@ -8,7 +8,7 @@ import torch
 
 from numprobe import _native
 from numprobe.adapter import TensorDescription
-from numprobe.torch.device.rows import NextRow
+from numprobe.torch.device.rows import Rows
 
 LIBRARY = Path(__file__).parents[2] / "libnumprobe_cuda.so"
 
@@ -24,17 +24,14 @@ def is_capturing(device: torch.device) -> bool:
 
 
 class CudaSummarizer:
-    dtype = torch.float64
-
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._kernel = _native.CudaKernel(LIBRARY)
         self._scratch_of_stream: dict[int, torch.Tensor] = {}
 
     def write(
-        self, tensor: torch.Tensor, description: TensorDescription, next_row: NextRow
+        self, tensor: torch.Tensor, description: TensorDescription, rows: Rows, row: int
     ) -> None:
-        rows, row = next_row()
         stream = torch.cuda.current_stream(self._device).cuda_stream
         if (scratch := self._scratch_of_stream.get(stream)) is None:
             scratch = tensor.new_empty(_native.CUDA_SCRATCH_BYTES, dtype=torch.uint8)

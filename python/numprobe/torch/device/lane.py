@@ -1,43 +1,34 @@
-"""The way from one stream to the host."""
+"""The way from one stream to the host, for the rows that the CUDA kernel writes."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
+from numprobe import _native
 from numprobe.adapter import Arrival, TensorDescription
-from numprobe.device.batches import BATCH_BYTES, BATCH_ROWS
-from numprobe.torch.device.rows import Rows, Summarizer
+from numprobe.device.batches import BATCH_BYTES, BATCH_ROWS, MOST_BYTES_UNDER_WAY
+from numprobe.torch.device.cuda import CudaSummarizer
+from numprobe.torch.device.rows import Rows
+from numprobe.torch.device.streams import on_stream, to_host
 from numprobe.torch.memory import describe_dense
-
-#: Past so much pinned memory, the host waits for the oldest batch.
-MOST_BYTES_UNDER_WAY = 512 << 20
 
 
 @dataclasses.dataclass
 class _Batch:
     rows: Rows
-    #: For each tensor: its ticket, first row, count of rows, and its elements on the host.
-    entries: list[tuple[int, int, int, torch.Tensor | None]]
+    #: For each tensor: its ticket, its row if it has one, and its elements on the host.
+    entries: list[tuple[int, int | None, torch.Tensor | None]]
     used: int = 0
     bytes: int = 0
     arrived: torch.Event | None = None
 
-    def next_row(self) -> tuple[Rows, int]:
-        if self.used == len(self.rows.counts):  # A tensor's rows stay together.
-            self.rows = Rows(*(torch.cat([part, part]) for part in self.rows))
-        self.used += 1
-        return self.rows, self.used - 1
 
-
-class Lane:
-    def __init__(self, summarizer: Summarizer, stream: torch.Stream | None) -> None:
-        """``stream`` is None for the CPU."""
+class KernelLane:
+    def __init__(self, summarizer: CudaSummarizer, stream: torch.Stream | None) -> None:
         self._summarizer = summarizer
         self._stream = stream
         self._open: _Batch | None = None
@@ -48,18 +39,20 @@ class Lane:
         self, ticket: int, tensor: torch.Tensor, description: TensorDescription, stride: int
     ) -> None:
         batch, elements = self._batch(tensor.device), None
-        first = batch.used
         if stride > 0:
-            elements = self._to_host(tensor if stride == 1 else tensor.reshape(-1)[::stride])
+            elements = to_host(
+                tensor if stride == 1 else tensor.reshape(-1)[::stride], self._stream
+            )
             batch.bytes += elements.nbytes
-        self._summarizer.write(tensor, description, batch.next_row)
-        batch.entries.append((ticket, first, batch.used - first, elements))
+        self._summarizer.write(tensor, description, batch.rows, batch.used)
+        batch.entries.append((ticket, batch.used, elements))
+        batch.used += 1
         self._send_if_full(batch)
 
     def submit_elements(self, ticket: int, tensor: torch.Tensor) -> None:
         """Send a tensor without a summary."""
         batch = self._batch(tensor.device)
-        batch.entries.append((ticket, 0, 0, self._to_host(tensor)))
+        batch.entries.append((ticket, None, to_host(tensor, self._stream)))
         batch.bytes += tensor.nbytes
         self._send_if_full(batch)
 
@@ -77,14 +70,19 @@ class Lane:
                     return
                 batch.arrived.synchronize()
             self._bytes_under_way -= self._sent.popleft().bytes
-            rows = Rows(batch.rows.counts, batch.rows.figures.double())
-            for ticket, first, count, elements in batch.entries:
-                described = None if elements is None else describe_dense(elements)
-                yield Arrival(ticket, *rows.addresses(first), count, described, rows)
+            for ticket, row, elements in batch.entries:
+                summary = (
+                    _native.Summary()
+                    if row is None
+                    else _native.summary_of_row(*batch.rows.addresses(row))
+                )
+                yield Arrival(
+                    ticket, summary, None if elements is None else describe_dense(elements)
+                )
 
     def _batch(self, device: torch.device) -> _Batch:
         if self._open is None:
-            rows = Rows.empty(BATCH_ROWS, device, self._summarizer.dtype)
+            rows = Rows.empty(BATCH_ROWS, device)
             self._open = _Batch(rows, [], bytes=sum(part.nbytes for part in rows))
         return self._open
 
@@ -96,29 +94,8 @@ class Lane:
         batch, self._open = self._open, None
         if batch is None:
             return
-        with _on(self._stream):
-            batch.rows = Rows(*(self._to_host(part[: batch.used]) for part in batch.rows))
+        with on_stream(self._stream):
+            batch.rows = Rows(*(to_host(part[: batch.used], self._stream) for part in batch.rows))
             batch.arrived = None if self._stream is None else self._stream.record_event()
         self._sent.append(batch)
         self._bytes_under_way += batch.bytes
-
-    def _to_host(self, tensor: torch.Tensor) -> torch.Tensor:
-        is_pinned = self._stream is not None
-        host = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=is_pinned)
-        return host.copy_(tensor, non_blocking=True)
-
-
-def current_stream(device: torch.device) -> torch.Stream | None:
-    if device.type == "cpu":
-        return None
-    # The streams that are common to all devices are newer than those of each.
-    module = getattr(torch, device.type)
-    source = module if hasattr(module, "current_stream") else torch.accelerator
-    return source.current_stream(device)  # type: ignore[no-any-return]
-
-
-def _on(stream: torch.Stream | None) -> Any:
-    if stream is None:
-        return contextlib.nullcontext()
-    module = getattr(torch, stream.device.type)
-    return module.stream(stream) if hasattr(module, "stream") else stream

@@ -1,4 +1,4 @@
-"""The summary from PyTorch's own operators."""
+"""PyTorch's spelling of the operators that a summary needs."""
 
 from __future__ import annotations
 
@@ -7,68 +7,72 @@ from collections.abc import Sequence
 import torch
 
 from numprobe.adapter import TensorDescription
-from numprobe.device.operators import PIECE, OperatorSummary
-from numprobe.torch.device.rows import NextRow
-
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-class OperatorSummarizer:
-    def __init__(self, device: torch.device, dtype: torch.dtype, piece: int = PIECE) -> None:
-        self.dtype = dtype
-        self._summary = OperatorSummary(TorchArrays(device, dtype), piece)
-
-    def write(
-        self, tensor: torch.Tensor, description: TensorDescription, next_row: NextRow
-    ) -> None:
-        for counts, figures in self._summary.rows(tensor, description):
-            rows, row = next_row()
-            rows.counts[row].copy_(counts)
-            rows.figures[row].copy_(figures)
+from numprobe.torch.device.streams import Stream, on_stream, to_host
+from numprobe.torch.memory import describe_dense
 
 
 class TorchArrays:
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, device: torch.device, stream: Stream) -> None:
         self._device = device
-        self._dtype = dtype
+        self._stream = stream
+        self._zeros: dict[int, torch.Tensor] = {}
 
-    def integers(self, values: Sequence[int]) -> torch.Tensor:
-        return torch.tensor(values, device=self._device)
-
-    def arange(self, start: int, end: int) -> torch.Tensor:
-        return torch.arange(start, end, device=self._device)
-
-    def stack(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        return torch.stack(list(tensors))
+    def table(self, memory: bytearray, dtype: str) -> torch.Tensor:
+        host = torch.frombuffer(memory, dtype=getattr(torch, dtype))
+        host = host if self._stream is None else host.pin_memory()
+        return host.to(self._device, non_blocking=True)
 
     def concatenate(self, tensors: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
         return torch.cat(list(tensors), axis)
 
-    def where(
-        self, condition: torch.Tensor, one: torch.Tensor, other: torch.Tensor
+    def flat_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.clone(memory_format=torch.contiguous_format).view(-1)
+
+    def statistics(self, rows: torch.Tensor) -> Sequence[torch.Tensor]:
+        sums = rows.sum(1, dtype=torch.float32)
+        norms = torch.linalg.vector_norm(rows, dim=1, dtype=torch.float32)
+        return *rows.aminmax(), rows.count_nonzero(), sums, norms
+
+    def signed_sums(
+        self,
+        blocks: torch.Tensor,
+        signs: torch.Tensor,
+        sign_bytes: torch.Tensor,
+        rows: torch.Tensor,
+        count: int,
     ) -> torch.Tensor:
-        return torch.where(condition, one, other)
+        if count not in self._zeros:
+            self._zeros[count] = signs.new_zeros(count, blocks.shape[1])
+        signed = signs.index_select(0, sign_bytes).view_as(blocks).mul_(blocks)
+        return self._zeros[count].index_add(0, rows, signed)
 
-    def shift_left(self, x: torch.Tensor, bits: torch.Tensor) -> torch.Tensor:
-        return x << bits
+    def byte_products(self, groups: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
+        return torch.bmm(groups.view(torch.uint8).float().mT, factors).sum(0, dtype=torch.int64)
 
-    def shift_right(self, x: torch.Tensor, bits: int) -> torch.Tensor:
-        return x >> bits
+    def send(self, groups: Sequence[Sequence[torch.Tensor]]) -> TorchTransfer:
+        with on_stream(self._stream):
+            hosts = [to_host(_joined(group), self._stream) for group in groups]
+            return TorchTransfer(hosts, self._stream and self._stream.record_event())
 
-    def real(self, tensor: torch.Tensor) -> torch.Tensor:
-        return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
-    def numbers(self, elements: torch.Tensor) -> torch.Tensor:
-        return elements.to(self._dtype)
+class TorchTransfer:
+    def __init__(self, hosts: list[torch.Tensor], arrived: torch.Event | None) -> None:
+        self._hosts = hosts
+        self._arrived = arrived
 
-    def scalar(self, number: float) -> float:
-        return number
+    def is_done(self) -> bool:
+        return self._arrived is None or self._arrived.query()
 
-    def bits(self, elements: torch.Tensor) -> torch.Tensor:
-        return elements.view(_BITS[elements.itemsize]).long()
+    def wait(self) -> Sequence[TensorDescription]:
+        if self._arrived is not None and not self._arrived.query():
+            self._arrived.synchronize()
+        return [*map(describe_dense, self._hosts)]
 
-    def wrapping_sum(self, x: torch.Tensor) -> torch.Tensor:
-        return x.sum()
 
-    def sums_by(self, indices: torch.Tensor, values: torch.Tensor, count: int) -> torch.Tensor:
-        return values.new_zeros(count).index_add_(0, indices, values)
+def _joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """As bytes where need be, since ``cat`` does not take every dtype."""
+    dtype = tensors[0].dtype
+    if len(tensors) == 1 or dtype in (torch.float32, torch.int64):
+        return tensors[0] if len(tensors) == 1 else torch.cat([*tensors])
+    parts = [tensor.view(torch.uint8) for tensor in tensors if len(tensor)]
+    return torch.cat(parts).view(dtype) if parts else tensors[0]

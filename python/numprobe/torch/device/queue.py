@@ -13,10 +13,9 @@ from numprobe.adapter import Arrival, TensorDescription
 from numprobe.device.row_sketches import OperatorRowSketches
 from numprobe.torch import private
 from numprobe.torch.device.cuda import is_capturing
-from numprobe.torch.device.lane import Lane, current_stream
 from numprobe.torch.device.portable import TorchArrays
-from numprobe.torch.device.rows import Summarizer
-from numprobe.torch.device.trial import summarizer_for
+from numprobe.torch.device.streams import current_stream
+from numprobe.torch.device.trial import Lane, Way, way_for
 
 
 class TorchQueue:
@@ -24,7 +23,7 @@ class TorchQueue:
         """``place`` is the option ``summaries``."""
         self._place = place
         self._local_part = local_part
-        self._summarizers: dict[torch.device, Summarizer | None] = {}
+        self._ways: dict[torch.device, Way | None] = {}
         self._lanes: dict[tuple[torch.device, torch.Stream | None], Lane] = {}
         self._row_sketches: dict[torch.device, OperatorRowSketches] = {}
         self._tickets = itertools.count(1)
@@ -37,11 +36,11 @@ class TorchQueue:
         is_lazy = description.storage is tensor
         if self._place == "host" or not _native.is_summarised(description.dtype) or is_lazy:
             return description
-        if device not in self._summarizers:
+        if device not in self._ways:
             with _unseen():
-                found = summarizer_for(device, allows_kernel=self._place == "auto")
-            self._summarizers[device] = found
-        if self._summarizers[device] is None:
+                found = way_for(device, allows_kernel=self._place == "auto")
+            self._ways[device] = found
+        if self._ways[device] is None:
             return description
         return description._replace(is_on_device=True, in_place=False)
 
@@ -64,7 +63,9 @@ class TorchQueue:
             local, ticket = self._local_part(tensor), next(self._tickets)
             device = local.device
             if device not in self._row_sketches:
-                self._row_sketches[device] = OperatorRowSketches(TorchArrays(device, torch.float32))
+                self._row_sketches[device] = OperatorRowSketches(
+                    TorchArrays(device, current_stream(device))
+                )
             sketches = self._row_sketches[device].of(local, description.dtype, width, buckets)
             self._lane_on(device).submit_elements(ticket, sketches)
         return ticket
@@ -72,9 +73,9 @@ class TorchQueue:
     def _lane_on(self, device: torch.device) -> Lane:
         key = (device, current_stream(device))
         if (lane := self._lanes.get(key)) is None:
-            summarizer = self._summarizers[device]
-            assert summarizer is not None
-            lane = self._lanes[key] = Lane(summarizer, key[1])
+            way = self._ways[device]
+            assert way is not None
+            lane = self._lanes[key] = way(key[1])
         return lane
 
     def collect(self, waits: bool) -> list[Arrival]:
@@ -96,6 +97,7 @@ def _unseen() -> Iterator[None]:
         private.without_overrides(),
         private.unobserved(),
         private.without_transforms(),
+        private.without_autocast(),
         torch.inference_mode(),
     ):
         yield

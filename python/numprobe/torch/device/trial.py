@@ -1,42 +1,44 @@
-"""The ways in which a device may take summaries of PyTorch's tensors, best first."""
+"""Chooses how a PyTorch device takes summaries."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Union
 
 import torch
 
-from numprobe import _native
 from numprobe.adapter import Shard
+from numprobe.device.portable import PortableLane
 from numprobe.device.trial import first_that_works
 from numprobe.torch.device.cuda import CudaSummarizer, has_kernel_for
-from numprobe.torch.device.lane import Lane, current_stream
-from numprobe.torch.device.portable import OperatorSummarizer
-from numprobe.torch.device.rows import Summarizer
+from numprobe.torch.device.lane import KernelLane
+from numprobe.torch.device.portable import TorchArrays
+from numprobe.torch.device.streams import Stream, current_stream
 from numprobe.torch.memory import describe_dense
 
+Lane = Union[KernelLane, PortableLane]
+#: Makes the lane for a stream.
+Way = Callable[[Stream], Lane]
 
-def summarizer_for(device: torch.device, *, allows_kernel: bool) -> Summarizer | None:
+
+def way_for(device: torch.device, *, allows_kernel: bool) -> Way | None:
     """None if tensors have to be copied to the host."""
-    # Apple's devices have no float64, and Ascend's compute it as float32.
-    widest = torch.float32 if device.type in ("mps", "npu") else torch.float64
-    ways: dict[str, Callable[[], Summarizer]] = {}
+    ways: dict[str, Way] = {}
     if allows_kernel and has_kernel_for(device):
-        ways["the CUDA kernel"] = lambda: CudaSummarizer(device)
-    ways["PyTorch's operators"] = lambda: OperatorSummarizer(device, widest)
+        ways["the CUDA kernel"] = lambda stream: KernelLane(CudaSummarizer(device), stream)
+    ways["PyTorch's operators"] = lambda stream: PortableLane(TorchArrays(device, stream))
     return first_that_works(
-        ways, device, _floats, lambda way, tensor, shard: agrees(way, tensor, device, shard)
+        ways, device, _floats, lambda way, x, at: agrees(way(current_stream(device)), x, device, at)
     )
 
 
 def agrees(
-    summarizer: Summarizer, on_host: torch.Tensor, device: torch.device, shard: Shard | None = None
+    lane: Lane, on_host: torch.Tensor, device: torch.device, shard: Shard | None = None
 ) -> bool:
-    tensor, lane = on_host.to(device), Lane(summarizer, current_stream(device))
+    tensor = on_host.to(device)
     lane.submit(0, tensor, describe_dense(tensor)._replace(shard=shard), 0)
     (arrival,) = lane.collect(waits=True)
-    expected = describe_dense(on_host)._replace(shard=shard)
-    return _native.rows_agree(expected, arrival.counts, arrival.figures, arrival.rows)
+    return arrival.summary.agrees_with(describe_dense(on_host)._replace(shard=shard))
 
 
 def _floats(values: list[float]) -> torch.Tensor:
