@@ -20,7 +20,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(NUMPROBE_OPTIMISATION -O2 CACHE STRING "Of a release build, but for the kernels")
+set(CMAKE_CXX_FLAGS_RELEASE "${NUMPROBE_OPTIMISATION} -DNDEBUG")
 
 include(cmake/Dependencies.cmake)
 

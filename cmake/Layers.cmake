@@ -29,7 +29,7 @@ endfunction()
 add_layer(base LIBRARIES ${CSV_LIBRARY} ${XLSX_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS}
   SOURCES csv file guarded_store json_text number_set sheet_file text workers zip_archive)
 add_layer(tensor USES base
-  SOURCES dtype layout summary)
+  SOURCES dtype layout sketch summary)
 add_layer(kernels USES tensor LIBRARIES hwy::hwy ${DEFLATE_LIBRARY}
   SOURCES checksum device_piece difference distribution row_major_reader row_sketcher summarize summary_blocks)
 add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}

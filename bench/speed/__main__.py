@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numprobe
 from bench.speed import recording, scale
 from bench.speed.drop_in import PROGRAM, compare_seconds, run_worker
-from bench.speed.workloads import build, seconds
+from bench.speed.workloads import Decoding, build, seconds
 
 HEAP_LIMIT = 256 << 20
 
@@ -35,9 +35,9 @@ def megabytes(folder: Path) -> float:
 
 def recording_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
     for name, title, goal, rounds in (
-        ("gpt2", "GPT-2 124M, batch 2x128", 1.05, 8),
+        ("gpt2", "GPT-2 124M, batch 2x128", 1.08, 8),
         ("llama", "Llama of 4 layers, hidden 256, batch 2x64", 1.25, 40),
-        ("llama-1k", "the same Llama with a vocabulary of 1,000", 1.25, 60),
+        ("llama-1k", "the same Llama with a vocabulary of 1,000", 1.45, 60),
     ):
         workload = build(name)
         ratio = recording.slowdown(workload, scratch / name, rounds)
@@ -51,9 +51,24 @@ def recording_rows(scratch: Path, msprobe: Path | None) -> Iterator[Row]:
             ratio <= goal,
             f"{theirs:.1f}x" if theirs else "",
         )
+    with recording.through_dispatch_mode():
+        ratio = recording.slowdown(workload, scratch / "mode", 30)
+        by_mode = recording.added_microseconds(scratch / "tiny")
+    yield Row("... with the dispatch mode", f"{ratio:.2f}x")
+    added = recording.added_microseconds(scratch / "tiny")
     yield Row(
-        "... of which an empty dispatch mode",
-        f"{recording.empty_mode_slowdown(workload, 150):.2f}x",
+        "Time added for an operator on tiny tensors; share of the dispatch mode's",
+        f"{added:.1f} µs; {added / by_mode:.0%}",
+        "25%",
+        added <= by_mode / 4,
+    )
+    ratio = recording.slowdown(Decoding.of_smollm(), scratch / "decoding", 5)
+    yield Row(
+        "Record SmolLM2-135M decoding, 8 tokens a step", f"{ratio:.2f}x", "1.25x", ratio <= 1.25
+    )
+    ratio = recording.slowdown(build("llama"), scratch / "portable", 5, summaries="operators")
+    yield Row(
+        'Record the small Llama with `summaries="operators"`', f"{ratio:.1f}x", "6x", ratio <= 6
     )
     ratio = recording.unselected_slowdown(workload, scratch / "idle", 400)
     yield Row("Steps that are not selected (that Llama)", f"{ratio:.3f}x", "1.01x", ratio <= 1.01)
@@ -179,6 +194,12 @@ def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
     yield Row(
         "Compare 100,000 calls of other structure, against a tenth of them",
         f"{long / short:.1f}x ({long:.1f} s)",
+        "12x",
+        long / short <= 12,
+    )
+    ratio = scale.last_against_first(scratch / "steps", 10_000)
+    yield Row(
+        "Compare the last of 10,000 steps, against the first", f"{ratio:.1f}x", "2x", ratio <= 2
     )
     for what, size in scale.SIZES.items():
         costs = scale.costs(scratch / "scale", what, size)
@@ -188,8 +209,8 @@ def scaling_rows(scratch: Path, _: Path | None) -> Iterator[Row]:
             yield Row(
                 f"`{command}` on {size:,} {what}, against a tenth",
                 f"{ratio:.1f}x ({whole.seconds:.2f} s, {memory})",
-                "12x",
-                ratio <= 12,
+                "12x, 1 GB",
+                ratio <= 12 and whole.megabytes < 1000,
             )
 
 

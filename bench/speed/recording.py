@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import torch
 
 import numprobe
-from bench.speed.workloads import Workload, seconds
-from numprobe.torch.private import PassiveMode
+from bench.speed.workloads import Decoding, Workload, seconds
 
 
 def _paired_ratio(first: Callable[[], float], second: Callable[[], float], rounds: int) -> float:
@@ -23,7 +26,7 @@ def _paired_ratio(first: Callable[[], float], second: Callable[[], float], round
     return statistics.median(ratios)
 
 
-def slowdown(workload: Workload, folder: Path, rounds: int) -> float:
+def slowdown(workload: Workload | Decoding, folder: Path, rounds: int, **options: Any) -> float:
     """Stretches of recorded steps against unselected ones, which have no hooks.
 
     The first step of a stretch is not counted: it pays for hooking in or out, which a run that is
@@ -32,7 +35,7 @@ def slowdown(workload: Workload, folder: Path, rounds: int) -> float:
     stretch = 3
     chosen = [number for number in range(2 * stretch * rounds) if number // stretch % 2]
     ratios = []
-    with numprobe.record(folder, workload.model, steps=chosen, overwrite=True) as run:
+    with numprobe.record(folder, workload.model, steps=chosen, overwrite=True, **options) as run:
         for _ in range(rounds):
             times = [seconds(lambda: (workload.step(), run.step())) for _ in range(2 * stretch)]
             ratios.append(sum(times[stretch + 1 :]) / sum(times[1:stretch]))
@@ -64,19 +67,24 @@ def monitor_slowdown(workload: Workload, folder: Path, rounds: int) -> float:
     return statistics.median(ratios[1:])
 
 
-class _EmptyMode(PassiveMode):
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
-        return func._op(*args, **kwargs)
+def through_dispatch_mode() -> AbstractContextManager[object]:
+    return mock.patch.dict(os.environ, NUMPROBE_OBSERVER="off")
 
 
-def empty_mode_slowdown(workload: Workload, rounds: int) -> float:
-    """What PyTorch itself takes to show its operators to Python."""
+def added_microseconds(folder: Path, rounds: int = 25) -> float:
+    """For each operator on four elements."""
+    x, count = torch.ones(4), 2000
 
-    def inside() -> float:
-        with _EmptyMode():
-            return seconds(workload.step)
+    def work() -> None:
+        for _ in range(count):
+            x * x
 
-    return _paired_ratio(inside, lambda: seconds(workload.step), rounds)
+    added = []
+    with numprobe.record(folder, steps=range(1, 2 * rounds, 2), overwrite=True) as run:
+        for _ in range(rounds):
+            plain, recorded = (seconds(lambda: (work(), run.step())) for _ in range(2))
+            added.append((recorded - plain) / count * 1e6)
+    return statistics.median(added)
 
 
 def summary_speed(folder: Path, rounds: int = 15) -> tuple[float, float, float]:

@@ -57,3 +57,9 @@ def costs(folder: Path, what: str, size: int) -> dict[str, list[Cost]]:
         found["nan"].append(cost_of("nan", folder / "target"))
         shutil.rmtree(folder)
     return found
+
+
+def last_against_first(folder: Path, steps: int) -> float:
+    _record(folder, 1, calls=100, steps=steps)
+    first, last = (cost_of("compare", folder, folder, "--steps", n) for n in (0, steps - 1))
+    return last.seconds / first.seconds

@@ -77,16 +77,6 @@ class Decoding(NamedTuple):
         self.cache.crop(-8)
 
 
-class TinyOperators(NamedTuple):
-    model: None = None
-    count: int = 2000
-
-    def step(self) -> None:
-        x = torch.ones(4)
-        for _ in range(self.count // 2):
-            (x * x).neg()
-
-
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()

@@ -102,7 +102,9 @@ DataFlow::DataFlow(const Graph& step)
   for (ValueId id = 1; id < step.values.size(); ++id) {
     const Value& value = step.values[id];
     if (value.producer == 0 && sources_[id].empty()) {
-      sources_[id] = value.base != 0 ? std::vector{value.base} : value.parents;
+      sources_[id] = value.base != 0
+                         ? SmallVector<ValueId, 2>{value.base}
+                         : SmallVector<ValueId, 2>(value.parents.begin(), value.parents.end());
     }
     for (const ValueId source : sources_[id]) products_[source].push_back(id);
   }

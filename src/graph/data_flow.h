@@ -15,8 +15,12 @@ class DataFlow {
   explicit DataFlow(const Graph& step);
 
   // The values that `value` was computed or assembled from.
-  [[nodiscard]] std::span<const ValueId> sources(ValueId value) const { return sources_[value]; }
-  [[nodiscard]] std::span<const ValueId> products(ValueId value) const { return products_[value]; }
+  [[nodiscard]] std::span<const ValueId> sources(ValueId value) const {
+    return {sources_[value].begin(), sources_[value].size()};
+  }
+  [[nodiscard]] std::span<const ValueId> products(ValueId value) const {
+    return {products_[value].begin(), products_[value].size()};
+  }
 
   // The first call that computes with `value` or with a view of it; 0 if there is none.
   [[nodiscard]] CallId first_use(ValueId value) const;
@@ -33,8 +37,8 @@ class DataFlow {
 
   const Step& step_;
   std::unordered_map<ValueId, CallId> backend_buffers_;
-  std::vector<std::vector<ValueId>> sources_;
-  std::vector<std::vector<ValueId>> products_;
+  std::vector<SmallVector<ValueId, 2>> sources_;
+  std::vector<SmallVector<ValueId, 2>> products_;
   std::vector<CallId> first_use_;
   std::vector<CallId> state_;
 };

@@ -69,6 +69,7 @@ StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& kno
       target_links_(steps.target.values.size(), kNoLink),
       nearest_links_(target_links_) {
   for (const Outcome& outcome : target_outcomes) outcome_links_.emplace(outcome.slot, kNoLink);
+  links_.reserve(steps.target.values.size());
   link_results(workers);
   link_arrivals(workers);
   link_replacements(workers);
@@ -199,6 +200,10 @@ uint32_t StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& wo
   if (const auto outcome = outcome_links_.find(slots.target); outcome != outcome_links_.end())
     outcome->second = std::min(outcome->second, index);
   if (!is_new) return index;
+  constexpr uint32_t kLinksBetweenReleases = 1U << 15U;
+  for (const Graph* step : {&sides.golden, &sides.target}) {
+    if (step->release_pages && index % kLinksBetweenReleases == 0) step->release_pages();
+  }
   const ValueId golden_value = slots.golden->value;
   const ValueId target_value = slots.target->value;
   Measure found = measure(sides, golden_value, target_value, workers);

@@ -49,8 +49,10 @@ std::optional<Summary> summary_of_piece(DType dtype, int64_t count, const PieceS
     return std::nullopt;
 
   const std::vector<double> sums = all_numbers(piece.signed_sums);
+  Sketch sketch{};
   for (size_t i = 0; i < sums.size(); ++i)
-    summary.sketch[(i ^ i / kBlockLanes) % kSketchBuckets] += sums[i];
+    sketch[(i ^ i / kBlockLanes) % kSketchBuckets] += sums[i];
+  summary.sketch = sketch;
   const size_t bytes = info(dtype).bytes;
   for (size_t i = 0; i < products.size(); ++i) {
     const size_t shift = 8 * (i % 8 + i / 8 % bytes);

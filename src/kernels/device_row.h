@@ -36,8 +36,10 @@ inline Summary summary_of(const RowCounts& counts, const RowFigures& figures) {
   summary.max = figures.max;
   summary.mean = figures.sum / static_cast<double>(summary.ordinary()) * figures.scale;
   summary.norm = figures.norm * figures.scale;
+  Sketch sketch;
   for (size_t bucket = 0; bucket < kSketchBuckets; ++bucket)
-    summary.sketch[bucket] = figures.sketch[bucket] * figures.scale;
+    sketch[bucket] = figures.sketch[bucket] * figures.scale;
+  summary.sketch = sketch;
   return summary;
 }
 

@@ -40,7 +40,7 @@ void add_lanes(const std::byte* elements, int64_t first, int64_t count, double m
     partial.zeros += value == 0 ? 1 : 0;
     partial.min = std::min(partial.min, value);
     partial.max = std::max(partial.max, value);
-    partial.sketch[lane ^ keys.shuffle] += is_subtracted(keys, lane) ? -value : value;
+    totals.sketch[lane ^ keys.shuffle] += is_subtracted(keys, lane) ? -value : value;
     totals.sum += value;
     totals.squares += static_cast<long double>(value) * value;
   }
@@ -52,6 +52,7 @@ Summary finish(const Totals& totals) {
     summary.min = summary.max = 0;
     return summary;
   }
+  summary.sketch = totals.sketch;
   summary.mean = static_cast<double>(totals.sum / static_cast<long double>(summary.ordinary()));
   summary.norm = static_cast<double>(std::sqrt(totals.squares));
   return summary;

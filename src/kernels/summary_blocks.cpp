@@ -253,7 +253,7 @@ void add_sums(const ChunkSums<T>& chunk, Range<T> range, double scale, Totals& t
   totals.sum += static_cast<long double>(chunk.sum) * scale;
   totals.squares += static_cast<long double>(chunk.squares) * scale * scale;
   for (size_t bucket = 0; bucket < kSketchBuckets; ++bucket) {
-    totals.partial.sketch[bucket] += chunk.sketch[bucket] * scale;
+    totals.sketch[bucket] += chunk.sketch[bucket] * scale;
   }
 }
 

@@ -18,6 +18,7 @@ struct Totals {
   }
 
   Summary partial;
+  Sketch sketch{};
   // The wide exponent holds the square of any double.
   long double sum = 0;
   long double squares = 0;

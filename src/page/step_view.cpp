@@ -1,5 +1,7 @@
 #include "page/step_view.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 namespace numprobe {
 
@@ -43,7 +42,9 @@ Summary merge(const Summary& a, const Summary& b) {
 Summary scaled(const Summary& summary, double factor) {
   Summary result = summary;
   for (double* field : {&result.min, &result.max, &result.mean, &result.norm}) *field *= factor;
-  for (double& bucket : result.sketch) bucket *= factor;
+  Sketch sketch = summary.sketch;
+  for (double& bucket : sketch) bucket *= factor;
+  result.sketch = sketch;
   result.digest = 0;
   return result;
 }
@@ -62,27 +63,6 @@ double cosine_from(double length, double other_length, double distance) {
   const double ratio = length / other_length;
   return std::clamp((ratio + 1 / ratio - distance / length * (distance / other_length)) / 2, -1.0,
                     1.0);
-}
-
-double length(const Sketch& sketch) {
-  double peak = 0;
-  for (const double bucket : sketch) peak = std::max(peak, std::abs(bucket));
-  if (peak == 0 || std::isinf(peak)) return peak;
-  double squares = 0;
-  for (const double bucket : sketch) squares += (bucket / peak) * (bucket / peak);
-  return peak * std::sqrt(squares);
-}
-
-Sketch operator+(const Sketch& a, const Sketch& b) {
-  Sketch sum;
-  std::ranges::transform(a, b, sum.begin(), std::plus{});
-  return sum;
-}
-
-Sketch operator-(const Sketch& a, const Sketch& b) {
-  Sketch difference;
-  std::ranges::transform(a, b, difference.begin(), std::minus{});
-  return difference;
 }
 
 }  // namespace numprobe

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,11 +7,9 @@
 #include <string_view>
 
 #include "tensor/row_sketches.h"
+#include "tensor/sketch.h"
 
 namespace numprobe {
-
-inline constexpr size_t kSketchBuckets = 64;
-using Sketch = std::array<double, kSketchBuckets>;
 
 // What one pass over a tensor keeps. docs/format.md defines every field.
 //
@@ -31,7 +28,7 @@ struct Summary {
   double norm = 0;
   uint64_t digest = 0;   // Of all bits and their positions.
   uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
-  Sketch sketch{};
+  HeldSketch sketch{};
   std::optional<uint64_t> checksum{};  // Of its bytes, if that was asked for.
   // While recording, if they were asked for. A reader finds them in the Value.
   std::shared_ptr<const RowSketches> rows{};
@@ -65,9 +62,5 @@ double plain_statistic(const Summary& summary, std::string_view name);
 
 // That between two vectors of these lengths that are so far apart; 0 if only one is zero.
 double cosine_from(double length, double other_length, double distance);
-
-double length(const Sketch& sketch);
-Sketch operator+(const Sketch& a, const Sketch& b);
-Sketch operator-(const Sketch& a, const Sketch& b);
 
 }  // namespace numprobe

@@ -1,6 +1,7 @@
 #include "tokens/packing_faults.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

@@ -124,7 +124,6 @@ class ByteReader {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
 
- private:
   std::span<const std::byte> take(size_t count) {
     if (count > rest_.size()) throw Error("a record ends early");
     const std::span<const std::byte> bytes = rest_.first(count);
@@ -132,6 +131,7 @@ class ByteReader {
     return bytes;
   }
 
+ private:
   std::span<const std::byte> rest_;
 };
 

@@ -136,10 +136,11 @@ void write_summary(ByteWriter& out, const Summary& summary, DType dtype) {
   out.natural(summary.pattern);
   const SketchTag tag = sketch_tag(summary, dtype);
   out.natural(static_cast<uint64_t>(tag));
-  if (tag == SketchTag::kDoubles) out.fixed(summary.sketch);
+  const Sketch sketch = summary.sketch;
+  if (tag == SketchTag::kDoubles) out.fixed(sketch);
   if (tag == SketchTag::kFloats) {
     FloatSketch floats;
-    std::ranges::transform(summary.sketch, floats.begin(),
+    std::ranges::transform(sketch, floats.begin(),
                            [](double bucket) { return static_cast<float>(bucket); });
     out.fixed(floats);
   }
@@ -160,7 +161,8 @@ Summary read_summary(ByteReader& in) {
   summary.pattern = in.natural();
   const auto tag = in.enumerator<SketchTag>("sketch type");
   if (tag == SketchTag::kDoubles) summary.sketch = in.fixed<Sketch>();
-  if (tag == SketchTag::kFloats) std::ranges::copy(in.fixed<FloatSketch>(), summary.sketch.begin());
+  if (tag == SketchTag::kFloats)
+    summary.sketch = HeldSketch::borrowing(in.take(sizeof(FloatSketch)).data());
   if (!in.is_at_end()) summary.checksum = in.fixed<uint64_t>();
   return summary;
 }

@@ -18,6 +18,7 @@ void write_value(ByteWriter& out, const Value& value);
 Value read_value(ByteReader& in, ValueId id);
 
 void write_summary(ByteWriter& out, const Summary& summary, DType dtype);
+// It borrows its sketch from the bytes, and a copy does not.
 Summary read_summary(ByteReader& in);
 
 }  // namespace numprobe

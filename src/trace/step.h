@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,6 +22,8 @@ struct Step {
   std::vector<Value> values{1};
   std::span<const Frame> frames;
   std::shared_ptr<const void> owner;  // Of its frames, and an imported step's text.
+  // Set if its sketches lie in a mapped file. Takes those that were read out of memory again.
+  std::function<void()> release_pages;
   // Each call's name in the files that it was imported from, if they name their calls.
   std::vector<std::string_view> entries;
   // The source shows only some calls and no data flow, so its edges were found by content. Many are

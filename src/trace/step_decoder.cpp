@@ -4,13 +4,23 @@
 
 namespace numprobe {
 
-void StepDecoder::make_room(RecordCursor cursor) {
+namespace {
+
+// From so many summaries on, a step leaves their sketches in the file.
+constexpr size_t kManySummaries = size_t{1} << 16;
+
+}  // namespace
+
+void StepDecoder::make_room(RecordCursor cursor, const std::shared_ptr<const Mapping>& file) {
+  const size_t begin = cursor.offset();
   size_t calls = 1;
   size_t values = 1;
   size_t summaries = 0;
   while (const auto record = cursor.next_unchecked()) {
     const auto type = static_cast<RecordType>(record->front());
     if (type == RecordType::kStep || type == RecordType::kStepEnd) break;
+    if (file && summaries % kManySummaries == kManySummaries - 1 && type == RecordType::kSummary)
+      file->release(begin, cursor.offset());
     // One that is too short to be sound must not claim memory.
     if (record->size() < (type == RecordType::kSummary ? 48 : 9)) continue;
     calls += type == RecordType::kBegin ? 1 : 0;
@@ -19,6 +29,10 @@ void StepDecoder::make_room(RecordCursor cursor) {
   }
   step_.calls.reserve(calls);
   step_.values.reserve(values);
+  if (file && summaries >= kManySummaries) {
+    step_.release_pages = [file, begin, end = cursor.offset()] { file->release(begin, end); };
+    summaries_ = {new std::vector<Summary>, [file](auto* unused) { delete unused; }};
+  }
   summaries_->reserve(summaries);
 }
 
@@ -64,9 +78,11 @@ void StepDecoder::decode_value(ByteReader& in) {
 
 void StepDecoder::decode_summary(ByteReader& in) {
   Value& value = read_value_id(in);
-  const Summary summary = read_summary(in);
+  Summary summary = read_summary(in);
   if (summaries_->size() == summaries_->capacity()) throw Error("the file has changed");
-  value.summary = {summaries_, &summaries_->emplace_back(summary)};
+  value.summary = {summaries_, step_.release_pages ? &summaries_->emplace_back(std::move(summary))
+                                                   : &summaries_->emplace_back(summary)};
+  if (step_.release_pages && summaries_->size() % kManySummaries == 0) step_.release_pages();
   if (value.summary->count != element_count(value.shape()) * (is_complex(value.dtype) ? 2 : 1)) {
     throw Error("a summary does not fit its tensor's shape");
   }

@@ -20,7 +20,8 @@ class StepDecoder {
       : step_(step), texts_(texts), tensors_(tensors) {}
 
   // For the step that begins at `cursor`. Growing would take twice the memory.
-  void make_room(RecordCursor cursor);
+  // If `file` is given, which the cursor is in, a large step may keep it and refer to it.
+  void make_room(RecordCursor cursor, const std::shared_ptr<const Mapping>& file);
 
   // Returns false at the end of the step.
   bool decode(RecordType type, ByteReader& in);

@@ -65,7 +65,7 @@ std::shared_ptr<Definitions> Trace::definitions() const {
 }
 
 // Leaves the trace as if it had been read up to its index. Each step is checked when it is loaded.
-void Trace::skip_by_index() {
+void Trace::skip_by_index(const Extent& extent) {
   std::optional<TraceIndex> found = TraceIndex::at_end_of(file_->bytes());
   if (!found) return;
   auto definitions = std::make_shared<Definitions>();
@@ -78,7 +78,11 @@ void Trace::skip_by_index() {
     }
     if (cursor.offset() != end) return;
   }
-  for (const auto& [number, offset] : found->steps) steps_.add(number, offset);
+  for (const auto& [number, offset] : found->steps) {
+    steps_.add(number, offset);
+    if (extent.steps.contains(number) && covers(extent)) break;
+  }
+  indexed_steps_ = found->steps.size();
   definitions_ = std::move(definitions);
   defining_stretches_ = std::move(found->definitions);
   has_lent_text_ = true;
@@ -125,7 +129,7 @@ void Trace::index_new_records(const Extent& extent) {
   if (end_ == kFileHeaderBytes && !extent.steps.text().empty() &&
       extent.ranks.contains(process_.rank)) {
     try {
-      skip_by_index();
+      skip_by_index(extent);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): reading on finds it, and its place.
     }
   }
@@ -276,7 +280,7 @@ Step Trace::load(int64_t number) const {
   StepDecoder decoder(step, shared->texts,
                       (own != step_files_.end() ? own->second.tensors : tensors_).bytes());
   RecordCursor cursor(records_of(number), steps_.offset_of(number));
-  decoder.make_room(cursor);
+  decoder.make_room(cursor, own == step_files_.end() ? file_ : nullptr);
   for (size_t offset = cursor.offset(); const auto record = cursor.next();
        offset = cursor.offset()) {
     try {
@@ -330,7 +334,7 @@ size_t Trace::bytes() const {
 
 size_t Trace::bytes_per_step() const {
   const size_t known = has_enough_ ? bytes() / (file_->bytes().size() / end_) : bytes();
-  return known / std::max<size_t>(steps_.entries().size(), 1) + 1;
+  return known / std::max({steps_.entries().size(), indexed_steps_, size_t{1}}) + 1;
 }
 
 }  // namespace numprobe

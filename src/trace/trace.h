@@ -84,7 +84,7 @@ class Trace {
   void index_new_records(const Extent& extent);
   [[nodiscard]] bool covers(const Extent& extent) const;
   void open_step_files();
-  void skip_by_index();
+  void skip_by_index(const Extent& extent);
   [[nodiscard]] std::shared_ptr<Definitions> definitions() const;
   [[nodiscard]] std::span<const std::byte> records_of(int64_t number) const;
   void check_header() const;
@@ -105,6 +105,7 @@ class Trace {
   StepIndex steps_;
   std::map<int64_t, StepFile> step_files_;
   std::vector<Gap> gaps_;
+  size_t indexed_steps_ = 0;  // Those past the extent too.
   size_t end_ = kFileHeaderBytes;
   int64_t last_finished_step_ = -1;
   bool closed_ = false;

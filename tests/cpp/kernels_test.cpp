@@ -267,13 +267,13 @@ TEST_P(Kernels, DigestAndSketchAreThoseOfTheFormat) {
   sketch[40] = -3;
   sketch[41] = -1;
   sketch[43] = -2;
-  EXPECT_EQ(small.sketch, sketch);
+  EXPECT_EQ(Sketch(small.sketch), sketch);
   std::vector<int64_t> range(1000);
   std::iota(range.begin(), range.end(), 0);
   const Summary large = summary_of(view_of(range, kInt64));
   EXPECT_EQ(large.digest, 0xe1f4265ab2da8b48);
-  EXPECT_EQ(std::tuple(large.sketch[0], large.sketch[1], large.sketch[63]),
-            std::tuple(-3194, 2200, -218));
+  sketch = large.sketch;
+  EXPECT_EQ(std::tuple(sketch[0], sketch[1], sketch[63]), std::tuple(-3194, 2200, -218));
   const Summary special =
       summary_of(view_of(std::vector<uint16_t>{0x7fc0, 0xff80, 0x3f80}, kBFloat16));
   EXPECT_EQ(special.digest, 0xb12d3d57c7fd27c0);
@@ -284,8 +284,8 @@ TEST(Summary, IsTheSameForAnyNumberOfThreads) {
   const std::vector<float> values = normal_floats(300'007, 8);
   const Summary alone = summarize(view_of(values), *make_thread_pool(1));
   const Summary shared = summarize(view_of(values), *make_thread_pool(5));
-  EXPECT_EQ(std::tie(alone.digest, alone.norm, alone.mean, alone.sketch),
-            std::tie(shared.digest, shared.norm, shared.mean, shared.sketch));
+  EXPECT_EQ(std::tuple(alone.digest, alone.norm, alone.mean, Sketch(alone.sketch)),
+            std::tuple(shared.digest, shared.norm, shared.mean, Sketch(shared.sketch)));
 }
 
 TEST(Summary, DigestSeesEverySwapAndBitFlip) {

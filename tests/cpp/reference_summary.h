@@ -109,8 +109,10 @@ inline Summary summarize(const TensorView& complex_or_real) {
   if (summary.ordinary() > 0)
     summary.mean = static_cast<double>(sum / static_cast<long double>(summary.ordinary()));
   summary.norm = static_cast<double>(std::sqrt(squares));
+  Sketch buckets;
   for (size_t bucket = 0; bucket < kSketchBuckets; ++bucket)
-    summary.sketch[bucket] = static_cast<double>(sketch[bucket]);
+    buckets[bucket] = static_cast<double>(sketch[bucket]);
+  summary.sketch = buckets;
   return summary;
 }
 

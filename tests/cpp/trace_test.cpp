@@ -99,6 +99,27 @@ TEST_F(TraceFile, IsReadUntilItHasGivenAllChosenSteps) {
   EXPECT_EQ(read("", "1"), "none");
 }
 
+TEST_F(TraceFile, ReachesAChosenStepWithoutReadingTheOthers) {
+  TinyProgram program(folder / "long", "{}");
+  for (int number = 0; number < 2000; ++number) {
+    program.times(program.tensor({1}, {1}), number);
+    program.recorder.next_step();
+  }
+  program.recorder.close();
+  const std::filesystem::path path = trace_path(folder / "long", 0);
+  const Extent last{NumberSet::parse("1999", ""), {}};
+  const uint64_t digest = Trace(path).load(1999).values.back().summary->digest;
+  const auto spoil = [&](int64_t before_end) {
+    std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+    file.seekp(-before_end, std::ios::end) << "spoilt";
+  };
+  spoil(static_cast<int64_t>(std::filesystem::file_size(path) / 2));
+  EXPECT_FALSE(Trace(path).has_step(1999));
+  EXPECT_EQ(Trace(path, last).load(1999).values.back().summary->digest, digest);
+  spoil(100);  // The index itself.
+  EXPECT_THAT(Trace(path, last).interruption(), testing::HasSubstr("damaged"));
+}
+
 TEST_F(TraceFile, StoresEachContentOnce) {
   EXPECT_EQ(fs::file_size(tensors_path(trace)), kTensorAlignment + 6 * sizeof(float));
 }

@@ -90,3 +90,4 @@ def test_a_missing_library_fails_the_build_with_the_line_that_installs_it(tmp_pa
     done = run(cmake, "-S", ROOT, "-B", tmp_path, "-G", "Ninja", *hidden, check=False)
     assert done.returncode != 0
     assert "sudo apt-get install libhwy-dev libfmt-dev" in done.stderr
+    assert "sudo dnf install highway-devel fmt-devel" in done.stderr

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import warnings
 import weakref
 
@@ -77,6 +78,12 @@ def test_a_model_can_be_copied_while_it_is_recorded(tmp_path):
 
 
 def _evaluate(op, sample):
+    if torch.is_inference_mode_enabled():
+        torch.manual_seed(0)
+        given = sample.input, sample.args, sample.kwargs
+        first, args, kwargs = tree_map_only(torch.Tensor, torch.clone, given)
+        return op(first, *args, **kwargs)
+
     def fresh(tensor):
         return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
@@ -105,7 +112,8 @@ def _differs_by_recording(op, sample, expected, folder):
     return not same_bits(actual, expected) and same_bits(_evaluate(op, sample), expected)
 
 
-def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
+@pytest.mark.parametrize("infers", [False, True])
+def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path, infers):
     checked, altered = set(), set()
     for op in op_db:
         if torch.float32 not in op.supported_dtypes("cpu") or "empty" in op.name:
@@ -115,7 +123,7 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
         samples = list(
             op.sample_inputs_func(op, "cpu", torch.float32, requires_grad=op.supports_autograd)
         )
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.inference_mode(infers):
             warnings.simplefilter("ignore")
             for sample in samples[:: max(len(samples) // 3, 1)]:
                 try:
@@ -129,7 +137,8 @@ def test_every_float32_operator_of_opinfo_gives_the_same_bits(tmp_path):
                         op.name
                     )
     assert len(checked) > 600
-    assert {name.removeprefix("masked.") for name in altered} <= {"prod", "masked_fill"}
+    by_a_mode = {"prod", "masked_fill"} if os.environ.get("NUMPROBE_OBSERVER") == "off" else set()
+    assert {name.removeprefix("masked.") for name in altered} <= by_a_mode
 
 
 def test_composite_operators_keep_their_bits(tmp_path):

@@ -1,6 +1,7 @@
 #include "msprobe/commands/gap.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
