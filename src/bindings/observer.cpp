@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "bindings/bindings.h"
+#include "bindings/interruption.h"
 
 namespace numprobe {
 
@@ -23,12 +24,7 @@ void Observer::safely(const Work& work) noexcept {
   try {
     capture_.exclusively(work);
   } catch (nb::python_error& error) {
-    const auto raise = [](void* exception) {
-      const auto held = nb::steal(static_cast<PyObject*>(exception));
-      PyErr_SetObject(held.type().ptr(), held.ptr());
-      return -1;
-    };
-    Py_AddPendingCall(raise, error.value().inc_ref().ptr());
+    raise_later(error);
   } catch (...) {  // NOLINT(bugprone-empty-catch): counting the gap has failed too.
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bindings/interruption.h"
 #include "kernels/distribution.h"
 
 namespace numprobe {
@@ -194,19 +195,19 @@ void TensorReader::place_on_device(Operand& operand, nb::handle tensor, nb::obje
   operand.submit = [this, tensor, known = std::move(known)](Payload payload, const Operand& own) {
     const TensorView& view = own.view;
     const nb::object description =
-        known
-            ? known
-            : description_type_(nb::str(info(view.dtype).name.data(), info(view.dtype).name.size()),
-                                tuple_of(view.layout.shape), tuple_of(view.layout.strides),
-                                reinterpret_cast<uintptr_t>(view.data));
+        known ? known
+              : call_back(description_type_,
+                          nb::str(info(view.dtype).name.data(), info(view.dtype).name.size()),
+                          tuple_of(view.layout.shape), tuple_of(view.layout.strides),
+                          reinterpret_cast<uintptr_t>(view.data));
     const auto ticket_in = [&](const nb::object& answer) {
       // Nothing arrives under the ticket 0.
       if (answer.is_none()) recorder_.add_gap("tensors not read", "used in capturing a graph");
       return answer.is_none() ? 0 : nb::cast<uint64_t>(answer);
     };
     if (payload == Payload::kRows)
-      return ticket_in(
-          queue_.attr("submit_rows")(tensor, description, own.cut.width, own.cut.buckets));
+      return ticket_in(call_back(queue_.attr("submit_rows"), tensor, description, own.cut.width,
+                                 own.cut.buckets));
     const int64_t stride = payload == Payload::kSample
                                ? sample_stride(element_count(dims_of(description.attr("shape"))))
                                : static_cast<int64_t>(payload == Payload::kWhole);
@@ -214,14 +215,14 @@ void TensorReader::place_on_device(Operand& operand, nb::handle tensor, nb::obje
       const nb::object declared = description.attr("as_part")(
           tuple_of(own.view.layout.shape), tuple_of(own.view.layout.strides),
           tuple_of(own.shard->whole_shape), tuple_of(own.shard->offset));
-      return ticket_in(queue_.attr("submit")(tensor, declared, stride));
+      return ticket_in(call_back(queue_.attr("submit"), tensor, declared, stride));
     }
-    return ticket_in(queue_.attr("submit")(tensor, description, stride));
+    return ticket_in(call_back(queue_.attr("submit"), tensor, description, stride));
   };
 }
 
 void TensorReader::collect(bool waits, const std::function<void(const Arrival&)>& take) {
-  for (const nb::handle item : queue_.attr("collect")(waits)) {
+  for (const nb::handle item : call_back(queue_.attr("collect"), waits)) {
     Arrival arrival{nb::cast<uint64_t>(item[0]), nb::cast<const Summary&>(item[1]), {}};
     if (!item[2].is_none()) arrival.elements = view_of_description(item[2]);
     take(arrival);
@@ -229,8 +230,8 @@ void TensorReader::collect(bool waits, const std::function<void(const Arrival&)>
 }
 
 TensorView TensorReader::fetch(nb::handle tensor) {
-  host_copy_ = to_host_(tensor);
-  return view_of_description(describe_(host_copy_));
+  host_copy_ = call_back(to_host_, tensor);
+  return view_of_description(call_back(describe_, host_copy_));
 }
 
 uint64_t TensorReader::serial_of(nb::handle storage) {

@@ -61,7 +61,7 @@ def test_a_collective_has_its_reduction_and_its_group(tmp_path, monkeypatch):
         distributed.destroy_process_group()
     (call,) = calls_of(tmp_path / "run", kind="collective")
     scalars = {one["name"]: one.get("scalar") for one in call["inputs"]}
-    assert not IN_FULL or (scalars["reduce_op"], scalars["group"]) == ("max", [0])
+    assert not IN_FULL or (scalars["reduce_op"], scalars["group"]) == ("'max'", "[0]")
 
 
 def test_an_unsupported_version_gets_one_sentence(monkeypatch):

@@ -125,7 +125,9 @@ std::filesystem::path result_path(const std::filesystem::path& folder, const std
 }
 
 std::string time_stamp() {
-  return fmt::format("{:%Y%m%d%H%M%S}", fmt::localtime(std::time(nullptr)));
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  return fmt::format("{:%Y%m%d%H%M%S}", *localtime_r(&now, &local));
 }
 
 std::string nanosecond_stamp() {
