@@ -432,6 +432,22 @@ class Explainer {
         number.golden->value != 0 ? "a tensor" : to_string(number.golden->scalar));
   }
 
+  [[nodiscard]] std::string draws() const {
+    return suspect_.golden_work.empty()
+               ? "It draws other random numbers: the generator's state or algorithm differs."
+               : fmt::format(
+                     "It draws other random numbers than the golden run does with {}. "
+                     "Each device has a generator of its own.",
+                     names_of(sides_.golden, suspect_.golden_work));
+  }
+
+  [[nodiscard]] std::string unseen_work() const {
+    if (call().has(kCustom))
+      return fmt::format("It runs a kernel of its own, and {} differs after it.", subject());
+    return fmt::format("Work that was not recorded comes before this, and {} differs after it.",
+                       subject());
+  }
+
   [[nodiscard]] std::string reason(const Location& location) const {
     if (suspect_.link == nullptr && !suspect_.scalars.empty()) return number();
     const bool is_given = suspect_.cause == Cause::kInput || suspect_.cause == Cause::kWeight;
@@ -458,12 +474,7 @@ class Explainer {
       case Cause::kNonFinite:
         return "Its result has NaN, Inf or masks in other places, though its inputs have not.";
       case Cause::kRandom:
-        return suspect_.golden_work.empty()
-                   ? "It draws other random numbers: the generator's state or algorithm differs."
-                   : fmt::format(
-                         "It draws other random numbers than the golden run does with {}. "
-                         "Each device has a generator of its own.",
-                         names_of(sides_.golden, suspect_.golden_work));
+        return draws();
       case Cause::kShape:
         return shapes();
       case Cause::kExtraWork:
@@ -485,10 +496,7 @@ class Explainer {
             "both runs.",
             subject());
       case Cause::kUnseen:
-        if (call().has(kCustom))
-          return fmt::format("It runs a kernel of its own, and {} differs after it.", subject());
-        return fmt::format("Work that was not recorded comes before this, and {} differs after it.",
-                           subject());
+        return unseen_work();
       case Cause::kUpdate:
         return update();
       case Cause::kOneSided:

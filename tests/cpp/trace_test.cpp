@@ -102,7 +102,7 @@ TEST_F(TraceFile, IsReadUntilItHasGivenAllChosenSteps) {
 TEST_F(TraceFile, ReachesAChosenStepWithoutReadingTheOthers) {
   TinyProgram program(folder / "long", "{}");
   for (int number = 0; number < 2000; ++number) {
-    program.times(program.tensor({1}, {1}), number);
+    program.times(program.tensor({1}, {1}), static_cast<float>(number));
     program.recorder.next_step();
   }
   program.recorder.close();

@@ -50,7 +50,7 @@ class TorchAdapter:
         self._taps = GradientTaps(capture, edge_of)
         backward = BackwardPasses(capture, models, self._taps)
         self.perturber = Perturber(capture, options, TorchTensors())
-        following = follower and Following(follower, capture, TorchWriter(), self._taps)
+        following = Following(follower, capture, TorchWriter(), self._taps) if follower else None
         self._source = backward.source = self._choose_source(models, backward, following)
         self._modules = ModuleCalls(capture, models, self._source, backward, self._taps)
         models.follower = self._modules.recorder.following = following

@@ -52,7 +52,9 @@ class TorchArrays:
     def send(self, groups: Sequence[Sequence[torch.Tensor]]) -> TorchTransfer:
         with on_stream(self._stream):
             hosts = [to_host(_joined(group), self._stream) for group in groups]
-            return TorchTransfer(hosts, self._stream and self._stream.record_event())
+            return TorchTransfer(
+                hosts, None if self._stream is None else self._stream.record_event()
+            )
 
 
 class TorchTransfer:

@@ -85,11 +85,11 @@ struct Thread {
 };
 
 // RecordFunction's callbacks are plain functions, and so can have no other state.
-// NOLINTBEGIN(*-non-const-global-variables)
+// NOLINTBEGIN(*-non-const-global-variables, *-throwing-static-*)
 thread_local Thread own_thread;
 Engine engine{};
 std::atomic<uint64_t> attachment{0};  // Odd while there is an engine.
-// NOLINTEND(*-non-const-global-variables)
+// NOLINTEND(*-non-const-global-variables, *-throwing-static-*)
 
 class InEngine {
  public:
@@ -444,7 +444,7 @@ bool release_storage(void* storage, bool only_if_freed) {
   return false;
 }
 
-const Shim kShim{
+constexpr Shim kShim{
     &attach,
     &detach,
     &join,
