@@ -60,7 +60,7 @@ def main() -> int:
         print(f"| Summary of {dtype}: share of copy bandwidth | {share:.0%} | 70% |")
     ratio = step_slowdown()
     print(f"| Record a bfloat16 Llama step, batch 8x2048 | {ratio:.2f}x | 1.30x |")
-    return 0 if min(shares.values()) >= 0.7 and ratio <= 1.3 else 1
+    return 0 if min(shares.values()) >= 0.7 and ratio <= 1.15 else 1
 
 
 if __name__ == "__main__":
