@@ -38,8 +38,10 @@ def test_a_nan_is_traced(tmp_path):
     assert numprobe.find_nan(train(tmp_path, model)).culprit.op == "aten.sqrt"
 
 
-def test_the_precision_of_kernels_is_stated(tmp_path):
-    assert b"matmul precision" in (train(tmp_path, transformer()) / "rank0.trace").read_bytes()
+def test_the_precision_of_kernels_is_stated_and_the_observer_is_used(tmp_path):
+    trace = (train(tmp_path, transformer()) / "rank0.trace").read_bytes()
+    assert b"matmul precision" in trace
+    assert (b"dispatch mode" not in trace) == IN_FULL
 
 
 def test_a_healthy_run_passes_check_or_the_version_is_named(tmp_path):
@@ -61,7 +63,7 @@ def test_a_collective_has_its_reduction_and_its_group(tmp_path, monkeypatch):
         distributed.destroy_process_group()
     (call,) = calls_of(tmp_path / "run", kind="collective")
     scalars = {one["name"]: one.get("scalar") for one in call["inputs"]}
-    assert not IN_FULL or (scalars["reduce_op"], scalars["group"]) == ("'max'", "[0]")
+    assert (scalars["reduce_op"], scalars["group"]) == ("'max'", "[0]")
 
 
 def test_an_unsupported_version_gets_one_sentence(monkeypatch):

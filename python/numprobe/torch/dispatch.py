@@ -17,6 +17,7 @@ from numprobe.torch import operators, private
 from numprobe.torch.following import followed
 from numprobe.torch.perturbation import Perturbable
 from numprobe.torch.private import current_node, next_sequence, sequence_of
+from numprobe.torch.versions import VERSION
 
 
 def _runs_users_code(node: Any) -> bool:
@@ -46,7 +47,7 @@ class OperatorMode(private.PassiveMode):
         return self.is_entered()
 
     def join(self, joins: bool) -> None:
-        if joins:
+        if joins and VERSION >= (2, 6):
             self._kernels = self._kernels or private.values_only_kernels()
         self.enter(self._depth) if joins else self.leave()
 

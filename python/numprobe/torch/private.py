@@ -372,6 +372,8 @@ def process_group(group: Any) -> Any:
     """The group that a collective operator was given, boxed or by name."""
     if isinstance(group, str):
         return torch.distributed.distributed_c10d._resolve_process_group(group)  # type: ignore[attr-defined, arg-type]
+    if not hasattr(torch.distributed.ProcessGroup, "unbox"):
+        return _held_by_caller("group") or torch.distributed.group.WORLD
     return (
         torch.distributed.ProcessGroup.unbox(group) if isinstance(group, _C.ScriptObject) else group
     )
@@ -381,11 +383,16 @@ def reduction_of(boxed: Any) -> int:
     """The number of a ``ReduceOp`` that an operator was given."""
     if VERSION >= (2, 10):
         return int(boxed.op())
-    # It is opaque, but the function that called the operator holds it. C++ callers only sum.
+    options = _held_by_caller("opts")  # C++ callers only sum.
+    return int(options.reduceOp.op) if hasattr(options, "reduceOp") else 0
+
+
+def _held_by_caller(name: str) -> Any:
+    """What an operator gets as an opaque object, from the function that called it."""
     for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), 12):
-        if "opts" in frame.f_code.co_varnames and hasattr(frame.f_locals.get("opts"), "reduceOp"):
-            return int(frame.f_locals["opts"].reduceOp.op)
-    return 0
+        if frame.f_globals.get("__name__") == "torch.distributed.distributed_c10d":
+            return frame.f_locals.get(name)
+    return None
 
 
 def checked_sparse(tensor: torch.Tensor) -> torch.Tensor:

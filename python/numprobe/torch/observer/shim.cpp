@@ -113,13 +113,14 @@ class InEngine {
 
 // Null for a mark that is no operator.
 Operator* operator_of(Thread& thread, const at::RecordFunction& function) {
-  const auto known = thread.operators.find(function.name());
-  if (known != thread.operators.end() && known->second.name.name == function.name() &&
-      known->second.name.overload_name == function.overload_name())
-    return &known->second;
+  // Each overload has its own copy of the name. Only ATen's are never registered anew.
+  const auto found = thread.operators.find(function.name());
+  Operator* known = found != thread.operators.end() ? &found->second : nullptr;
+  if (known != nullptr && known->is_aten) return known;
   const auto name = function.operator_name();
   const auto handle = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
   if (!name || !handle) return nullptr;
+  if (known != nullptr && known->handle == *handle && known->name == *name) return known;
   Operator op{*name, *handle};
   op.is_aten = name->name.rfind("aten::", 0) == 0;
   op.is_composite =
