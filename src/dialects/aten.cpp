@@ -25,6 +25,11 @@ void drop_saved_variance(Graph& step, const Call& call) {
 void restate_aten_arguments(Graph& step) {
   for (Call& call : step.calls) {
     if (call.name == "aten.native_batch_norm") drop_saved_variance(step, call);
+    // Under a dispatch mode the lengths stay tensors, and else they become lists.
+    if (call.name.starts_with("aten._ctc_loss"))
+      std::erase_if(call.inputs, [](const Slot& slot) {
+        return slot.value != 0 && slot.name.ends_with("_lengths");
+      });
     // They hold the generator's state, as the scratch tensors of CUDA's attention do.
     if (call.name == "npu.npu_fusion_attention_grad")
       std::erase_if(call.inputs,

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import numprobe
-from command import calls_of
+from command import calls_of, numprobe_command
 from toys import batch, loss_of, transformer
 
 JOB = """
@@ -92,6 +92,17 @@ def test_both_ways_record_the_same(runs, monkeypatch, capfd, name):
         )
 
     assert forward_of(runs[1]) == forward_of(runs[0])
+
+
+def test_a_loss_that_takes_another_overload_under_a_mode_still_pairs(runs, monkeypatch):
+    for run, setting, nudge in zip(runs, ("", "off"), (1, 1 + 2**-20), strict=True):
+        monkeypatch.setenv("NUMPROBE_OBSERVER", setting)
+        torch.manual_seed(0)
+        logits = (torch.randn(200, 2, 30) * nudge).requires_grad_()
+        labels, lengths = torch.randint(1, 30, (2, 20)), torch.tensor([[200, 190], [20, 15]])
+        with numprobe.record(run):
+            torch.nn.functional.ctc_loss(logits.log_softmax(-1), labels, *lengths).backward()
+    assert "ctc_loss_backward" in str(numprobe_command("compare", *runs, "--calls").stdout)
 
 
 def test_no_python_runs_for_an_operator(tmp_path, monkeypatch):
