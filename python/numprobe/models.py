@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
@@ -162,7 +162,7 @@ class Models:
                     Kind.GRADIENT, owner[1], owner[0], values, Phase.BACKWARD, True
                 )
 
-    def record_final_state(self) -> None:
+    def record_final_state(self, is_wanted: Callable[[Tensor], bool] = lambda _: True) -> None:
         """What a step leaves in buffers, and in weights that no optimizer has updated.
 
         For steps whose writes are not all seen as operators.
@@ -171,7 +171,7 @@ class Models:
             if root.recorded_in_step != self._capture.step:
                 continue
             for path, is_parameter, name, tensor in self._state(root):
-                if self.has_open_gradients or not is_parameter:
+                if (self.has_open_gradients or not is_parameter) and is_wanted(tensor):
                     kind, values = Kind.PARAMETER if is_parameter else Kind.BUFFER, {"out": tensor}
                     self._capture.snapshot(kind, name, path, values, Phase.OPTIMIZER, opaque=True)
 

@@ -85,6 +85,11 @@ void expose(Capture& capture, nb::handle tensor) {
   });
 }
 
+void settle(Capture& capture, nb::handle tensor) {
+  capture.use(
+      [&](Recorder& recorder, TensorReader& tensors) { recorder.settle(tensors.read(tensor)); });
+}
+
 void declare_split(Capture& capture, const std::string& parameter, int64_t dim, int64_t parts,
                    int64_t index, int64_t stride) {
   capture.use([&](Recorder& recorder, TensorReader&) {
@@ -172,6 +177,7 @@ void bind_recording(nb::module_& m) {
       .def("end", &Capture::end, "ticket"_a, "outputs"_a, "inputs"_a = nb::none(),
            "failed"_a = false, "written"_a = false, "exposed"_a = false)
       .def("reread", &reread, "name"_a, "tensors"_a, "in_node"_a)
+      .def("settle", &settle, "tensor"_a)
       .def("expose", &expose, "tensor"_a)
       .def("snapshot", &snapshot, "kind"_a, "name"_a, "module"_a.none(), "values"_a,
            "phase"_a = nb::none(), "awaits"_a = false, "forward"_a = nb::none(), "opaque"_a = false)

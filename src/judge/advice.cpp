@@ -35,8 +35,10 @@ std::string_view remedy(Cause cause, Phase phase) {
     case Cause::kRandom:
       return "Seed both runs alike and keep the generator's state when checkpointing. Across "
              "devices, turn dropout off.";
-    case Cause::kInside:
     case Cause::kUnseen:
+      return "Look for a kernel here that writes with no operator, as those of Triton do. Or "
+             "record this part at level 'operator', uncompiled, with nothing in it excluded.";
+    case Cause::kInside:
       return "Record this part at level 'operator', uncompiled, with nothing in it excluded.";
     case Cause::kOneSided:
       return "Look for a detach(), a no_grad(), a frozen parameter or a skipped optimizer step.";

@@ -55,9 +55,10 @@ std::optional<Summary> summary_of_piece(DType dtype, int64_t count, const PieceS
   summary.sketch = sketch;
   const size_t bytes = info(dtype).bytes;
   for (size_t i = 0; i < products.size(); ++i) {
-    const size_t shift = 8 * (i % 8 + i / 8 % bytes);
+    const size_t byte = i % (kBlockLanes * bytes);
+    const size_t shift = 8 * (i / (kBlockLanes * bytes) + byte % bytes);
     if (shift < 64)
-      summary.digest += (static_cast<uint64_t>(products[i]) << shift) * kWordKeys.at(i / 8 / bytes);
+      summary.digest += (static_cast<uint64_t>(products[i]) << shift) * kWordKeys.at(byte / bytes);
   }
   return summary;
 }

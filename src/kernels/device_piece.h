@@ -37,7 +37,7 @@ struct PieceSums {
   TensorView sums;         // Of some parts,
   TensorView norms;        // and of the same.
   TensorView signed_sums;  // Rows of 64 lanes.
-  TensorView products;     // For each byte of a block, its sums with the 8 bytes of the factors.
+  TensorView products;     // For each byte of the factors, its sums with each byte of a block.
 };
 
 // Nothing if the piece has special elements, or squares that float32 cannot hold.

@@ -325,7 +325,7 @@ bool CallRecorder::must_put_off(std::span<const Argument> arguments, bool reread
 
 void CallRecorder::write(Writing writing, const Ticket& ticket, Call call,
                          std::span<Argument> arguments) {
-  if (!must_put_off(arguments, ticket.rereads))
+  if (!must_put_off(arguments, ticket.rereads || ticket.is_opaque))
     return (writer_.*writing)(ticket, std::move(call), arguments);
   backlog_.add(arguments, need_of(ticket),
                [=, this](std::span<Argument> kept) { (writer_.*writing)(ticket, call, kept); });

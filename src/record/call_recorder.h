@@ -74,6 +74,10 @@ class CallRecorder {
   void collect() { backlog_.finish(); }
   [[nodiscard]] bool has_backlog() const { return !backlog_.is_empty(); }
   int64_t take_late_changes() { return writer_.take_late_changes(); }
+  void settle(const Operand& operand) {
+    if (!backlog_.is_empty()) backlog_.finish();
+    writer_.settle(operand);
+  }
   void forget_values();
   void forget(uint64_t storage);
   [[nodiscard]] std::vector<std::string> unused_patterns() const { return selection_.unused(); }

@@ -39,6 +39,7 @@ class CallWriter {
   [[nodiscard]] bool is_watching() const { return watch_.is_watching(); }
 
   int64_t take_late_changes() { return values_.take_late_changes(); }
+  void settle(const Operand& operand) { values_.settle(operand); }
   void forget_values() { values_.clear(); }
   void expose(uint64_t storage) { values_.expose(storage); }
   void forget(uint64_t storage) { values_.forget(storage); }

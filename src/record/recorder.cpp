@@ -165,6 +165,10 @@ void Recorder::reread(const CallStart& start, std::span<Argument> tensors) {
   in_step([&] { calls_->reread(start, tensors); });
 }
 
+void Recorder::settle(const Operand& operand) {
+  if (step_begun_) guarded([&] { calls_->settle(operand); });
+}
+
 void Recorder::expose(uint64_t storage) {
   guarded([&] { calls_->expose(storage); });
 }
@@ -208,7 +212,8 @@ void Recorder::end_step() {
   for (int64_t left = writer_ ? writer_->take_dropped() : 0; left > 0; --left)
     add_gap("tensors not kept", "they would not fit keep_bytes");
   for (int64_t left = calls_ ? calls_->take_late_changes() : 0; left > 0; --left)
-    add_gap("calls not recorded", "a kernel changed a module's result unseen; record with reread");
+    add_gap("calls not recorded",
+            "a kernel changed a result unseen; save it, or record with reread");
   guarded([&] {
     for (const Gap& gap : gaps_) writer_->add_gap(gap);
     writer_->end_step();

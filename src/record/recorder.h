@@ -53,6 +53,7 @@ class Recorder {
   bool is_in_node(uint64_t key) { return !is_active() || (step_begun_ && calls_->is_in_node(key)); }
   void reread(const CallStart& start, std::span<Argument> tensors);
   void expose(uint64_t storage);
+  void settle(const Operand& operand);
   void forget(uint64_t storage);
   void declare_split(const std::string& parameter, const Split& split) {
     if (calls_) calls_->declare_split(parameter, split);

@@ -159,6 +159,17 @@ void ValueTable::verify_later(const Entry& entry, const Operand& operand) {
   });
 }
 
+void ValueTable::settle(const Operand& operand) {
+  if (!operand.has_memory()) return;
+  Storage& storage = storages_[operand.storage];
+  const Entry* entry = entry_at(storage, operand);
+  if (entry == nullptr || !std::exchange(entry->base_data->is_exposed, false)) return;
+  if (entry->readiness == Readiness::kWritten && operand.submit)
+    return verify_later(*entry, operand);
+  if (entry->readiness == Readiness::kUninitialized || has_changed(storage, *entry, operand, false))
+    ++late_changes_;
+}
+
 void ValueTable::expose(uint64_t storage) {
   const auto found = storages_.find(storage);
   if (found == storages_.end()) return;

@@ -60,6 +60,9 @@ class ValueTable {
   // use.
   void expose(uint64_t storage);
 
+  // At the end of a step: counts it as changed too late, if it is still exposed and has changed.
+  void settle(const Operand& operand);
+
   // How many exposed operands have turned out changed, too late to record it; since the last call.
   int64_t take_late_changes() { return std::exchange(late_changes_, 0); }
 

@@ -111,3 +111,40 @@ def test_a_kernel_that_only_reads_hides_nothing(runs, summaries):
 def test_a_nan_from_a_function_s_own_kernel_is_traced_to_it(tmp_path):
     record(tmp_path, lambda x: scale(x, float("nan"), 1).mT, "auto")
     assert numprobe.find_nan(tmp_path).culprit.op == "Scale"
+
+
+@pytest.mark.parametrize("summaries", WAYS)
+@pytest.mark.parametrize("what", ["buffer", "weight"])
+def test_state_that_a_kernel_writes_last_is_compared(runs, summaries, what):
+    def record_write(path, write):
+        torch.manual_seed(0)
+        model = nn.Linear(8, 8)
+        model.register_buffer("buffer", torch.randn(8))
+        with numprobe.record(path, model, summaries=summaries, overwrite=True):
+            model(model.buffer).sum().backward()
+            write(getattr(model, what).detach())
+
+    record_write(runs[0], lambda x: triton_scale(x, 2))
+    for factor, verdict in ((2, "identical"), (3, "diverged")):
+        record_write(runs[1], lambda x, factor=factor: triton_scale(x, factor))
+        assert numprobe.compare(*runs).verdict == verdict
+    for golden, target in (
+        (lambda x: x.mul_(2), lambda x: triton_scale(x, 2)),
+        (id, torch.Tensor.data_ptr),
+    ):
+        record_write(runs[0], golden)
+        record_write(runs[1], lambda x, target=target: target(x))
+        assert (result := numprobe.compare(*runs)).verdict in ("identical", "equivalent"), result
+
+
+@pytest.mark.parametrize("summaries", WAYS)
+@pytest.mark.parametrize("make", [torch.empty_like, torch.clone])
+def test_a_last_result_that_a_kernel_writes_is_never_passed_unread(tmp_path, summaries, make):
+    for writes, verdict in ((False, "identical"), (True, "incomparable")):
+        with numprobe.record(tmp_path, summaries=summaries, overwrite=True):
+            x = torch.ones(9).exp()
+            source = x.numpy()
+            if writes:
+                result = make(x)
+                result.numpy()[:] = 2 * source
+        assert numprobe.compare(tmp_path, tmp_path).verdict == verdict

@@ -34,7 +34,7 @@ class Arrays(Protocol):
         """Adds each block, times the ``signs`` that its bytes pick, to one of ``count`` rows."""
 
     def byte_products(self, groups: Any, factors: Any) -> Any:
-        """The sum in int64 over the groups of their bytes, transposed, times ``factors``."""
+        """The sum in int64 over the groups of ``factors``, transposed, times their bytes."""
 
     def send(self, groups: Sequence[Sequence[Any]]) -> Transfer:
         """Each group has flat tensors of one dtype."""

@@ -80,6 +80,7 @@ class TorchAdapter:
             with Guard(self.capture):
                 if not self.capture.wants_operators:
                     self.models.record_final_state()
+                self._raw.finish_step(self.models)
                 if self.models.has_open_gradients:
                     self.models.record_gradients(final=True)
 

@@ -6,6 +6,7 @@ but is called by a custom autograd function, a module or an optimizer.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 
 from numprobe._native import Capture
 from numprobe.adapter import Guard
+from numprobe.models import Models
 from numprobe.patch import Patch
 from numprobe.torch import private
 from numprobe.torch.versions import is_compiling
@@ -25,10 +27,28 @@ class RawKernels:
         self._capture = capture
         self._guard = Guard(capture)
         self._enter_node = enter_node
+        self._exposed: weakref.WeakValueDictionary[int, torch.Tensor] = (
+            weakref.WeakValueDictionary()
+        )
+        self._addresses: set[int] = set()
         self.patches = [
             *private.patch_functions(self._wrap_function, self._wrap_function),
             *(Patch(torch.Tensor, name, self._wrap_access) for name in ("data_ptr", "numpy")),
         ]
+
+    def finish_step(self, models: Models) -> None:
+        """What a kernel has written last has no next use at which it would be read."""
+        exposed, addresses = [*self._exposed.values()], self._addresses
+        self._exposed.clear()
+        self._addresses = set()
+        if not addresses:
+            return
+        with private.without_overrides():
+            models.record_final_state(
+                lambda x: private.has_plain_memory(x) and private.address_of(x) in addresses
+            )
+            for tensor in exposed:
+                self._capture.settle(tensor)
 
     def _wrap_access(self, original: _Call) -> _Call:
         def access(tensor: torch.Tensor, /, **kwargs: Any) -> Any:
@@ -42,7 +62,9 @@ class RawKernels:
     @private.uncompiled
     def _expose(self, tensor: torch.Tensor) -> None:
         with self._guard, private.without_overrides():
-            if private.has_plain_memory(tensor):
+            if private.has_plain_memory(tensor) and self._capture.is_active:
+                self._exposed[id(tensor)] = tensor
+                self._addresses.add(private.address_of(tensor))
                 self._capture.expose(tensor)
 
     def _wrap_function(self, original: _Call) -> _Call:

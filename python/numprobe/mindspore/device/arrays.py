@@ -33,7 +33,7 @@ class MindSporeArrays:
 
     def byte_products(self, groups: Any, factors: Any) -> Any:
         elements = groups.contiguous().view(mindspore.uint8).float()
-        return ops.BatchMatMul(transpose_a=True)(elements, factors).long().sum(0)
+        return ops.BatchMatMul(transpose_a=True)(factors, elements).long().sum(0)
 
     def send(self, groups: Sequence[Sequence[Any]]) -> BlockingTransfer:
         return BlockingTransfer(

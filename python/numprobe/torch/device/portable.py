@@ -16,6 +16,8 @@ class TorchArrays:
         self._device = device
         self._stream = stream
         self._zeros: dict[int, torch.Tensor] = {}
+        #: Kept, as memory of this size comes fresh from the system each time.
+        self._floats = torch.empty(0, device="cpu")
 
     def table(self, memory: bytearray, dtype: str) -> torch.Tensor:
         host = torch.frombuffer(memory, dtype=getattr(torch, dtype))
@@ -47,7 +49,11 @@ class TorchArrays:
         return self._zeros[count].index_add(0, rows, signed)
 
     def byte_products(self, groups: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
-        return torch.bmm(groups.view(torch.uint8).float().mT, factors).sum(0, dtype=torch.int64)
+        elements = groups.view(torch.uint8)
+        if len(self._floats) < elements.numel():
+            self._floats = factors.new_empty(elements.numel())
+        floats = self._floats[: elements.numel()].view(elements.shape).copy_(elements)
+        return torch.bmm(factors.mT, floats).sum(0, dtype=torch.int64)
 
     def send(self, groups: Sequence[Sequence[torch.Tensor]]) -> TorchTransfer:
         with on_stream(self._stream):
