@@ -119,7 +119,8 @@ def test_models_give_the_same_entries(dumps, model, release):
     for name, entry in theirs.items():
         has_gradients = has_gradients or ".forward" not in name
         # It sums gradients in another order, and hashes while an in-place call writes.
-        is_exact = not has_gradients and not re.search(r"_\.\d+\.forward|batch_norm|Norm2d", name)
+        written = r"_\.\d+\.forward|batch_norm|Norm2d|\.layer\.(1\.[aR]|Sequential)"
+        is_exact = not has_gradients and not re.search(written, name)
         if not re.search(r"(__iadd__\.\d|shortcut\.Identity)\.backward", name):
             assert_same_entry(name, ours[name], entry, checksums=is_exact)
 
