@@ -1,4 +1,4 @@
-# Builds the wheels for a tag, and tries each on PyTorch's CPU build.
+# Builds the wheels for a tag, and tries each.
 name: release
 on:
   push:
@@ -22,7 +22,7 @@ jobs:
       - run: tools/wheel ${{ matrix.python }}
       - run: |
           python -m pip install dist/*.whl numpy pytest
-          python -m pip install torch --index-url https://download.pytorch.org/whl/cpu
+          python -m pip install torch
           python -m pytest tests/python/test_versions.py
       - uses: actions/upload-artifact@v4
         with:

@@ -67,7 +67,9 @@ void suggest_narrow_kernels(RunComparison& result, const Reader& reader) {
   const Finding& culprit = result.culprits.front();
   const double roundoff = info(DType::kFloat16).roundoff;
   const KernelPrecision narrow{roundoff, roundoff, roundoff};
-  if (culprit.cause != Cause::kNumerics || culprit.error_out < roundoff / 16 ||
+  // A dump's statistics show only a lower bound of the error.
+  const bool is_bound = !culprit.place.entry.empty() && !culprit.error_limit;
+  if (culprit.cause != Cause::kNumerics || (!is_bound && culprit.error_out < roundoff / 16) ||
       culprit.error_out > 2 * roundoff ||
       narrow.roundoff_in(Operators(reader.dialects).named(culprit.place.op)) == 0)
     return;
