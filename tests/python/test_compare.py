@@ -612,6 +612,7 @@ def test_garbage_that_only_gives_a_shape_is_not_compared(runs):
             form = torch.empty(50)
             form.numpy()[:] = garbage
             torch.ops.aten.bernoulli.p(form, 0.5).cumsum(0)
+            del form  # Or it would be a result that was never read.
     assert numprobe.compare(*runs, exact=True).verdict == "identical"
 
 
