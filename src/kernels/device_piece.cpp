@@ -37,7 +37,8 @@ std::optional<Summary> summary_of_piece(DType dtype, int64_t count, const PieceS
   summary.count = count;
   summary.min = all_numbers(piece.min).at(0);
   summary.max = all_numbers(piece.max).at(0);
-  summary.zeros = count - static_cast<int64_t>(all_numbers(piece.nonzeros).at(0));
+  summary.zeros = count;
+  for (const double some : all_numbers(piece.nonzeros)) summary.zeros -= static_cast<int64_t>(some);
   for (const double sum : all_numbers(piece.sums)) summary.mean += sum / static_cast<double>(count);
   for (const double norm : all_numbers(piece.norms)) summary.norm += norm * norm;
   summary.norm = std::sqrt(summary.norm);

@@ -1,5 +1,7 @@
 """The path of accelerators, taken here by tensors on the CPU."""
 
+import re
+
 import mindspore as ms
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from mindspore import nn
 
 import numprobe
 from command import calls_of
-from numprobe.adapter import Shard
+from numprobe.adapter import Shard, TensorDescription
 from numprobe.device.portable import PortableLane
 from numprobe.mindspore.device.arrays import MindSporeArrays
 from numprobe.mindspore.device.queue import agrees
@@ -34,6 +36,25 @@ def test_operators_give_the_summary_of_the_native_kernel(name):
     summary = PortableLane(MindSporeArrays(), piece=1 << 15)
     for tensor, shard in cases:
         assert agrees(summary, tensor, shard), (tensor.shape, shard)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("float32", 12), ("float16", 13)])
+def test_a_tensor_takes_few_kernels(dtype, most):
+    names, lane = [], PortableLane(MindSporeArrays())
+
+    class Count(ms.MsDispatchMode):
+        def __ms_dispatch__(self, operator, args=(), kwargs=None):
+            names.append(operator.name)
+            return operator(*args, **(kwargs or {}))
+
+    tensor = ms.Tensor(np.random.default_rng(0).normal(size=1 << 17).astype(dtype))
+    assert agrees(lane, tensor, None)
+    with Count():
+        lane.submit(0, tensor, TensorDescription(dtype, tensor.shape), 0)
+    kernels = [
+        name for name in names if not re.search("View|Reshape|Slice|Broadcast|Squeeze", name)
+    ]
+    assert 8 <= len(kernels) <= most, kernels
 
 
 def small_net():

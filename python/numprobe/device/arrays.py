@@ -28,7 +28,7 @@ class Arrays(Protocol):
         """In row-major order. The tensor itself stays as it is."""
 
     def statistics(self, rows: Any) -> Sequence[Any]:
-        """Min, max and count of non-zeros of all; then each row's sum and norm, in float32."""
+        """Min and max of all; counts of non-zeros, to be added up; each row's sum and norm."""
 
     def signed_sums(self, blocks: Any, signs: Any, sign_bytes: Any, rows: Any, count: int) -> Any:
         """Adds each block, times the ``signs`` that its bytes pick, to one of ``count`` rows."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import mindspore
 import numpy
-from mindspore import ops
+from mindspore import mint, ops
 
 from numprobe.adapter import TensorDescription
 from numprobe.mindspore.host import describe_on_host
@@ -21,11 +21,12 @@ class MindSporeArrays:
         return ops.cat(list(tensors), axis)
 
     def flat_copy(self, tensor: Any) -> Any:
-        return alias_of(tensor).copy().reshape(-1)
+        return ops.deepcopy(alias_of(tensor)).reshape(-1)
 
     def statistics(self, rows: Any) -> Sequence[Any]:
         rows = rows.float()
-        return *ops.aminmax(rows.reshape(-1)), (rows != 0).sum(), rows.sum(1), ops.LpNorm(1)(rows)
+        nonzeros, norms = (ops.LpNorm(1, order)(rows) for order in (0, 2))
+        return *ops.aminmax(rows.reshape(-1)), nonzeros, rows.sum(1), norms
 
     def signed_sums(self, blocks: Any, signs: Any, sign_bytes: Any, rows: Any, count: int) -> Any:
         signed = ops.gather(signs, sign_bytes, 0).reshape(blocks.shape) * blocks
@@ -33,7 +34,8 @@ class MindSporeArrays:
 
     def byte_products(self, groups: Any, factors: Any) -> Any:
         elements = groups.contiguous().view(mindspore.uint8).float()
-        return ops.BatchMatMul(transpose_a=True)(factors, elements).long().sum(0)
+        products = ops.BatchMatMul(transpose_a=True)(factors, elements)
+        return mint.sum(products, 0, dtype=mindspore.int64)
 
     def send(self, groups: Sequence[Sequence[Any]]) -> BlockingTransfer:
         return BlockingTransfer(
