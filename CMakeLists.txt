@@ -71,8 +71,8 @@ if(NUMPROBE_PYTHON)
   find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   sources_in(binding_sources bindings
-    argument_reader bind_analysis bind_device bind_export bind_following bind_monitor bind_recording
-    bind_replay capture dlpack_exchange module observer stack_reader tensor_reader)
+    argument_reader bind_analysis bind_device bind_export bind_following bind_graphs bind_monitor
+    bind_recording bind_replay capture dlpack_exchange module observer stack_reader tensor_reader)
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${binding_sources})
   expose_folder(_native bindings)
   expose_folder(_native cuda)

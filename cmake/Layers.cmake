@@ -36,21 +36,21 @@ add_layer(trace USES kernels LIBRARIES ${DEFLATE_LIBRARY}
   SOURCES call definitions encoding format name_patterns record_log run step step_decoder step_ring
     tensor_store trace trace_index trace_writer)
 add_layer(record USES trace
-  SOURCES backlog call_recorder call_tree call_writer keep_triggers kernel_dump_options options
-    recorder row_choice selection split summary_source value_table)
+  SOURCES backlog call_recorder call_tree call_writer graph_modules keep_triggers kernel_dump_options
+    options recorder row_choice selection split summary_source value_table)
 add_layer(import USES trace
   SOURCES npy pickle statistics step_builder torch_file)
 add_layer(graph USES trace
-  SOURCES data_flow dialect graph kernel_precision loss_scale magnitude operator_table
-    recomputation synonyms whole_tensors)
+  SOURCES data_flow dialect graph kernel_precision loss_scale magnitude module_boundaries
+    operator_table recomputation synonyms whole_tensors)
 add_layer(dialects USES graph import record
   SOURCES aten kernel_dump/dump_folder kernel_dump/ir kernel_dump/kernel_dump kernel_dump/kernel_map
-    mindspore mindspore_arguments standard_reader)
+    mindspore mindspore_arguments onnx standard_reader)
 add_layer(result USES trace
   SOURCES comparison finding)
 add_layer(match USES graph
-  SOURCES arguments folding measure module_names module_pairing operator_pairing packing pairing
-    tied_weights)
+  SOURCES arguments boundary_gradients folding measure module_names module_pairing operator_pairing
+    packing pairing tied_weights)
 add_layer(follow USES match record
   SOURCES follower golden_run golden_step live_step module_cursor replacement)
 add_layer(tokens USES match result

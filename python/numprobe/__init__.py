@@ -1,5 +1,8 @@
 """numprobe finds the operator where two runs of a model diverge."""
 
+import importlib
+from types import ModuleType
+
 from numprobe import _native
 from numprobe.analysis import (
     Check,
@@ -46,3 +49,10 @@ __all__ = [
     "reference",
     "sensitivity",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """``numprobe.onnx`` needs packages that numprobe itself does not."""
+    if name != "onnx":
+        raise AttributeError(f"module 'numprobe' has no attribute {name!r}")
+    return importlib.import_module("numprobe.onnx")

@@ -118,7 +118,7 @@ class Capture:
         sequence: int = -1,
         forward: Ticket | None = None,
         opaque: bool = False,
-        source: tuple[CodeType, int] | None = None,
+        source: tuple[CodeType, int] | list[Any] | None = None,
         awaits: bool = False,
         rereads: bool = False,
     ) -> Ticket: ...
@@ -406,3 +406,14 @@ def analyse_together(
     workers: int,
     mail: object,
 ) -> tuple[str, str, int]: ...
+
+CALLS_NOT_RECORDED: str
+UNNAMED: str
+NODE_ARGUMENT: str
+#: A node's modules from the outermost, its inputs and its outputs.
+_NodeInModules = tuple[Sequence[int], Sequence[int], Sequence[int]]
+
+def module_boundaries(
+    nodes: Sequence[_NodeInModules],
+) -> list[tuple[int, list[int], list[int]]]: ...
+def order_by_module(nodes: Sequence[_NodeInModules]) -> list[int]: ...

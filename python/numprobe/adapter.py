@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import CodeType, ModuleType, TracebackType
 from typing import Any, NamedTuple, Protocol
 
-from numprobe._native import Capture, Summary
+from numprobe._native import CALLS_NOT_RECORDED, Capture, Summary
 
 _OWN_FOLDER = f"{Path(__file__).parent}{os.sep}"
+_PRINTED_FRAME = re.compile(r'File "(.*)", line (\d{1,9}), in (.*)(?:\n +(?! |File ")(.*))?')
 
 
 class Shard(NamedTuple):
@@ -86,6 +88,16 @@ class FrameRole(enum.IntEnum):
     BOUNDARY = 3
     #: What runs below it only serves to compile, and is not recorded.
     COMPILER = 4
+    #: Generated from a graph. The bridge's ``origin_of(code, line)`` says where a line came from.
+    GRAPH = 5
+
+
+class SourceFrame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    code: str
+    in_framework: bool
 
 
 class PlainTensors(NamedTuple):
@@ -144,6 +156,15 @@ def frame_role(code: CodeType, framework_folders: tuple[str, ...]) -> FrameRole:
     return FrameRole.FRAMEWORK if code.co_filename.startswith(framework_folders) else FrameRole.USER
 
 
+def frames_in(traceback: str, framework_folders: tuple[str, ...]) -> list[SourceFrame]:
+    """Those of a stack as Python prints it, which is how exporters keep it."""
+    return [
+        SourceFrame(file, int(line), function, code, any(map(file.__contains__, framework_folders)))
+        for file, line, function, code in _PRINTED_FRAME.findall(traceback)
+        if not file.startswith(_OWN_FOLDER)
+    ]
+
+
 def folder_of(package: ModuleType) -> str:
     return f"{Path(package.__file__ or '').parent}{os.sep}"
 
@@ -175,5 +196,5 @@ class Guard:
     ) -> bool:
         if not isinstance(error, Exception) or isinstance(error, WrongGoldenRun):
             return False
-        self._capture.add_gap("calls not recorded", repr(error))
+        self._capture.add_gap(CALLS_NOT_RECORDED, repr(error))
         return True

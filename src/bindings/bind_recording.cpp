@@ -31,6 +31,7 @@ void bind_vocabulary(nb::module_& m) {
       .value("UPDATE", Access::kUpdate)
       .value("OVERWRITE", Access::kOverwrite)
       .value("IGNORE", Access::kIgnore);
+  m.attr("CALLS_NOT_RECORDED") = kCallsNotRecorded;
   m.attr("VIEW") = uint16_t{kView};
   m.attr("RANDOM") = uint16_t{kRandom};
   m.attr("ALLOCATES") = uint16_t{kAllocates};

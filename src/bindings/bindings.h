@@ -16,6 +16,7 @@ namespace numprobe {
 void bind_observer(nanobind::module_& m);
 void bind_recording(nanobind::module_& m);
 void bind_following(nanobind::module_& m);
+void bind_graphs(nanobind::module_& m);
 void bind_replay(nanobind::module_& m);
 void bind_monitor(nanobind::module_& m);
 void bind_device(nanobind::module_& m);

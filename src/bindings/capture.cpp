@@ -55,6 +55,7 @@ CallStart Capture::start_of(const OperatorSpec& spec) {
   start.scratch = spec.scratch;
   start.awaits = spec.awaits;
   start.stack = stacks_.read();
+  start.origin = stacks_.origin();
   return start;
 }
 
@@ -167,10 +168,14 @@ Ticket Capture::begin(CallStart start, nb::handle inputs, nb::handle source) {
     std::vector<Argument> arguments;
     arguments_.add_all(arguments, inputs);
     const bool anchors = start.kind == CallKind::kModule && !start.phase && source.is_none();
-    if (!source.is_none()) {
+    if (nb::isinstance<nb::list>(source)) {
+      start.stack = stacks_.frames_below(0, source);
+      if (start.kind == CallKind::kModule) start.flags |= kFromMetadata;
+    } else if (!source.is_none()) {
       start.stack = stacks_.frame_at(source[0], nb::cast<int>(source[1]));
     } else if (start.forward == 0) {
       start.stack = anchors ? stacks_.read_and_anchor() : stacks_.read();
+      start.origin = stacks_.origin();
     }
     ticket = recorder_.begin(start, arguments);
     ticket.is_anchor = anchors;

@@ -48,7 +48,8 @@ class Capture {
   // Records the whole backward of `start.forward`: it made `results` from `gradients`.
   void add_derivative(CallStart start, nanobind::handle gradients, nanobind::handle results);
 
-  // `inputs` and `outputs` are dicts. `source` is None, or a code object and a line.
+  // `inputs` and `outputs` are dicts. `source` is None, a code object and a line, or for what a
+  // graph's metadata names a list of SourceFrames.
   Ticket begin(CallStart start, nanobind::handle inputs, nanobind::handle source);
   void end(const Ticket& ticket, nanobind::handle outputs, nanobind::handle inputs, bool failed,
            bool written, bool exposed);
@@ -131,9 +132,9 @@ void Capture::exclusively(const Work& work) {
       owner_ = std::thread::id();
       throw;
     }
-    recorder_.add_gap("calls not recorded", text_of(nanobind::repr(error.value())));
+    recorder_.add_gap(kCallsNotRecorded, text_of(nanobind::repr(error.value())));
   } catch (const std::exception& error) {
-    recorder_.add_gap("calls not recorded", error.what());
+    recorder_.add_gap(kCallsNotRecorded, error.what());
   }
   owner_ = std::thread::id();
 }

@@ -25,6 +25,7 @@ NB_MODULE(_native, m) {
   numprobe::bind_recording(m);
   numprobe::bind_observer(m);
   numprobe::bind_following(m);
+  numprobe::bind_graphs(m);
   numprobe::bind_analysis(m);
   numprobe::bind_export(m);
   numprobe::bind_replay(m);

@@ -36,7 +36,8 @@ size_t StackReader::SiteHash::operator()(const Site& site) const {
 StackReader::StackReader(nb::handle bridge, Recorder& recorder)
     : recorder_(recorder),
       frame_role_(bridge.attr("frame_role")),
-      source_line_(nb::module_::import_("linecache").attr("getline")) {}
+      source_line_(nb::module_::import_("linecache").attr("getline")),
+      bridge_(nb::borrow(bridge)) {}
 
 StackReader::Role StackReader::role_of(nb::handle code) {
   auto& recent =
@@ -53,6 +54,7 @@ StackReader::Role StackReader::role_of(nb::handle code) {
 StackId StackReader::read() {
   walked_.clear();
   innermost_ = nullptr;
+  origin_ = nullptr;
   was_compiling_ = false;
   StackId stack = 0;
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
@@ -68,13 +70,17 @@ StackId StackReader::read() {
     if (role == Role::kBoundary || was_compiling_) break;
     if (role != Role::kHidden) {
       if (walked_.empty()) innermost_ = frame.ptr();
-      walked_.push_back({{0, instruction_of(as_frame(frame)), code.ptr()}, role != Role::kUser});
+      walked_.push_back({{0, instruction_of(as_frame(frame)), code.ptr()},
+                         role != Role::kUser,
+                         role == Role::kGraph});
     }
     frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))));
   }
   for (Walked& step : walked_ | std::views::reverse) {
     step.site.caller = stack;
     stack = intern(step);
+    if (!step.is_graph) continue;
+    if (const auto known = origins_.find(stack); known != origins_.end()) origin_ = &known->second;
   }
   return stack;
 }
@@ -114,11 +120,39 @@ StackId StackReader::add(const Walked& frame, int line) {
   const nb::object file = code.attr("co_filename");
   const std::string text =
       frame.in_framework ? "" : text_of(source_line_(file, line).attr("strip")());
-  const StackId stack =
+  StackId stack =
       recorder_.add_frame({frame.site.caller, static_cast<uint32_t>(line), frame.in_framework,
                            text_of(file), text_of(code.attr("co_name")), text});
+  if (frame.is_graph) stack = add_node(frame, line, stack);
   stacks_.emplace(frame.site, stack);
   return stack;
+}
+
+// A line of a graph's code stands for the frames from which its node was traced.
+StackId StackReader::add_node(const Walked& frame, int line, StackId own) {
+  const nb::object found = bridge_.attr("origin_of")(nb::handle(frame.site.code), line);
+  if (found.is_none()) return own;
+  const StackId stack = frames_below(own, found[1]);
+  NodeOrigin& origin = origins_[stack] = {{}, line};
+  for (const nb::handle module : found[0]) {
+    origin.modules.push_back({texts_.keep(text_of(module[0])), texts_.keep(text_of(module[1])),
+                              texts_.keep(text_of(module[2])), stack});
+  }
+  return stack;
+}
+
+StackId StackReader::frames_below(StackId caller, nb::handle frames) {
+  for (const nb::handle frame : frames) {
+    const std::string file = text_of(frame[0]);
+    const auto line = nb::cast<uint32_t>(frame[1]);
+    const auto [known, is_new] = source_frames_.try_emplace({caller, file, line});
+    if (is_new) {
+      known->second = recorder_.add_frame(
+          {caller, line, nb::cast<bool>(frame[4]), file, text_of(frame[2]), text_of(frame[3])});
+    }
+    caller = known->second;
+  }
+  return caller;
 }
 
 }  // namespace numprobe

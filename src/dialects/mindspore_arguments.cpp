@@ -1,14 +1,13 @@
 // Restates the arguments of MindSpore's operators as ATen's would take them, so that they can be
 // paired and a difference in one can be named.
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <cstdlib>
 #include <unordered_set>
 
 #include "dialects/mindspore.h"
+#include "dialects/typed_numbers.h"
 
 namespace numprobe {
 namespace {
@@ -21,9 +20,7 @@ Scalar number_in(const Value& value, const Summary& summary) {
                                                     : summary.mean;
   if (value.dtype == DType::kBool) return number != 0;
   if (!is_inexact(value.dtype)) return static_cast<int64_t>(number);
-  if (value.dtype != DType::kFloat32) return number;
-  // The shortest decimal that gives this float32 is the number that the user wrote.
-  return std::strtod(fmt::format("{}", static_cast<float>(number)).c_str(), nullptr);
+  return value.dtype == DType::kFloat32 ? as_typed_float(number) : number;
 }
 
 void unwrap_numbers(const Step& step, const std::unordered_set<ValueId>& named, Call& call) {

@@ -3,6 +3,7 @@
 #include "dialects/aten.h"
 #include "dialects/kernel_dump/kernel_dump.h"
 #include "dialects/mindspore.h"
+#include "dialects/onnx.h"
 
 namespace numprobe {
 
@@ -11,7 +12,7 @@ Reader standard_reader() {
     std::optional<Run> kernels = traces_in(path).empty() ? open_kernel_dump(path) : std::nullopt;
     return kernels ? std::move(*kernels) : Run(path, extent);
   };
-  return {open, {mindspore_dialect(), aten_dialect()}};
+  return {open, {mindspore_dialect(), onnx_dialect(), aten_dialect()}};
 }
 
 }  // namespace numprobe

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <optional>
+
+#include "graph/module_boundaries.h"
 #include "trace/following.h"
 
 namespace numprobe {
@@ -37,6 +39,7 @@ Graph::Graph(Step step, std::shared_ptr<const Operators> operators)
       replacements_[call.outputs[0].value] = static_cast<CallId>(&call - calls.data());
   }
   for (Value& value : values) undo_needless_reread(value);
+  add_module_boundaries(*this);
 }
 
 // The analyses take these values for unseen work, and pass over the call but for its place.

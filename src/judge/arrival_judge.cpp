@@ -57,9 +57,9 @@ CallId other_draw(const StepDiff& diff, const Suspect& suspect) {
   if (golden == nullptr || target == nullptr ||
       draw_in(diff.sides.golden, suspect.golden_work) == 0)
     return 0;
-  constexpr double kDeviations = 6;
-  const bool has_same_rate = static_cast<double>(std::abs(golden->zeros - target->zeros)) <=
-                             kDeviations * std::sqrt(golden->zeros + target->zeros);
+  const bool has_same_rate =
+      static_cast<double>(std::abs(golden->zeros - target->zeros)) <=
+      kTolerances.following.draw_deviations * std::sqrt(golden->zeros + target->zeros);
   return has_same_rate ? draw_in(diff.sides.target, suspect.target_work) : 0;
 }
 

@@ -29,7 +29,8 @@ class Persistence {
           returns_parts)
         continue;
       for (const SlotPair output : paired_outputs(diff.sides, diff.partner_of(id), call)) {
-        results_.emplace(output.target->value, diff.link_of(output));
+        const Link* link = diff.link_of(output);
+        if (!may_be_other_stage(output, link)) results_.emplace(output.target->value, link);
       }
     }
     for (const Outcome& outcome : diff.target_outcomes) {
@@ -75,6 +76,15 @@ class Persistence {
   }
 
  private:
+  // A compiler may have moved work across a boundary that it shows only by metadata. The two values
+  // are then far apart, and what follows decides.
+  [[nodiscard]] bool may_be_other_stage(SlotPair output, const Link* link) const {
+    return (output.golden->name == kUnnamed || output.target->name == kUnnamed) &&
+           link != nullptr &&
+           link->measure.error() > kTolerances.matching.near_result * link->measure.scale &&
+           !diff_.target.flow.products(link->target).empty();
+  }
+
   [[nodiscard]] bool is_returned_as(ValueId id, const Link& link) const {
     const auto [first, last] = results_.equal_range(id);
     return std::any_of(first, last, [&](const auto& result) { return result.second == &link; });

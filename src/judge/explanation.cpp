@@ -10,14 +10,19 @@
 #include "base/text.h"
 #include "graph/tolerances.h"
 #include "judge/location.h"
+#include "match/folding.h"
 #include "match/tied_weights.h"
 #include "trace/following.h"
 
 namespace numprobe {
 namespace {
 
-std::string names_of(const Graph& step, const std::vector<CallId>& calls) {
+std::string names_of(const Graph& step, std::vector<CallId> calls) {
   constexpr size_t kMostNames = 6;
+  const auto is_constant = [&](CallId id) {
+    return tensors_in(step.calls[id].inputs).empty() && !step.calls[id].has(kRandom);
+  };
+  if (!std::ranges::all_of(calls, is_constant)) std::erase_if(calls, is_constant);
   std::string names;
   for (const CallId id : calls | std::views::take(kMostNames)) {
     const Call& call = step.calls[id];
@@ -144,7 +149,7 @@ class Explainer {
     finding.reason += tied_weights(finding.place);
     if (const Link* link = suspect_.link; link != nullptr) {
       finding.reason += suspect_.has_wrong_norm ? wrong_norm() : describe_difference(sides_, *link);
-      finding.exact = link->measure.exact;
+      finding.exact = link->measure.exact.copy();
       if (sides_.target.values[link->target].producer == finding.place.call) {
         std::tie(finding.value, finding.golden_value, finding.golden_rank) =
             std::tuple(link->target, link->golden, sides_.golden.rank);
@@ -157,6 +162,11 @@ class Explainer {
           finding.error_limit = suspect_.limit / link->measure.scale;
       }
     }
+    if (const Frame* line =
+            finding.place.source.file.empty() ? golden_line(finding.place) : nullptr) {
+      finding.place.source = {std::string(line->file), line->line, std::string(line->code)};
+      finding.reason += " The source line is the golden run's.";
+    }
     if (finding.place.recomputed)
       finding.reason += " This call is a recomputation for checkpointing.";
     return finding;
@@ -168,6 +178,18 @@ class Explainer {
   [[nodiscard]] bool is_output_of(const Call& own) const {
     return std::ranges::any_of(own.outputs,
                                [&](const Slot& slot) { return &slot == suspect_.link->slot; });
+  }
+
+  // For a node of a graph that was exported without its lines.
+  [[nodiscard]] const Frame* golden_line(const Place& place) const {
+    if (place.node.empty() || place.call == 0) return nullptr;
+    const CallId partner = diff_.pairing.golden_of[place.call];
+    if (partner != 0) return sides_.golden.source_of(partner);
+    const std::string module = diff_.pairing.names.to_golden(place.module);
+    for (const CallId id : suspect_.golden_work) {
+      if (sides_.golden.calls[id].module == module) return sides_.golden.source_of(id);
+    }
+    return sides_.golden.source_of(diff_.pairing.golden_of[sides_.target.calls[place.call].parent]);
   }
 
   [[nodiscard]] bool is_of_work() const {
@@ -285,6 +307,8 @@ class Explainer {
     const bool is_output = is_output_of(met_at);
     if (is_output && met_at.outputs.size() == 1)
       return fmt::format("the output of {}", met_at.name);
+    if (suspect_.link->slot->name == kUnnamed)
+      return fmt::format("an {} of {}", is_output ? "output" : "input", met_at.name);
     return fmt::format("{} {} of {}", is_output ? "output" : "argument",
                        slot_label(*suspect_.link->slot), met_at.name);
   }
@@ -360,13 +384,26 @@ class Explainer {
     const ErrorTrack& track = in_golden ? diff_.golden : diff_.target;
     const std::vector<CallId>& work = in_golden ? suspect_.golden_work : suspect_.target_work;
     const std::string_view side = in_golden ? "golden run" : "target";
-    return fmt::format("{}Only the {} does {} on the way to {}, which then differs.{}",
+    return fmt::format("{}Only the {} does {} on the way to {}, which then differs.{}{}",
                        adds_loss_term(track, work)
                            ? fmt::format("A term of the loss is missing in the {}. ",
                                          in_golden ? "target" : "golden run")
                            : "",
-                       side, names_of(track.step, work), subject(),
+                       side, names_of(track.step, work), subject(), folding(in_golden),
                        location.in_golden ? " The source line is the golden run's." : "");
+  }
+
+  [[nodiscard]] std::string folding(bool in_golden) const {
+    const Graph& own = in_golden ? sides_.golden : sides_.target;
+    const Graph& other = in_golden ? sides_.target : sides_.golden;
+    const std::vector<CallId>& work = in_golden ? suspect_.golden_work : suspect_.target_work;
+    const CallId product =
+        other.values[in_golden ? suspect_.link->target : suspect_.link->golden].producer;
+    if (work.size() != 1 || !is_batch_norm(own, own.calls[work[0]]) ||
+        other.op(product).kind != OperatorKind::kContraction)
+      return "";
+    return fmt::format(" If it is folded into the other run's {}, the folded weights are wrong.",
+                       describe(place_of(other, product)));
   }
 
   [[nodiscard]] std::string other_work(const Location& location) const {

@@ -91,6 +91,11 @@ void judge_parameters(const StepDiff& diff, Assessment& assessment) {
         track.step.enclosing(track.flow.first_use(parameter.outputs[0].value), CallKind::kModule);
     if (module == 0 || partners[module] == 0 || track.step.calls[module].module != parameter.module)
       return true;
+    // An exporter folds parameters into constants, so there only the results count.
+    const Graph& other = golden.empty() ? diff.sides.golden : diff.sides.target;
+    if (track.step.calls[module].has(kFromMetadata) ||
+        other.calls[partners[module]].has(kFromMetadata))
+      return true;
     // Zeros that are added and ones that multiply change nothing, nor does what the results bear
     // out.
     const std::vector<const Slot*> outputs = tensors_in(track.step.calls[module].outputs);

@@ -6,6 +6,7 @@
 #include "graph/tolerances.h"
 #include "judge/outcome_pairing.h"
 #include "judge/scopes.h"
+#include "match/boundary_gradients.h"
 #include "trace/following.h"
 
 namespace numprobe {
@@ -141,6 +142,8 @@ void StepDiff::link_arrivals(Workers& workers) {
     open.push_back(id);
   }
   close_until(0);
+  for (const auto& [slots, call] : pair_boundary_gradients(sides, pairing))
+    add(slots, Link::Role::kArrival, call, workers);
 }
 
 void StepDiff::link_replacements(Workers& workers) {

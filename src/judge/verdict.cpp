@@ -66,7 +66,7 @@ std::string why_incomplete(const Run& golden, const Run& target, const std::vect
     const Trace& ours = golden.traces().at(golden_rank);
     const Trace& theirs = target.traces().at(target_rank);
     for (const Trace* trace : {&ours, &theirs}) {
-      if (std::ranges::count(trace->gaps(), "calls not recorded", &Gap::what) > 0)
+      if (std::ranges::count(trace->gaps(), kCallsNotRecorded, &Gap::what) > 0)
         return fmt::format("{}some calls could not be recorded.", kAgrees);
     }
     for (const std::string& lacks :

@@ -17,10 +17,10 @@ bool same_label(const Slot* a, const Slot* b) {
 
 // A module may return its tensors bare, in a tuple or under names, and more of them in one run.
 // Each pairs with the nearest of a shape that corresponds.
-void pair_by_value(Sides sides, std::vector<const Slot*> goldens,
-                   const std::vector<const Slot*>& targets, std::vector<SlotPair>& pairs) {
+void pair_by_value(Sides sides, std::vector<const Slot*> goldens, std::vector<const Slot*> targets,
+                   std::vector<SlotPair>& pairs) {
   constexpr size_t kMostCandidates = 16;
-  for (const Slot* target : targets) {
+  const auto take = [&](const Slot* target, double tolerance, bool is_last_round) {
     auto nearest = goldens.end();
     // Of several, one must be related. A single one of its shape is the partner however far off.
     double distance = HUGE_VAL;
@@ -32,14 +32,23 @@ void pair_by_value(Sides sides, std::vector<const Slot*> goldens,
       if (measure.is_known() && measure.relative() < distance)
         std::tie(nearest, distance) = std::pair(golden, measure.relative());
     }
-    const bool is_only =
-        candidates == 1 && std::ranges::count_if(targets, [&](const Slot* other) {
-                             return correspond(sides.target.values[other->value].shape(),
-                                               sides.target.values[target->value].shape());
-                           }) == 1;
-    if (!is_only && distance > kTolerances.matching.related_result) continue;
+    const bool is_only = is_last_round && candidates == 1 &&
+                         std::ranges::count_if(targets, [&](const Slot* other) {
+                           return correspond(sides.target.values[other->value].shape(),
+                                             sides.target.values[target->value].shape());
+                         }) == 1;
+    if (!is_only && distance > tolerance) return false;
     pairs.push_back({*nearest, target});
     goldens.erase(nearest);
+    return true;
+  };
+  const Tolerances::Matching& near = kTolerances.matching;
+  for (const double tolerance : {near.same_result, near.near_result, near.related_result}) {
+    std::vector<const Slot*> left;
+    for (const Slot* target : targets) {
+      if (!take(target, tolerance, tolerance == near.related_result)) left.push_back(target);
+    }
+    targets = std::move(left);
   }
 }
 
@@ -53,6 +62,11 @@ std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_
 
   std::erase_if(goldens, [&](const Slot* slot) { return is_scratch(sides.golden, slot->value); });
   std::erase_if(targets, [&](const Slot* slot) { return is_scratch(sides.target, slot->value); });
+  const auto is_unnamed = [](const Slot* slot) { return slot->name == kUnnamed; };
+  if (std::ranges::any_of(goldens, is_unnamed) || std::ranges::any_of(targets, is_unnamed)) {
+    pair_by_value(sides, goldens, targets, pairs);
+    return pairs;
+  }
   const bool by_position = (rule == PairBy::kPosition && goldens.size() == targets.size()) ||
                            std::ranges::equal(goldens, targets, same_label);
   // A position in a tuple means nothing if the tuples have other lengths.
@@ -94,9 +108,12 @@ bool have_other_conventions(Sides sides, const Call& golden, const Call& target)
 }
 
 std::vector<SlotPair> paired_inputs(Sides sides, const Call& golden, const Call& target) {
-  std::vector<SlotPair> pairs =
-      pair_tensors(sides, golden.inputs, target.inputs,
-                   target.is_operation() ? PairBy::kPosition : PairBy::kLabel);
+  // An exporter gives names of its own to a model's inputs.
+  const bool is_exported = golden.has(kFromMetadata) || target.has(kFromMetadata);
+  std::vector<SlotPair> pairs = pair_tensors(sides, golden.inputs, target.inputs,
+                                             target.is_operation() ? PairBy::kPosition
+                                             : is_exported         ? PairBy::kLabelOrValue
+                                                                   : PairBy::kLabel);
   if (!pairs.empty() && scatters_into_new_memory(sides.target, target)) pairs.erase(pairs.begin());
   // Conventions disagree on whether a table comes before its indices.
   const bool may_swap =
@@ -150,6 +167,12 @@ std::vector<SlotPair> differing_scalars(Sides sides, const Call& golden, const C
     const auto a = as_number(other->scalar);
     const auto b = as_number(slot.scalar);
     if (a && b && (*a == *b || (std::isnan(*a) && std::isnan(*b)))) continue;
+    // Another source may keep its numbers in float32.
+    if (a && b && static_cast<float>(*a) == static_cast<float>(*b) &&
+        (std::holds_alternative<double>(slot.scalar) ||
+         std::holds_alternative<double>(other->scalar)) &&
+        have_other_conventions(sides, golden, target))
+      continue;
     differing.push_back({other, &slot});
   }
   return differing;

@@ -10,13 +10,6 @@
 namespace numprobe {
 namespace {
 
-bool is_batch_norm(const Graph& step, const Call& call) {
-  return step.op(call).kind == OperatorKind::kNormalization && call.phase == Phase::kForward &&
-         std::ranges::any_of(call.inputs, [](const Slot& input) {
-           return input.value != 0 && common_argument(input.name) == "running_mean";
-         });
-}
-
 void unpair(Pairing& pairing, CallId golden) {
   pairing.golden_of[std::exchange(pairing.target_of[golden], 0)] = 0;
 }
@@ -41,6 +34,13 @@ bool unpair_other_weights(Sides sides, Pairing& pairing, std::string_view golden
 }
 
 }  // namespace
+
+bool is_batch_norm(const Graph& step, const Call& call) {
+  return step.op(call).kind == OperatorKind::kNormalization && call.phase == Phase::kForward &&
+         std::ranges::any_of(call.inputs, [](const Slot& input) {
+           return input.value != 0 && common_argument(input.name) == "running_mean";
+         });
+}
 
 void unpair_folded(Sides sides, Pairing& pairing) {
   for (const bool in_golden : {true, false}) {

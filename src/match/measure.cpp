@@ -30,8 +30,8 @@ int special_class(const Summary& summary) {
 // No statistic can move further than the tensor does, once its own rounding is allowed for.
 Measure compare_statistics(const Summary& golden, const Summary& target, double roundoff) {
   constexpr Summary::Excerpt kAll{true, true, true, std::nullopt};
-  const Summary::Excerpt& a = golden.excerpt.value_or(kAll);
-  const Summary::Excerpt& b = target.excerpt.value_or(kAll);
+  const Summary::Excerpt& a = golden.excerpt ? *golden.excerpt : kAll;
+  const Summary::Excerpt& b = target.excerpt ? *target.excerpt : kAll;
   Measure measure;
   measure.scale = golden.norm > 0 ? golden.norm : target.norm;
   const bool has_checksums = a.checksum && b.checksum;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 
+#include "base/rare.h"
 #include "graph/graph.h"
 #include "graph/magnitude.h"
 #include "kernels/difference.h"
@@ -30,10 +32,14 @@ struct Measure {
   double distance = 0;  // Euclidean, over the ordinary elements.
   double scale = 0;     // The golden norm, or the target's if that is zero.
   bool specials_differ = false;
-  std::optional<Difference> exact;
+  Rare<Difference> exact;
   // Set if only statistics were kept. `distance` is then a lower bound, and this a guess: infinite
   // if there are only checksums.
   std::optional<double> likely_distance;
+
+  auto fields() {
+    return std::tie(state, distance, scale, specials_differ, exact, likely_distance);
+  }
 
   [[nodiscard]] bool is_known() const { return state != State::kUnknown; }
   [[nodiscard]] double relative() const { return scale > 0 ? distance / scale : 0; }

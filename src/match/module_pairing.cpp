@@ -28,6 +28,8 @@ struct Weights {
   }
 };
 
+std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
+
 class ModuleTree {
  public:
   ModuleTree(const Step& step, const ModuleNames& names)
@@ -65,12 +67,14 @@ class ModuleTree {
     return path.substr(std::min(outer.size() + 1, path.size()));
   }
 
-  [[nodiscard]] std::unordered_set<std::string_view> classes_within(Calls pending) const {
+  [[nodiscard]] std::unordered_set<std::string_view> classes_within(Calls pending,
+                                                                    bool with_names) const {
     std::unordered_set<std::string_view> classes;
     while (!pending.empty()) {
       const CallId id = pending.back();
       pending.pop_back();
       classes.insert(class_of(id));
+      if (with_names) classes.insert(last_name(call(id).module));
       pending.insert(pending.end(), children_[id].begin(), children_[id].end());
     }
     return classes;
@@ -93,8 +97,6 @@ class ModuleTree {
   std::unordered_map<std::string_view, Weights> weights_;
 };
 
-std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
-
 // Positions in a Sequential shift when a layer is inserted; names do not.
 bool is_named(std::string_view path) {
   return !path.empty() && std::isdigit(static_cast<unsigned char>(path.back())) == 0;
@@ -110,6 +112,9 @@ class SiblingMatcher {
     goldens_ = std::move(goldens);
     targets_ = std::move(targets);
     pairs_.clear();
+    while (unwrap(golden_, goldens_, target_, targets_) ||
+           unwrap(target_, targets_, golden_, goldens_)) {
+    }
     do {
       match_round();
     } while (!goldens_.empty() && !targets_.empty() && dissolve());
@@ -119,6 +124,22 @@ class SiblingMatcher {
  private:
   using Key = std::function<std::string(const ModuleTree&, CallId)>;
   using Test = std::function<bool(CallId golden, CallId target)>;
+
+  // A model's only child is a wrapper's content if it holds what the other run has here, even where
+  // it has the name of one of those.
+  static bool unwrap(const ModuleTree& tree, Calls& calls, const ModuleTree& other_tree,
+                     const Calls& others) {
+    if (calls.size() != 1 || others.size() < 2) return false;
+    std::unordered_set<std::string_view> names;
+    for (const CallId id : others) names.insert(other_tree.local_name(id));
+    const Calls& children = tree.children(calls[0]);
+    const auto shared = std::ranges::count_if(children, [&](CallId id) {
+      return is_named(tree.local_name(id)) && names.erase(tree.local_name(id)) > 0;
+    });
+    if (shared < 2) return false;
+    calls = children;
+    return true;
+  }
 
   void match_round() {
     const Key path = [&](const ModuleTree& tree, CallId id) {
@@ -134,7 +155,9 @@ class SiblingMatcher {
     const Key size = [](auto& tree, CallId id) { return std::to_string(tree.weights(id).count); };
     const Test always = [](CallId, CallId) { return true; };
     const Test same_type = [&](CallId g, CallId t) {
-      return golden_.class_of(g) == target_.class_of(t);
+      // Metadata may name a module's place and not its class.
+      return golden_.class_of(g) == target_.class_of(t) || golden_.call(g).has(kFromMetadata) ||
+             target_.call(t).has(kFromMetadata);
     };
 
     match_by(path, [&](CallId, CallId t) {
@@ -199,12 +222,18 @@ class SiblingMatcher {
   // Replaces leftover calls by their children: those of a class that the other run lacks, or
   // failing that all. Returns false if there is nothing left to open.
   bool dissolve() {
-    const auto open = [](const ModuleTree& tree, Calls& calls, const auto& keeps) {
+    const auto is_from_metadata = [](const ModuleTree& tree, const Calls& calls) {
+      return std::ranges::any_of(calls,
+                                 [&](CallId id) { return tree.call(id).has(kFromMetadata); });
+    };
+    const bool by_name = is_from_metadata(golden_, goldens_) || is_from_metadata(target_, targets_);
+    const auto open = [&](const ModuleTree& tree, Calls& calls, const auto& keeps) {
       Calls opened;
       bool changed = false;
       for (const CallId id : calls) {
         const Calls& children = tree.children(id);
-        if (children.empty() || keeps(tree.class_of(id))) {
+        if (children.empty() || keeps(tree.class_of(id)) ||
+            (by_name && keeps(last_name(tree.call(id).module)))) {
           opened.push_back(id);
         } else {
           opened.insert(opened.end(), children.begin(), children.end());
@@ -214,8 +243,8 @@ class SiblingMatcher {
       calls = std::move(opened);
       return changed;
     };
-    const auto golden_classes = golden_.classes_within(goldens_);
-    const auto target_classes = target_.classes_within(targets_);
+    const auto golden_classes = golden_.classes_within(goldens_, by_name);
+    const auto target_classes = target_.classes_within(targets_, by_name);
     const bool golden_opened =
         open(golden_, goldens_, [&](auto name) { return target_classes.contains(name); });
     const bool target_opened =

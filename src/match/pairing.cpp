@@ -58,6 +58,11 @@ class Side {
   bool is_target_;
 };
 
+// A graph's constant has nothing to pair by. It is measured where it is used.
+bool is_constant(const Call& call) {
+  return call.inputs.size() == 1 && call.inputs[0].name == kNodeArgument;
+}
+
 class Pairer {
  public:
   Pairer(Sides sides, Pairing& pairing)
@@ -157,7 +162,7 @@ class Pairer {
       for (CallId id = 1; id < side->step.call_end(); ++id) {
         const Call& call = side->step.calls[id];
         if (!call.is_operation() || call.has(kAllocates) || !call.finished ||
-            side->pair_of(id) != 0)
+            side->pair_of(id) != 0 || is_constant(call))
           continue;
         if (const Scope scope = scope_of(*side, id)) {
           (side == &golden_ ? scopes[*scope].golden : scopes[*scope].target).push_back(id);

@@ -102,7 +102,7 @@ Observations observations_in(const Step& step) {
     one.name = call.module;
     one.dtype = value.dtype;
     one.shape = value.shape();
-    one.shard = value.shard;
+    one.shard = value.shard.copy();
     one.summary = *value.summary;
     one.micro_step = scalar_in<int64_t>(call, "micro_step").value_or(0);
     one.traits = scalar_in<int64_t>(call, "traits").value_or(0);

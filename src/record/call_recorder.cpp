@@ -50,6 +50,8 @@ void CallRecorder::begin_step(int64_t number) {
   calls_ = 0;
   roles_.clear();
   tree_.clear();
+  graph_modules_.begin_step();
+  has_graph_modules_ = false;
   rows_.begin_step();
   selection_.window().next_step();
   writer_.begin_step(number);
@@ -128,6 +130,7 @@ Ticket CallRecorder::admit(const CallStart& start, const Call& call, const CallT
 }
 
 Ticket CallRecorder::snapshot(const CallStart& start, std::span<Argument> values) {
+  if (has_graph_modules_) tree_.leave_graph_modules({});
   const CallTree::Scope scope = tree_.enclosing(false);
   Call call = place(start, scope, {});
   Ticket ticket = admit(start, call, scope);
@@ -158,8 +161,66 @@ void CallRecorder::expose(uint64_t storage) {
   backlog_.add({}, Backlog::Need::kNothing, [this, storage](auto) { writer_.expose(storage); });
 }
 
+// In forward it opens the node's modules. In backward the node belongs to the one that was opened.
+void CallRecorder::follow_graph(CallStart& start) {
+  if (start.origin == nullptr) return void(tree_.leave_graph_modules({}));
+  std::span<const NodeOrigin::Module> modules = start.origin->modules;
+  if (start.autograd.in_node) {
+    if (modules.empty() || !is_operation(start.kind)) return;
+    const auto [forward, path] =
+        graph_modules_.find(modules.back().key, tree_.enclosing(true).forward);
+    if (forward != 0) std::tie(start.forward, start.module) = std::pair(forward, path);
+    return;
+  }
+  if (start.kind == kModule && !modules.empty()) modules = modules.first(modules.size() - 1);
+  if (tree_.begins_graph(start.origin->position)) {
+    tree_.leave_graph_modules({});
+    graph_modules_.begin_graph(calls_ + 1);
+  }
+  const size_t open = tree_.leave_graph_modules(modules);
+  const CallTree::Scope outer = tree_.enclosing(false);
+  // The paths of all of a graph's modules begin where it is run.
+  const std::string_view root = open == 0 ? outer.module : outer.graph_root;
+  for (const NodeOrigin::Module& module : modules.subspan(open)) open_graph_module(module, root);
+}
+
+void CallRecorder::open_graph_module(const NodeOrigin::Module& module, std::string_view root) {
+  CallTree::Scope scope = tree_.enclosing(false);
+  const bool is_open_already = module.path.empty() && scope.id != 0;
+  scope.graph_key = module.key;
+  scope.graph_root = root;
+  if (!is_open_already) {
+    CallStart start;
+    start.kind = kModule;
+    start.name = module.name;
+    start.module = graph_modules_.path_below(root, module.path);
+    start.flags = kFromMetadata;
+    start.stack = module.stack;
+    Call call = place(start, scope, {});
+    Ticket ticket = admit(start, call, scope);
+    if (!ticket.chosen) call.flags |= kOutline;
+    if (ticket.closes_window) selection_.window().close();
+    scope.id = ticket.id = ++calls_;
+    scope.kind = kModule;
+    scope.phase = call.phase;
+    scope.module = call.module;
+    scope.in_window = ticket.in_window;
+    write(&CallWriter::write_whole, ticket, std::move(call), {});
+  }
+  graph_modules_.add(module.key, scope.id, scope.module);
+  tree_.push(scope);
+  has_graph_modules_ = true;
+}
+
 Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
   if (!start.autograd.in_node && is_operation(start.kind)) tree_.leave_node();
+  if (start.origin == nullptr && !has_graph_modules_) return begin_placed(start, inputs);
+  CallStart placed = start;
+  follow_graph(placed);
+  return begin_placed(placed, inputs);
+}
+
+Ticket CallRecorder::begin_placed(const CallStart& start, std::span<Argument> inputs) {
   CallTree::Scope scope = tree_.enclosing(start.autograd.in_node);
   const StorageRole role = role_of(start, inputs);
   Call call = place(start, scope, role);
@@ -194,6 +255,7 @@ Ticket CallRecorder::begin(const CallStart& start, std::span<Argument> inputs) {
     scope.phase = call.phase;
     scope.module = call.module;
     scope.recomputed = call.has(kRecomputed);
+    scope.graph_key = {};
     if (call.kind == kBackward) scope.builds_graph = is_true(inputs, "create_graph");
     ticket.depth = tree_.push(scope);
   }
@@ -239,6 +301,8 @@ void CallRecorder::open_node(uint64_t key, const CallTree::ForwardCall& forward,
   scope.recomputed = false;
   scope.in_window = forward.in_window;
   scope.node_key = key;
+  scope.forward = forward.id;
+  scope.graph_key = {};
   tree_.push(scope);
 }
 

@@ -27,6 +27,7 @@ struct CallStart {
   uint16_t flags = 0;
   StackId stack = 0;
   CallId forward = 0;
+  const NodeOrigin* origin = nullptr;  // Set if it is a node of a graph that says where from.
   AutogradState autograd;
   uint32_t scratch = 0;  // Bit i is set if result i is no result, and may hold anything.
   bool awaits = false;   // Asynchronous writes to its results have finished when it ends.
@@ -85,6 +86,9 @@ class CallRecorder {
  private:
   using Writing = void (CallWriter::*)(const Ticket&, Call, std::span<Argument>);
 
+  void follow_graph(CallStart& start);
+  void open_graph_module(const NodeOrigin::Module& module, std::string_view root);
+  Ticket begin_placed(const CallStart& start, std::span<Argument> inputs);
   bool is_new_node(const Ticket& ticket, int64_t sequence);
   void claim_node(const Ticket& ticket, int64_t sequence);
   void open_node(uint64_t key, const CallTree::ForwardCall& forward, CallStart start);
@@ -104,6 +108,8 @@ class CallRecorder {
   CallWriter writer_;
   Backlog backlog_{source_};
   CallTree tree_;
+  GraphModules graph_modules_;
+  bool has_graph_modules_ = false;
   std::unordered_map<uint64_t, StorageRole> roles_;
   std::unordered_map<std::string, Split> own_splits_;
   CallId calls_ = 0;

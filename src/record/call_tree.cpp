@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 namespace numprobe {
 
@@ -21,6 +22,22 @@ size_t CallTree::push(const Scope& scope) {
 void CallTree::pop(size_t depth) {
   std::vector<Scope>& scopes = thread().scopes;
   if (depth < scopes.size()) scopes.resize(depth);
+}
+
+size_t CallTree::leave_graph_modules(std::span<const NodeOrigin::Module> next) {
+  std::vector<Scope>& scopes = thread().scopes;
+  auto first = scopes.end();
+  while (first != scopes.begin() && !std::prev(first)->graph_key.empty()) --first;
+  const auto [other, unused] =
+      std::ranges::mismatch(first, scopes.end(), next.begin(), next.end(), {}, &Scope::graph_key,
+                            &NodeOrigin::Module::key);
+  const auto kept = static_cast<size_t>(other - first);
+  scopes.erase(other, scopes.end());
+  return kept;
+}
+
+bool CallTree::begins_graph(int position) {
+  return position < std::exchange(thread().graph_position, position);
 }
 
 bool CallTree::is_nested() {

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <climits>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string_view>
 #include <thread>
 #include <unordered_map>
 #include <vector>
 
+#include "record/graph_modules.h"
 #include "trace/call.h"
 
 namespace numprobe {
@@ -31,6 +34,9 @@ class CallTree {
     bool in_window = false;
     bool builds_graph = false;  // In a backward pass that is itself to be differentiated.
     uint64_t node_key = 0;
+    CallId forward = 0;           // Of a node.
+    std::string_view graph_key;   // Set for a module that a graph's metadata names.
+    std::string_view graph_root;  // The path of the module that runs that graph.
   };
 
   struct ForwardCall {
@@ -48,6 +54,11 @@ class CallTree {
   size_t push(const Scope& scope);
   void pop(size_t depth);
 
+  // Leaves the modules of a graph's last node that are not among `next`. Returns how many stay.
+  size_t leave_graph_modules(std::span<const NodeOrigin::Module> next);
+  // Whether a graph begins with this node.
+  bool begins_graph(int position);
+
   [[nodiscard]] bool is_in_node(uint64_t key);
   void leave_node();
 
@@ -62,6 +73,7 @@ class CallTree {
   struct Thread {
     std::vector<Scope> scopes;
     int64_t sequence = -1;
+    int graph_position = INT_MAX;
     // Threads number their nodes independently, so recomputation on a device's backward thread
     // would collide with the forward pass.
     std::map<int64_t, ForwardCall> recomputed;

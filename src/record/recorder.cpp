@@ -99,7 +99,7 @@ void Recorder::guarded(const Work& work) {
   } catch (const std::system_error& error) {
     give_up(error.what());
   } catch (const std::exception& error) {
-    add_gap("calls not recorded", error.what());
+    add_gap(kCallsNotRecorded, error.what());
   }
 }
 
@@ -212,8 +212,7 @@ void Recorder::end_step() {
   for (int64_t left = writer_ ? writer_->take_dropped() : 0; left > 0; --left)
     add_gap("tensors not kept", "they would not fit keep_bytes");
   for (int64_t left = calls_ ? calls_->take_late_changes() : 0; left > 0; --left)
-    add_gap("calls not recorded",
-            "a kernel changed a result unseen; save it, or record with reread");
+    add_gap(kCallsNotRecorded, "a kernel changed a result unseen; save it, or record with reread");
   guarded([&] {
     for (const Gap& gap : gaps_) writer_->add_gap(gap);
     writer_->end_step();

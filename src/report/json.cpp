@@ -70,7 +70,7 @@ void write_item(JsonWriter& json, const MeasuredCall& call) {
     json.key("error_in").value(call.error_in);
     json.key("error_out").value(call.measure.relative());
     json.key("error_limit").value(call.error_limit);
-    write_exact(json, call.measure.exact);
+    write_exact(json, call.measure.exact.copy());
   });
 }
 

@@ -77,7 +77,7 @@ void write_rows(const RunComparison& comparison, SheetFile& file) {
                             Cell::of(call.error_in),
                             Cell::of(call.measure.relative()),
                             Cell::of(call.error_limit)};
-    if (const std::optional<Difference>& exact = call.measure.exact) {
+    if (const Rare<Difference>& exact = call.measure.exact) {
       for (const double number :
            {exact->cosine, exact->distance, exact->max_absolute, exact->max_relative,
             exact->within_thousandth, exact->within_five_thousandths}) {

@@ -30,7 +30,8 @@ std::string error_text(double error) {
 std::string when(const Place& place) {
   return fmt::format(
       "{}{}{}, step {}, rank {}", to_string(place.phase), place.recomputed ? " (recomputed)" : "",
-      place.node.empty() ? "" : fmt::format(" ({})", place.node), place.step, place.rank);
+      place.node.empty() || place.phase != Phase::kBackward ? "" : fmt::format(" ({})", place.node),
+      place.step, place.rank);
 }
 
 // Relative to the working directory or to the installed packages, if the file lies below one.
@@ -61,6 +62,7 @@ void write_place(Sheet& sheet, const Place& place) {
                                             : "(the dump names none)");
   sheet.row("Parameter", place.parameter);
   sheet.row("Operator", place.op);
+  if (place.phase != Phase::kBackward) sheet.unbroken_row("Node", place.node);
   sheet.unbroken_row("Entry", place.entry);
   sheet.unbroken_row("Source", source_text(place.source));
   sheet.unbroken_row("", place.source.code);

@@ -44,8 +44,11 @@ Place place_of(const Step& step, CallId id) {
   if (call.phase == Phase::kBackward && parent.kind == CallKind::kNode) {
     place.node = parent.name;
     // The user knows a backward that they wrote by its own name.
-    if (parent.has(kCustom) && call.kind != CallKind::kRegion) place.op = parent.name;
+    if (parent.has(kCustom) && call.kind != CallKind::kRegion && call.forward == 0)
+      place.op = parent.name;
   }
+  if (const Slot* node = find_slot(call.inputs, kNodeArgument))
+    place.node = to_string(node->scalar);
   if (const Frame* frame = step.source_of(id)) {
     place.source = {std::string(frame->file), frame->line, std::string(frame->code)};
   }

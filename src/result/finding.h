@@ -66,7 +66,7 @@ struct Place {
   bool recomputed = false;
   std::string module;
   std::string op;
-  std::string node;       // In backward: the autograd node.
+  std::string node;       // The node of an exported graph, or in backward the autograd node.
   std::string parameter;  // If it concerns one.
   std::string entry;      // Its name in the files that it was imported from.
   Source source;

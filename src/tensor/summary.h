@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/rare.h"
 #include "tensor/row_sketches.h"
 #include "tensor/sketch.h"
 
@@ -41,7 +42,7 @@ struct Summary {
     bool has_norm = false;
     std::optional<uint64_t> checksum;
   };
-  std::optional<Excerpt> excerpt{};
+  Rare<Excerpt> excerpt{};
 
   [[nodiscard]] int64_t non_finite() const { return nans + positive_infs + negative_infs; }
   [[nodiscard]] int64_t ordinary() const { return count - non_finite() - masks; }

@@ -62,6 +62,8 @@ enum CallFlag : uint16_t {
   kCustom = 1 << 6,   // A backward function that the user wrote, or a region for one's own kernels.
   kFailed = 1 << 7,   // Raised an exception.
   kTracked = 1 << 8,  // Autograd made a backward node for it, which may never run.
+  // A module that a graph's metadata names. If it has no slots, the reader finds its boundary.
+  kFromMetadata = 1 << 9,
 };
 
 // An argument that says how to compute and not what: a dtype, a device, a memory format.
@@ -105,6 +107,13 @@ struct Call {
 
 // The name of a call of kind kApi that tells how the result of its `forward` moved in a rerun.
 inline constexpr std::string_view kPerturbationCall = "perturbation";
+
+// The name of a module's tensors where its boundary was found from a graph's data flow. They are
+// in no order, and may be more or fewer than the module takes and returns.
+inline constexpr std::string_view kUnnamed = "unnamed";
+
+// The argument, a Setting, that holds the name of an exported graph's node.
+inline constexpr std::string_view kNodeArgument = "node name";
 
 // A stack is its innermost frame and the stack of that frame's caller.
 struct Frame {

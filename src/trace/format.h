@@ -58,6 +58,9 @@ struct Process {
   int world_size = 1;
 };
 
+// A run with this gap cannot pass.
+inline constexpr std::string_view kCallsNotRecorded = "calls not recorded";
+
 // Something that the recorder could not record.
 struct Gap {
   std::string what;

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
+#include "base/rare.h"
 #include "tensor/layout.h"
 #include "tensor/summary.h"
 #include "trace/call.h"
@@ -36,7 +36,7 @@ struct Value {
   ValueId base = 0;
   Layout layout;
   std::vector<ValueId> parents;
-  std::optional<Shard> shard;
+  Rare<Shard> shard;
 
   // Filled in by the reader.
   CallId producer = 0;

@@ -19,11 +19,12 @@ from numprobe.adapter import (
 )
 from numprobe.torch import private
 from numprobe.torch.device.queue import TorchQueue
+from numprobe.torch.fx_metadata import GRAPH_FILES, GraphLines
 from numprobe.torch.memory import as_dense, describe_local, dtype_name, is_dense, is_quantised
 from numprobe.torch.storages import StorageObjects
 from numprobe.torch.versions import VERSION
 
-_FRAMEWORK_CODE = (folder_of(torch), "<eval_with_key>")
+_FRAMEWORK_CODE = (folder_of(torch),)
 _COMPILERS = tuple(folder_of(torch) + name for name in private.COMPILER_FILES)
 
 
@@ -33,6 +34,7 @@ class TorchBridge:
         self._queue = TorchQueue(summaries, local_tensor)
         self.queue: DeviceQueue | None = self._queue
         self._storages = StorageObjects()
+        self.origin_of = GraphLines().origin_of
         self.tensor_type: type = torch.Tensor
         self.plain: PlainTensors | None = PlainTensors(
             (torch.Tensor, torch.nn.Parameter),
@@ -78,6 +80,8 @@ class TorchBridge:
     def frame_role(self, code: CodeType) -> FrameRole:
         if code.co_filename.startswith(_COMPILERS) and code.co_name in private.COMPILER_FUNCTIONS:
             return FrameRole.COMPILER
+        if code.co_filename.startswith(GRAPH_FILES):
+            return FrameRole.GRAPH
         return frame_role(code, _FRAMEWORK_CODE)
 
 

@@ -1,0 +1,1 @@
+"""ONNX exports of pretrained models, healthy and with faults."""
