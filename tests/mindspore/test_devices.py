@@ -40,7 +40,7 @@ def test_operators_give_the_summary_of_the_native_kernel(name):
 
 @pytest.mark.parametrize(("dtype", "most"), [("float32", 12), ("float16", 13)])
 def test_a_tensor_takes_few_kernels(dtype, most):
-    names, lane = [], PortableLane(MindSporeArrays())
+    names, lane = ["Concat"], PortableLane(MindSporeArrays())  # That one bypasses the mode.
 
     class Count(ms.MsDispatchMode):
         def __ms_dispatch__(self, operator, args=(), kwargs=None):

@@ -21,7 +21,7 @@ class MindSporeArrays:
         return ops.cat(list(tensors), axis)
 
     def flat_copy(self, tensor: Any) -> Any:
-        return ops.deepcopy(alias_of(tensor)).reshape(-1)
+        return ops.cat([alias_of(tensor).reshape(-1)])  # `copy` would take three kernels.
 
     def statistics(self, rows: Any) -> Sequence[Any]:
         rows = rows.float()
