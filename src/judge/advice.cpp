@@ -7,6 +7,7 @@
 #include "base/shell_word.h"
 #include "graph/kernel_precision.h"
 #include "graph/tolerances.h"
+#include "trace/compiled.h"
 #include "trace/following.h"
 
 namespace numprobe {
@@ -121,6 +122,21 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
         fmt::format("{} is too near its limit for sketches to settle. Record both runs with {}",
                     describe(nearest_to_limit->place), options_to_keep(nearest_to_limit->place)));
   }
+}
+
+void advise_on_compiled(RunComparison& result, const Run& golden, const Run& target) {
+  const Run& run = target.first().fact(kCompiledFact).empty() ? golden : target;
+  const std::string_view seen = run.first().fact(kCompiledFact);
+  if (seen.empty() || result.culprits.empty()) return;
+  const Cause cause = result.culprits.front().cause;
+  if (cause != Cause::kInside && cause != Cause::kUnseen) return;
+  if (seen == kSeenAtBoundary) {
+    result.advice.insert(result.advice.begin(),
+                         "To find the module inside a compiled graph, record with --compiled "
+                         "modules.");
+  }
+  result.advice.push_back("To see whether the compiler is at fault: numprobe check " +
+                          shell_word(run.path().string()));
 }
 
 void advise_following(RunComparison& result, const Run& golden, const Run& target) {

@@ -93,6 +93,32 @@ bool follows_update(const Graph& step, const Outcome& outcome) {
                              [](const Call& call) { return call.phase == Phase::kOptimizer; });
 }
 
+// A compiled function also returns what eager code leaves in objects, as in a KV cache. The other
+// run has that among its values, but not among its outcomes.
+void pair_results_of_regions(const StepDiff& diff, const std::list<const Outcome*>& left,
+                             bool are_targets, std::vector<OutcomePair>& pairs) {
+  const Graph& own = are_targets ? diff.sides.target : diff.sides.golden;
+  const Graph& other = are_targets ? diff.sides.golden : diff.sides.target;
+  for (const Outcome* outcome : left) {
+    if (outcome->kind != Outcome::Kind::kLastResult || !is_compiled_region(own, outcome->call))
+      continue;
+    const Slot* nearest = nullptr;
+    CallId producer = 0;
+    double distance = kTolerances.matching.related_result;
+    for (CallId id = 1; id < other.call_end(); ++id) {
+      for (const Slot* slot : tensors_in(other.calls[id].outputs)) {
+        const Measure measure = are_targets ? estimate(diff.sides, slot->value, outcome->value())
+                                            : estimate(diff.sides, outcome->value(), slot->value);
+        if (measure.is_known() && measure.relative() < distance)
+          std::tie(nearest, producer, distance) = std::tuple(slot, id, measure.relative());
+      }
+    }
+    if (nearest == nullptr) continue;
+    pairs.push_back(are_targets ? OutcomePair{{nearest, outcome->slot}, outcome->call}
+                                : OutcomePair{{outcome->slot, nearest}, producer});
+  }
+}
+
 void pair_unnamed(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
   constexpr size_t kLookahead = 32;
   const std::vector<bool> golden_covered = diff.covered_in_golden();
@@ -128,6 +154,8 @@ void pair_unnamed(const StepDiff& diff, std::vector<OutcomePair>& pairs) {
       return false;
     });
   }
+  pair_results_of_regions(diff, targets, true, pairs);
+  pair_results_of_regions(diff, goldens, false, pairs);
 }
 
 // Runs that each read as many numbers should read the same ones, wherever they do.

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "result/finding.h"
+#include "trace/compiled.h"
 #include "trace/following.h"
 
 namespace numprobe {
@@ -49,7 +50,8 @@ class OutcomeFinder {
                                              : value.parents.back();
     if (value.producer != 0 && producer.is_operation() && producer.has(kView)) {
       before = flow_.sources(id).empty() ? 0 : flow_.sources(id)[0];
-    } else if (value.producer != 0 && producer.is_operation()) {
+    } else if (value.producer != 0 &&
+               (producer.is_operation() || producer.name == kCompiledRegion)) {
       const Slot& result = result_slot(step_, id);
       const Slot* written = find_slot(producer.inputs, result.name, result.index);
       before = written != nullptr && result.name != "out" ? written->value : 0;
@@ -154,7 +156,7 @@ class OutcomeFinder {
           continue;
         if (step_.values[output->value].producer == id &&
             (call.kind == CallKind::kRegion || flow_.products(output->value).empty()) &&
-            !is_scratch(step_, output->value))
+            !is_scratch(step_, output->value) && output->name != kSavedForBackward)
           add(output->value);
       }
     }

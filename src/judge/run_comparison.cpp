@@ -67,6 +67,7 @@ class RunComparer {
     report_following(target_, totals_);
     report_tolerated(options_, totals_);
     advise(result_, totals_.nearest_to_limit(), options_.reader);
+    advise_on_compiled(result_, golden_, target_);
     advise_following(result_, golden_, target_);
     const bool lacks_rows =
         golden_.first().fact("tokens").empty() || target_.first().fact("tokens").empty();

@@ -12,6 +12,18 @@
 namespace numprobe {
 namespace {
 
+// With compiled="modules" their calls follow that of the region, and have no names for arguments.
+bool shows_its_modules(const Graph& step, CallId region) {
+  for (CallId id = region + 1; id < step.call_end(); ++id) {
+    const Call& call = step.calls[id];
+    if (call.kind == CallKind::kApi) continue;
+    const auto is_unnamed = [](const Slot& slot) { return slot.name == kUnnamed; };
+    return std::ranges::any_of(call.inputs, is_unnamed) ||
+           std::ranges::any_of(call.outputs, is_unnamed);
+  }
+  return false;
+}
+
 bool counts(const Graph& step, const Call& call) {
   if (call.has(kView) || call.has(kAllocates) || call.kind == CallKind::kGradient ||
       call.kind == CallKind::kApi || (call.is_state() && !is_initial_state(call)))
@@ -238,7 +250,7 @@ void Totals::add_remarks(const StepDiff& diff, const Assessment& assessment, con
     const bool is_target = side == &step;
     for (CallId id = 1; id < side->call_end(); ++id) {
       const Call& call = side->calls[id];
-      if (is_compiled_region(*side, id)) {
+      if (is_compiled_region(*side, id) && !shows_its_modules(*side, id)) {
         (side->op(id).has(kNamed) ? graphs_ : regions_).add(place_of(*side, id).source.brief());
       }
       if (call.has(kAltered)) altered_.add(std::string(call.name));

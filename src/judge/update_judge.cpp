@@ -109,6 +109,13 @@ class UpdateJudge {
         diff_.noise_limit(link));
   }
 
+  // A compiled or capturable Adam takes 1 - beta^step in float32, where it cancels.
+  [[nodiscard]] double bias_correction_error() const {
+    const Slot* slot = find_slot(golden_.inputs, "betas", 2);
+    const double beta = slot == nullptr ? 1 : as_number(slot->scalar).value_or(1);
+    return diff_.context.exact || !(beta < 1) ? 0 : info(DType::kFloat32).roundoff / (1 - beta);
+  }
+
   // A moment keeps its old error, and gains that of what is added to it.
   bool judge_moment(SlotPair output, Suspect& suspect) const {
     const Link& link = *suspect.link;
@@ -138,7 +145,8 @@ class UpdateJudge {
     if (link.measure.specials_differ) return true;
     const double larger = std::max(length(*golden), length(*target));
     const double distance = length(*golden - *target);
-    const double slack = rounding(link) + weight_error_ * margins.decay;
+    const double slack =
+        rounding(link) + weight_error_ * margins.decay + bias_correction_error() * larger;
     // An adaptive rule divides by the gradient's size, or by eps where that is smaller: a gradient
     // that is all rounding can turn a whole step around.
     const double rate = hyperparameter(golden_, "lr").value_or(kUnbounded);

@@ -9,6 +9,7 @@
 
 #include "base/in_parallel.h"
 #include "base/number_set.h"
+#include "trace/compiled.h"
 #include "trace/following.h"
 
 namespace numprobe {
@@ -140,6 +141,21 @@ std::vector<std::string> Run::caveats() const {
         "{} is no real training: it followed {}, and was given its {}.", path_.string(), golden,
         first().fact(kSubstituteFact).empty() ? "inputs, weights and gradients in each module"
                                               : "results for some modules"));
+  }
+  const auto any_has = [&](std::string_view seen) {
+    return std::ranges::any_of(
+        traces_, [&](const auto& one) { return one.second.fact(kCompiledFact) == seen; });
+  };
+  if (any_has(kSeenWithOtherBits)) {
+    caveats.push_back(fmt::format(
+        "{}: looking at the modules inside a compiled graph changed the bits of its results. The "
+        "run went on with those of the plain graph, so a fault of its fused kernels shows only "
+        "there.",
+        path_.string()));
+  } else if (any_has(kSeenWithSameBits)) {
+    caveats.push_back(fmt::format(
+        "{}: modules inside compiled graphs were seen, and the results kept their bits.",
+        path_.string()));
   }
   if (const auto missing = missing_ranks(); !missing.empty()) {
     caveats.push_back(
