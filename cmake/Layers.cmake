@@ -65,8 +65,8 @@ add_layer(judge USES tokens
 add_layer(nan USES graph result
   SOURCES origin propagation search)
 add_layer(check USES graph import record result
-  SOURCES accuracy case case_reader case_result check disturbance encoding figures kernel_judge operands
-    reproduction sensitivity synthesis trial worker_pool)
+  SOURCES accuracy case case_reader case_result check disturbance encoding figures graph_judge
+    kernel_judge operands reproduction sensitivity synthesis trial worker_pool)
 add_layer(monitor USES match record result
   SOURCES alerts control drift health monitor monitor_options observation tables
     training_comparison)

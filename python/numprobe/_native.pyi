@@ -19,6 +19,11 @@ STEP_PAST_ANY_DUMP: int
 NO_KERNEL_WAS_DUMPED: str
 WORKER_SOCKET: int
 PERTURBATION_CALL: str
+COMPILED_REGION: str
+SAVED_FOR_BACKWARD: str
+EAGER_GRAPH_CALL: str
+COMPILED_FACT: str
+COMPILED_VIEWS: tuple[str, str, str]
 FOLLOWED_INPUT: str
 FOLLOWED_RESULT: str
 FOLLOWED_GRADIENT: str
@@ -306,7 +311,20 @@ class LiveDump:
 
 _Described = Sequence[tuple[str, TensorDescription]]
 
+_HostTensor = tuple[bytearray, str, list[int], list[int]]
+
+class Flaw:
+    label: str
+    reason: str
+    error: float | None
+    limit: float | None
+
+def narrow_down(nodes: Sequence[int], shows: Callable[[list[int]], bool]) -> list[int]: ...
+
 class Replayer:
+    graph: str
+    module: str
+    is_backward: bool
     name: str
     entry: str
     source: str
@@ -323,6 +341,14 @@ class Replayer:
         reference: _Described,
         nudged: Sequence[_Described],
     ) -> tuple[str, str] | None: ...
+    def kept_results(self) -> dict[str, _HostTensor]: ...
+    def graph_input(self, is_gradient: bool, position: int) -> _HostTensor | None: ...
+    def judge_compiled(
+        self, results: _Described, reference: _Described, correct: Sequence[_Described]
+    ) -> tuple[list[Flaw], bool]: ...
+    def conclude(
+        self, flaw: Flaw | None, node: tuple[str, str, str, int, str] | None, judged_recorded: bool
+    ) -> None: ...
     def outcome(self, skipped: str, script: str, is_own_reference: bool) -> str: ...
 
 class Perturbations:

@@ -8,6 +8,7 @@ import json
 import re
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -37,11 +38,14 @@ class Worker:
                 raise ValueError(f"There is a reference for {name!r}, and no such operator.")
         self._case = _native.Replayer(run, settings["seed"], settings["with_figures"])
         self._settings = settings
+        self._run = Path(run) if Path(run).is_dir() else Path(run).parent
         self._output = Path(output)
         self._tensors = Path(tensors) if tensors else None
 
-    def answer(self, task: str) -> str:
+    def answer(self, task: str, still_working: Callable[[], None]) -> str:
         self._case.open(task)
+        if self._case.graph:
+            return self._answer_for_region(task, still_working)
         trial = Trial(self._case, self._kernels, self._references)
         skipped, script = "", ""
         try:
@@ -50,12 +54,40 @@ class Worker:
         except CannotReplay as obstacle:
             skipped = str(obstacle)
         if trial.flaw or (self._settings["always_writes"] and not skipped):
-            try:
-                script = str(self._write(task, trial))
-            except Exception as error:
-                message = f"no script for {self._case.name}: {error!r}"
-                print(f"numprobe: warning: {message}", file=sys.stderr)
+            script = self._script(lambda: self._write(task, trial))
         return self._case.outcome(skipped, script, trial.is_own_reference)
+
+    def _answer_for_region(self, task: str, still_working: Callable[[], None]) -> str:
+        if not self._settings["runs"]:
+            return self._case.outcome("", "", False)
+        regions = importlib.import_module("numprobe.torch.compiled.trial")
+        try:
+            trial = regions.RegionTrial(
+                self._case, self._run, self._kernels, self._references, still_working
+            )
+            trial.run()
+        except CannotReplay as obstacle:
+            return self._case.outcome(str(obstacle), "", False)
+        script = ""
+        if trial.mismatch is not None:
+            script = self._script(
+                lambda: trial.write_script(
+                    self._folder(task), self._imports, bool(self._references)
+                )
+            )
+        return self._case.outcome("", script, trial.is_own_reference)
+
+    def _script(self, write: Callable[[], Path]) -> str:
+        try:
+            return str(write())
+        except Exception as error:
+            print(f"numprobe: warning: no script for {self._case.name}: {error!r}", file=sys.stderr)
+            return ""
+
+    def _folder(self, task: str) -> Path:
+        rank, step, number = task.split()
+        name = re.sub(r"[^\w.]", "_", self._case.name)[:80]
+        return self._output / f"{name}-step{step}-rank{rank}-call{number}"
 
     def _write(self, task: str, trial: Trial) -> Path:
         case, kernels, call = self._case, self._kernels, trial.call()
@@ -71,10 +103,8 @@ class Worker:
             flat = kernels.tensor(HostTensor(memory, golden["dtype"], [golden["count"]], [1]), True)
             expected = golden["result"], flat, golden["limit"]
             reason = "Its result is held against the golden run's."
-        rank, step, number = task.split()
-        name = re.sub(r"[^\w.]", "_", case.name)[:80]
         remark = f"{case.name}, called at {case.source or 'an unknown line'}. {reason}"
-        folder = self._output / f"{name}-step{step}-rank{rank}-call{number}"
+        folder = self._folder(task)
         return write_script(
             folder, kernels, call, remark, self._imports, expected, bool(self._references)
         )
@@ -110,7 +140,7 @@ def main(settings: str, run: str, output: str, tensors: str) -> None:
         engine.sendall(b"ready\n")
         for task in engine.makefile():
             try:
-                line = worker.answer(task.strip())
+                line = worker.answer(task.strip(), lambda: engine.sendall(b"working\n"))
             except ValueError as error:  # The engine could not read the case.
                 line = json.dumps({"task": task.strip(), "skipped": str(error)}) + "\n"
             engine.sendall(line.encode())

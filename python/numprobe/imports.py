@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+from numprobe.patch import Patch
 
 #: Packages that offer PyTorch's interface on MindSpore's tensors.
 IMITATIONS = ("mindtorch", "msadapter")
@@ -63,3 +66,28 @@ def after_import(name: str, action: Callable[[], None]) -> Callable[[], None]:
     else:
         sys.meta_path.insert(0, finder)
     return lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None
+
+
+class PatchAfterImport:
+    """A patch of a module that the program may never import."""
+
+    def __init__(self, name: str, make: Callable[[], Patch]) -> None:
+        self._name = name
+        self._make = make
+        self._patch: Patch | None = None
+        self._cancel: Callable[[], None] | None = None
+
+    def install(self) -> None:
+        self._cancel = self._cancel or after_import(self._name, self._install_now)
+
+    def remove(self) -> None:
+        if self._cancel is not None:
+            self._cancel()
+            self._cancel = None
+        if self._patch is not None:
+            self._patch.remove()
+
+    def _install_now(self) -> None:
+        with contextlib.suppress(AttributeError):  # Another release, which lacks the name.
+            self._patch = self._patch or self._make()
+            self._patch.install()

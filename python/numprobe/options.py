@@ -32,6 +32,10 @@ def summaries_of(encoded: str) -> str:
     return str(json.loads(encoded).get("summaries") or "auto").lower()
 
 
+def compiled_of(encoded: str) -> str:
+    return str(json.loads(encoded).get("compiled") or "boundary").lower()
+
+
 def _jsonable(value: Any) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)

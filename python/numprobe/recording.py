@@ -30,6 +30,7 @@ def record(
     tensors: bool | Names = False,
     tokens: bool = False,
     level: Literal["operator", "module", "structure", "kernel"] = "operator",
+    compiled: Literal["boundary", "modules"] = "boundary",
     steps: Numbers | None = None,
     ranks: Numbers | None = None,
     include: Names | None = None,
@@ -64,6 +65,8 @@ def record(
         tokens: Also sketch each token's row, so that runs of other batching compare.
         level: Record modules and operators, modules only, or both without reading tensors.
             "kernel" has MindSpore dump the kernels of its compiled graphs.
+        compiled: See the graphs that Inductor compiles at their boundary, or also the modules
+            inside them. For that they are compiled again, and twice.
         steps, ranks: Which to record, such as ``3``, ``range(5)`` or ``"0,10-12"``.
         include, exclude: Shell patterns for module paths and operator names.
         between: The names of the first and the last call to record.

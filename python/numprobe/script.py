@@ -14,7 +14,7 @@ from numprobe import lifecycle
 from numprobe.adapter import Adapter
 from numprobe.lifecycle import MakeAdapter
 from numprobe.models import Anatomy, has_weights
-from numprobe.patch import Patch
+from numprobe.patch import Switch
 
 
 class ScriptRecording:
@@ -29,14 +29,14 @@ class ScriptRecording:
         self.options = options
         self.from_start = from_start
         self._has_started = False
-        self._triggers: list[Patch] = []
+        self._triggers: list[Switch] = []
         self._adapter: Adapter | None = None
         self._anatomy: Anatomy | None = None
         self._has_optimizer = False
         self._has_stepped = False
         self._model: weakref.ref[object] | None = None
 
-    def start_with(self, trigger: Patch) -> None:
+    def start_with(self, trigger: Switch) -> None:
         """Install a patch that calls ``start``. All such patches go when one of them does."""
         if not self._has_started:
             self._triggers.append(trigger)

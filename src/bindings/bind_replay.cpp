@@ -1,3 +1,5 @@
+#include <nanobind/stl/function.h>
+
 #include <sstream>
 
 #include "base/text.h"
@@ -5,10 +7,12 @@
 #include "bindings/tensor_reader.h"
 #include "check/case_reader.h"
 #include "check/disturbance.h"
+#include "check/graph_judge.h"
 #include "check/operands.h"
 #include "check/trial.h"
 #include "check/worker_pool.h"
 #include "msprobe/dump/cases.h"
+#include "trace/compiled.h"
 
 namespace numprobe {
 
@@ -108,6 +112,50 @@ class Replayer {
     return std::pair(result_.flaw->label, result_.flaw->reason);
   }
 
+  // The results that the run kept together with their inputs, as host tensors.
+  nb::dict kept_results() {
+    nb::dict results;
+    for (const CaseArgument& result : case_.results) {
+      if (case_.has_kept_inputs() && result.tensor && result.tensor->is_kept())
+        results[nb::cast(valid_utf8(result.label()))] = tensor(result, 0, 0);
+    }
+    return results;
+  }
+
+  // The tensor that a compiled region gets at this position, or its backward so far from the end.
+  nb::object graph_input(bool is_gradient, size_t position) {
+    const uint64_t seed = seed_ + (position << 32) + (is_gradient ? uint64_t{1} << 31 : 0);
+    if (is_gradient) {
+      return position < case_.gradients.size()
+                 ? tensor(case_.gradients[case_.gradients.size() - 1 - position], 0, seed)
+                 : nb::none();
+    }
+    const CaseArgument* argument = case_.argument("args." + std::to_string(position));
+    return argument != nullptr && argument->tensor ? tensor(*argument, 0, seed) : nb::none();
+  }
+
+  std::pair<std::vector<Flaw>, bool> judge_compiled(const Described& results,
+                                                    const Described& reference,
+                                                    const std::vector<Described>& correct) {
+    std::vector<Results> runs;
+    runs.reserve(correct.size());
+    for (const Described& one : correct) runs.push_back(results_of(one));
+    GraphJudgement judgement =
+        judge_graph(results_of(results), results_of(reference), runs, *workers_);
+    return {std::move(judgement.flaws), judgement.is_loose};
+  }
+
+  using Node = std::tuple<std::string, std::string, std::string, uint32_t, std::string>;
+
+  void conclude(const std::optional<Flaw>& flaw, const std::optional<Node>& node,
+                bool judged_recorded) {
+    result_.flaw = flaw;
+    result_.judged_recorded = judged_recorded;
+    if (!node) return;
+    const auto& [op, module, file, line, code] = *node;
+    result_.node = {op, module, {file, line, code}};
+  }
+
   // A script holds a result against the reference rounded to its dtype, where a correct kernel has
   // almost no error left.
   [[nodiscard]] double script_limit() const {
@@ -191,6 +239,17 @@ class Perturbations {
 void bind_replay(nb::module_& m) {
   m.attr("WORKER_SOCKET") = kWorkerSocket;
   m.attr("PERTURBATION_CALL") = kPerturbationCall;
+  m.attr("COMPILED_REGION") = kCompiledRegion;
+  m.attr("SAVED_FOR_BACKWARD") = kSavedForBackward;
+  m.attr("EAGER_GRAPH_CALL") = kEagerGraphCall;
+  m.attr("COMPILED_FACT") = kCompiledFact;
+  m.attr("COMPILED_VIEWS") = nb::make_tuple(kSeenAtBoundary, kSeenWithSameBits, kSeenWithOtherBits);
+  m.def("narrow_down", &narrow_down, "nodes"_a, "shows"_a);
+  nb::class_<Flaw>(m, "Flaw")
+      .def_ro("label", &Flaw::label)
+      .def_rw("reason", &Flaw::reason)
+      .def_ro("error", &Flaw::error)
+      .def_ro("limit", &Flaw::limit);
   nb::class_<Replayer>(m, "Replayer")
       .def(nb::init<const std::filesystem::path&, uint64_t, bool>(), "run"_a, "seed"_a,
            "with_figures"_a)
@@ -201,6 +260,12 @@ void bind_replay(nb::module_& m) {
       .def_prop_ro(
           "source",
           [](const Replayer& self) { return valid_utf8(self.current().place.source.brief()); })
+      .def_prop_ro("graph", [](const Replayer& self) { return valid_utf8(self.current().graph); })
+      .def_prop_ro("module",
+                   [](const Replayer& self) { return valid_utf8(self.current().place.module); })
+      .def_prop_ro(
+          "is_backward",
+          [](const Replayer& self) { return self.current().place.phase == Phase::kBackward; })
       .def_prop_ro("script_limit", &Replayer::script_limit)
       .def_prop_ro("kernel_roundoffs",
                    [](const Replayer& self) {
@@ -211,6 +276,10 @@ void bind_replay(nb::module_& m) {
       .def("values", &Replayer::values, "gradients"_a, "form"_a)
       .def("recorded", &Replayer::recorded)
       .def("judge", &Replayer::judge, "first"_a, "second"_a, "reference"_a, "nudged"_a)
+      .def("kept_results", &Replayer::kept_results)
+      .def("graph_input", &Replayer::graph_input, "is_gradient"_a, "position"_a)
+      .def("judge_compiled", &Replayer::judge_compiled, "results"_a, "reference"_a, "correct"_a)
+      .def("conclude", &Replayer::conclude, "flaw"_a.none(), "node"_a.none(), "judged_recorded"_a)
       .def("outcome", &Replayer::outcome, "skipped"_a, "script"_a, "is_own_reference"_a);
   nb::class_<Perturbations>(m, "Perturbations")
       .def(nb::init<std::string_view>(), "options"_a)

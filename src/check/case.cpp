@@ -38,6 +38,7 @@ bool ReplayCase::draws() const { return (flags & kRandom) != 0 && !op.has(kDraws
 uint64_t ReplayCase::signature() const {
   Fingerprint key;
   key.add(name).add(skip_reason);
+  if (!graph.empty()) key.add(graph);
   for (const auto* side : {&arguments, &gradients, &results}) {
     key.add(side->size());
     for (const CaseArgument& one : *side) {

@@ -38,6 +38,7 @@ struct ReplayCase {
   Operator op;
   uint16_t flags = 0;
   KernelPrecision kernels;
+  std::string graph;  // For a compiled region: the file of its eager graph.
   std::vector<CaseArgument> arguments;
   // Those of its results. With them, the case is the backward of the call.
   std::vector<CaseArgument> gradients;

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/text.h"
+#include "trace/compiled.h"
 
 namespace numprobe {
 namespace {
@@ -10,8 +11,8 @@ namespace {
 std::string_view skip_reason_of(const Graph& step, CallId id, const ReplayCase& replayed) {
   const Call& call = step.calls[id];
   if (call.kind == CallKind::kCollective) return "a collective needs its ranks";
-  if (step.op(id).has(kCompiled) ||
-      (call.kind == CallKind::kRegion && !step.op(id).has(kComposite)))
+  if (replayed.graph.empty() && (step.op(id).has(kCompiled) ||
+                                 (call.kind == CallKind::kRegion && !step.op(id).has(kComposite))))
     return "compiled code";
   if (call.has(kFailed)) return "it raised an exception";
   if (step.op(id).has(kDependentInputs) && !replayed.has_kept_inputs())
@@ -34,7 +35,13 @@ CaseReader::CaseReader(const Trace& trace, Graph step)
     : step_(std::move(step)),
       framework_(lowercase(trace.fact("framework").substr(0, trace.fact("framework").find(' ')))),
       kernels_(KernelPrecision::of(trace)),
-      has_kernels_(trace.fact("level") == "kernel") {}
+      has_kernels_(trace.fact("level") == "kernel") {
+  for (CallId id = 1; id < step_.call_end(); ++id) {
+    const Call& call = step_.calls[id];
+    if (call.kind == CallKind::kApi && call.name == kEagerGraphCall)
+      eager_graphs_[call.forward] = id;
+  }
+}
 
 std::optional<ReplayCase> CaseReader::read(CallId id) const {
   const Call& call = step_.calls.at(id);
@@ -50,7 +57,11 @@ std::optional<ReplayCase> CaseReader::read(CallId id) const {
   replayed.name = call.name;
   replayed.flags = call.flags;
   replayed.op = step_.op(id);
-  read_call(call, replayed);
+  if (call.kind == CallKind::kRegion && call.name == kCompiledRegion) {
+    read_region(call, replayed);
+  } else {
+    read_call(call, replayed);
+  }
   if (has_kernels_) replayed.skip_reason = "a kernel dump lacks the attributes";
   if (replayed.skip_reason.empty()) replayed.skip_reason = skip_reason_of(step_, id, replayed);
   return replayed;
@@ -66,6 +77,29 @@ CaseArgument CaseReader::argument_of(const Slot& slot) const {
   argument.tensor = {value.dtype, value.layout, {}, step_.content_of(slot.value), {}};
   if (const Summary* summary = step_.statistics_of(slot.value)) argument.tensor->summary = *summary;
   return argument;
+}
+
+// The backward of a region takes the forward's arguments. Of its own, the worker takes the last
+// ones, which are the gradients; the others are what the compiler chose to save.
+void CaseReader::read_region(const Call& call, ReplayCase& into) const {
+  const bool is_backward = call.phase == Phase::kBackward;
+  const CallId forward = is_backward ? step_.calls[call.parent].forward : into.place.call;
+  const auto named = eager_graphs_.find(forward);
+  if (forward == 0 || named == eager_graphs_.end()) {
+    into.skip_reason = "its eager graph was not recorded";
+    return;
+  }
+  for (const Slot& slot : step_.calls[named->second].outputs) {
+    if (const auto* text = std::get_if<std::string>(&slot.scalar))
+      (slot.name == "file" ? into.graph : into.skip_reason) = *text;
+  }
+  for (const Slot& slot : step_.calls[forward].inputs) into.arguments.push_back(argument_of(slot));
+  for (const Slot& slot : call.inputs) {
+    if (is_backward && slot.value != 0) into.gradients.push_back(argument_of(slot));
+  }
+  for (const Slot& slot : call.outputs) {
+    if (slot.name != kSavedForBackward) into.results.push_back(argument_of(slot));
+  }
 }
 
 void CaseReader::read_call(const Call& call, ReplayCase& into) const {

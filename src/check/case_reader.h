@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "check/case.h"
 #include "graph/reader.h"
 
@@ -29,9 +31,11 @@ class CaseReader {
 
  private:
   [[nodiscard]] CaseArgument argument_of(const Slot& slot) const;
+  void read_region(const Call& call, ReplayCase& into) const;
 
   KernelPrecision kernels_;
   bool has_kernels_;
+  std::unordered_map<CallId, CallId> eager_graphs_;  // The calls that name them, by their regions.
 };
 
 // Where a check gets its cases from. Another format may hold more of a call than its graph does.

@@ -45,6 +45,13 @@ std::string CaseResult::line() const {
       json.key("error").value(flaw->error);
       json.key("limit").value(flaw->limit);
     }
+    if (node) {
+      json.key("op").value(node->op);
+      json.key("module").value(node->module);
+      json.key("file").value(node->source.file);
+      json.key("line").value(int64_t{node->source.line});
+      json.key("code").value(node->source.code);
+    }
     json.key("figures").array(figures, [&](const ResultFigures& one) {
       json.object([&] {
         json.key("reference_dtype").value(one.reference_dtype);
@@ -76,6 +83,11 @@ std::optional<CaseResult> CaseResult::parse(std::string_view line) {
     if (to_string(Cause{number}) != text_in(json, "cause")) continue;
     outcome.flaw = {Cause{number}, text_in(json, "reason"), "", number_of(member_of(json, "error")),
                     number_of(member_of(json, "limit"))};
+  }
+  if (const rapidjson::Value& number = member_of(json, "line"); number.IsUint()) {
+    outcome.node = {text_in(json, "op"),
+                    text_in(json, "module"),
+                    {text_in(json, "file"), number.GetUint(), text_in(json, "code")}};
   }
   for (const rapidjson::Value& one : items_in(json, "figures")) {
     outcome.figures.push_back({text_in(one, "reference_dtype"),

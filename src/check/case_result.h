@@ -19,6 +19,13 @@ struct ResultFigures {
   bool is_flawed = false;
 };
 
+// The node of a compiled region at which a flaw shows.
+struct GuiltyNode {
+  std::string op;
+  std::string module;  // From the module that encloses the region.
+  Source source;
+};
+
 struct CaseResult {
   std::string task;     // "rank step call".
   std::string skipped;  // The reason; empty if it was checked.
@@ -27,6 +34,7 @@ struct CaseResult {
   bool is_own_reference = false;  // The reference ran the user's kernel too, in a wider type.
   std::string script;             // That reproduces the flaw.
   std::vector<ResultFigures> figures;
+  std::optional<GuiltyNode> node{};
 
   [[nodiscard]] std::string line() const;
   // Nothing for a line that is cut off or no outcome.

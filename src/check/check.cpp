@@ -15,6 +15,7 @@
 #include "check/worker_pool.h"
 #include "graph/data_flow.h"
 #include "graph/fingerprint.h"
+#include "trace/compiled.h"
 #include "trace/name_patterns.h"
 
 namespace numprobe {
@@ -192,7 +193,20 @@ class Checker {
       if (options_.progress) options_.progress(1 - static_cast<double>(open.size()) / all);
     };
     run_pool(work);
+    excuse_slow_compilations();
     write_scripts_of_crashes(command_for(devices[0], 1, false));
+  }
+
+  // A compilation that takes long cannot be told from one that hangs.
+  void excuse_slow_compilations() {
+    for (CheckedCalls& group : report_.groups) {
+      CaseResult& outcome = group.outcome;
+      if (group.places[0].op != kCompiledRegion || !outcome.flaw ||
+          outcome.flaw->cause != Cause::kHang)
+        continue;
+      outcome.flaw.reset();
+      outcome.skipped = "it did not compile and run within --timeout";
+    }
   }
 
   // For the calls that crashed or hung their worker.
@@ -210,15 +224,22 @@ class Checker {
 
   void add_finding(const CheckedCalls& group) {
     const Flaw& flaw = *group.outcome.flaw;
+    Place place = group.places[0];
+    if (const std::optional<GuiltyNode>& node = group.outcome.node) {
+      place.op = node->op;
+      place.module += (place.module.empty() || node->module.empty() ? "" : ".") + node->module;
+      place.node.clear();
+      if (!node->source.file.empty()) place.source = node->source;
+    }
     const auto same = std::ranges::find_if(report_.culprits, [&](const Finding& one) {
-      return one.place.op == group.places[0].op && one.cause == flaw.cause;
+      return one.place.op == place.op && one.cause == flaw.cause;
     });
     if (same != report_.culprits.end()) {
       same->repeats += std::ssize(group.places);
       return;
     }
     Finding& finding = report_.culprits.emplace_back();
-    finding.place = group.places[0];
+    finding.place = std::move(place);
     finding.cause = flaw.cause;
     finding.reason = flaw.reason;
     finding.error_out = flaw.error;
@@ -236,6 +257,11 @@ class Checker {
     }
     if (report_.calls == 0)
       return "The run has no operator. Record it at level 'operator', or dump it at L1 or mix.";
+    // One of them may be the whole model.
+    for (const CheckedCalls& group : report_.groups) {
+      if (group.places[0].op == kCompiledRegion && !group.outcome.skipped.empty())
+        return fmt::format("A compiled region could not be checked: {}.", group.outcome.skipped);
+    }
     if (report_.checked == 0) return "No call could be checked.";
     for (const auto& [reason, calls] : report_.skipped) {
       if (reason.find("your reference fails") != std::string::npos) return reason + ".";

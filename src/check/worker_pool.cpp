@@ -22,6 +22,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::minutes kStartTimeout{10};
+constexpr std::string_view kStillWorking = "working\n";
 
 class WorkerProcess {
  public:
@@ -113,6 +114,9 @@ class Pool {
   // Returns whether the worker goes on.
   bool serve(WorkerProcess& worker, bool is_readable, const std::string& program) {
     const bool is_alive = !is_readable || worker.receive();
+    // A compiled region takes many compilations, and each has its own time.
+    for (; worker.received.starts_with(kStillWorking); worker.since = Clock::now())
+      worker.received.erase(0, kStillWorking.size());
     const bool is_late =
         Clock::now() - worker.since > (worker.task.empty() ? kStartTimeout : work_.timeout);
     if (worker.received.ends_with('\n')) {

@@ -106,7 +106,8 @@ void write_sharding(JsonWriter& json, const std::string& declaration) {
 std::string options_json(const RunArguments& arguments) {
   JsonWriter json;
   json.object([&] {
-    for (const char* name : {"level", "steps", "ranks", "perturb", "keep_bytes", "summaries"}) {
+    for (const char* name :
+         {"level", "steps", "ranks", "perturb", "keep_bytes", "summaries", "compiled"}) {
       if (const auto& text = arguments.texts.at(name)) json.key(name).value(*text);
     }
     for (const char* name :
@@ -207,6 +208,8 @@ void add_run(CLI::App& app, int& code) {
   add_value(command, "-o,--output", arguments.output, "DIR", "The folder to record into");
   command.add_option("--level", arguments.texts["level"],
                      "operator (default), module, structure or kernel");
+  command.add_option("--compiled", arguments.texts["compiled"],
+                     "What is seen of Inductor's graphs: boundary (default) or modules");
   add_steps_and_ranks(command, arguments.texts["steps"], arguments.texts["ranks"]);
   add_patterns(command, arguments.lists["include"], arguments.lists["exclude"]);
   add_list(command, "--between", arguments.lists["between"], "FIRST LAST",

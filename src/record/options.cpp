@@ -21,6 +21,7 @@ constexpr std::array<std::string_view, 4> kLevels{"structure", "module", "operat
 constexpr std::array<std::string_view, 7> kPerturbations{"none", "precision", "noise", "bit",
                                                          "swap", "repeat",    "cpu"};
 constexpr std::array<std::string_view, 3> kPlaces{"auto", "host", "operators"};
+constexpr std::array<std::string_view, 2> kCompiledViews{"boundary", "modules"};
 constexpr std::array<std::string_view, 3> kChecksums{"none", "crc32", "xor"};
 
 std::vector<RecordOptions::Sharding> sharding_of(const Option& option) {
@@ -159,6 +160,7 @@ void set(RecordOptions& options, std::string_view name, const Option& option) {
   else if (name == "keep_steps")     options.retention.steps = option.count();
   else if (name == "keep_bytes")     options.retention.bytes = bytes_of(option);
   else if (name == "summaries")      std::ignore = option.choice(kPlaces);  // The adapter's affair.
+  else if (name == "compiled")       std::ignore = option.choice(kCompiledViews);  // Likewise.
   else if (name == "tokens")         options.tokens = option.flag();
   else if (name == "reread")         options.reread = option.flag();
   else if (name == "perturb")        options.perturb = static_cast<Perturbation>(option.choice(kPerturbations));

@@ -1,4 +1,6 @@
-"""Compiled code stays compiled, and is compared at its boundary."""
+"""Compiled code stays compiled, and is compared at its boundary or by its modules."""
+
+import sys
 
 import pytest
 import torch
@@ -6,7 +8,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 
 import numprobe
-from command import calls_of
+from command import calls_of, numprobe_command
 
 X = torch.linspace(-2, 2, 64).reshape(8, 8)
 
@@ -17,8 +19,8 @@ def network():
     return nn.Sequential(*blocks)
 
 
-def record(path, model):
-    with numprobe.record(path, model) as run:
+def record(path, model, **options):
+    with numprobe.record(path, model, **options) as run:
         for _ in range(2):
             model.zero_grad()
             output = model(X)
@@ -70,3 +72,151 @@ def test_other_backends_show_their_operators(runs, backend):
     assert counters["stats"]["unique_graphs"] == 1
     assert len(calls_of(runs[1], name="aten.gelu")) == 2
     numprobe.assert_equivalent(*runs)
+
+
+class Caching(nn.Module):
+    """It leaves a tensor in an object, as a model does in a KV cache."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = network()
+
+    def forward(self, x, cache):
+        cache.keys = self.body[0](x)
+        return self.body[1](cache.keys)
+
+
+class Cache:
+    keys = None
+
+
+@pytest.mark.parametrize("way", ["model", "function"])
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_what_a_graph_returns_beside_the_results_does_not_hinder_a_pass(runs, way, has_gradients):
+    for path, compiles in zip(runs, (False, True), strict=True):
+        call = model = Caching()
+        if compiles:
+            call = torch.compile(model if way == "model" else lambda *args, m=model: m(*args))
+        with torch.set_grad_enabled(has_gradients):
+            call(X, Cache())
+            with numprobe.record(path, model):
+                call(X, Cache())
+    assert len(calls_of(runs[1], kind="region")) == 1
+    numprobe.assert_equivalent(*runs)
+    numprobe.assert_equivalent(*reversed(runs))
+
+
+TRAINING = """
+import sys, torch
+from torch import nn
+
+torch.manual_seed(0)
+activation = nn.SiLU() if "faulty" in sys.argv else nn.GELU()
+model = nn.Sequential(nn.Linear(8, 16, bias=False), nn.BatchNorm1d(16), activation)
+optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
+
+
+def step(x):
+    loss = model(x).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss
+
+
+if "compiled" in sys.argv:
+    step = torch.compile(step)
+for rows in (8, 9, 10):
+    print(step(torch.randn(rows, 8)).item())
+"""
+
+
+def test_a_script_whose_whole_step_is_compiled_is_recorded_step_by_step(tmp_path):
+    (tmp_path / "train.py").write_text(TRAINING)
+
+    def run(name, *options):
+        command = [sys.executable, tmp_path / "train.py", *name.split()]
+        done = numprobe_command("run", "-o", tmp_path / name, *options, "--", *command)
+        assert done.returncode == 0 and "numprobe: warning" not in done.stderr, done.stderr
+        return tmp_path / name
+
+    compiled = run("compiled", "--compiled", "modules")
+    assert calls_of(compiled, "--step", "2", kind="region", phase="optimizer")
+    numprobe.assert_equivalent(run("eager"), compiled)
+    culprit = numprobe.compare(run("faulty"), compiled).culprit
+    assert (culprit.phase, culprit.module) == ("forward", "2")
+
+
+def test_modules_are_seen_inside_one_graph_and_the_run_keeps_its_bits(runs):
+    record(runs[0], network())
+    model = torch.compile(network(), fullgraph=True)
+    plain = model(X)
+    plain.square().sum().backward()
+    gradients = [parameter.grad.clone() for parameter in model.parameters()]
+    counters.clear()
+
+    assert torch.equal(record(runs[1], model, compiled="modules"), plain)
+    assert all(map(torch.equal, gradients, (parameter.grad for parameter in model.parameters())))
+    assert counters["stats"]["unique_graphs"] == 1 and not counters["graph_break"]
+    for step in ("0", "1"):  # In the first both graphs run, and then the twin alone.
+        forward, backward = (
+            [
+                call["module"]
+                for call in calls_of(runs[1], "--step", step, kind="module", phase=phase)
+            ]
+            for phase in ("forward", "backward")
+        )
+        assert forward == ["", "0", "0.0", "0.1", "1", "1.0", "1.1"]
+        assert backward == ["1.1", "1.0", "1", "0.1", "0.0", "0"]
+    notes = " ".join(numprobe.assert_equivalent(*runs).notes)
+    assert "the results kept their bits" in notes and "were not seen" not in notes
+
+
+class SmallerGradient(nn.GELU):
+    def forward(self, x):
+        return super().forward((7 * x + x.detach()) / 8)
+
+
+@pytest.mark.parametrize(
+    ("fault", "phase"), [(nn.GELU("tanh"), "forward"), (SmallerGradient(), "backward")]
+)
+def test_a_fault_inside_a_graph_is_placed_in_its_module(runs, fault, phase):
+    record(runs[0], network())
+    faulty = network()
+    faulty[1][1] = fault
+    record(runs[1], torch.compile(faulty, fullgraph=True), compiled="modules")
+    culprit = numprobe.compare(*runs).culprit
+    assert (culprit.phase, culprit.module) == (phase, "1.1")
+
+
+def test_a_graph_that_serves_many_layers_names_each(runs):
+    record(runs[0], network())
+    model = network()
+    for block in model:
+        block.compile()
+    record(runs[1], model, compiled="modules")
+    paths = [call["module"] for call in calls_of(runs[1], kind="module", phase="forward")]
+    assert paths == ["", "0", "0.0", "0.1", "1", "1.0", "1.1"]
+    numprobe.assert_equivalent(*runs)
+
+
+def test_where_looking_changes_bits_the_run_goes_on_with_the_plain_graph(runs):
+    def train(recording):
+        torch.manual_seed(0)
+        layers = [nn.BatchNorm1d(8), nn.Dropout(0.25), nn.Linear(8, 8), nn.Tanh(), nn.Softplus()]
+        model = nn.Sequential(*layers).bfloat16()
+        compiled = torch.compile(model, fullgraph=True)
+        with recording(model), torch.no_grad():
+            results = [compiled(X.bfloat16()) for _ in range(2)]
+        return [*results, *model.buffers(), torch.get_rng_state()]
+
+    plain = train(lambda model: numprobe.record(runs[0], model))
+    seen = train(lambda model: numprobe.record(runs[1], model, compiled="modules"))
+    assert all(map(torch.equal, plain, seen))
+    assert len(calls_of(runs[1], name="Softplus")) == 2
+    assert "changed the bits" in " ".join(numprobe.compare(*runs).notes)
+
+
+def test_a_wrong_view_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="compiled takes"):
+        numprobe.record(tmp_path, compiled="operators")

@@ -50,6 +50,13 @@ class CannotReplay(Exception):
     """Its message is the reason why a call is skipped."""
 
 
+def obstacle_of(what: str, error: Exception) -> CannotReplay:
+    if isinstance(error, CannotReplay):
+        return error
+    cause = next((line for line in str(error).splitlines() if line.strip(" -")), repr(error))
+    return CannotReplay(f"{what} ({cause[:120]})")
+
+
 class Kernels(Protocol):
     """What is ``wide`` is for the reference: on the CPU, in the widest dtype."""
 

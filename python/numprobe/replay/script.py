@@ -24,12 +24,30 @@ sys.exit(not error <= {limit!r} or spread > 0)
 """
 
 
-class _Expression:
+class Expression:
+    """Text that stands as it is among literals."""
+
     def __init__(self, text: str) -> None:
         self._text = text
 
     def __repr__(self) -> str:
         return self._text
+
+
+def preamble(remark: str, head: str, imports: Sequence[str], has_references: bool) -> str:
+    """The top of a script: what it is about, the framework's ``head``, and the user's imports."""
+    loads = (
+        f"runpy.run_path({name!r})"
+        if name.endswith(".py")
+        else f"importlib.import_module({name!r})"
+        for name in imports
+    )
+    text = "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(remark.split()), 98))
+    text += "# It exits with 1 while the fault is there. Give a device as its argument.\n"
+    text += _IMPORTS + head + (_BEFORE_IMPORTS if has_references else "")
+    for folder_of_import in {str(Path(name).parent) for name in imports if name.endswith(".py")}:
+        text += f"sys.path.append({folder_of_import!r})\n"
+    return text + f"modules = [{', '.join(loads)}]\n"
 
 
 def write_script(
@@ -47,29 +65,18 @@ def write_script(
     def literal(value: Any) -> Any:
         if kernels.is_tensor(value):
             tensors.append(value)
-            return _Expression(f"t[{len(tensors) - 1}]")
+            return Expression(f"t[{len(tensors) - 1}]")
         if isinstance(value, dict):
             return {key: literal(item) for key, item in value.items()}
         if type(value) in (list, tuple):
             return type(value)(map(literal, value))
-        return _Expression("device") if type(value).__name__ == "device" else value
+        return Expression("device") if type(value).__name__ == "device" else value
 
     parts = [call.args, call.kwargs, [*call.written.values()], [*call.gradients]]
     running = f"return run({call.source}, {', '.join(repr(literal(part)) for part in parts)})"
     if call.context is not None:
         running = f"with {call.context[0]}:\n        {running}"
-    loads = (
-        f"runpy.run_path({name!r})"
-        if name.endswith(".py")
-        else f"importlib.import_module({name!r})"
-        for name in imports
-    )
-    text = "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(remark.split()), 98))
-    text += "# It exits with 1 while the fault is there. Give a device as its argument.\n"
-    text += _IMPORTS + kernels.script_head + (_BEFORE_IMPORTS if has_references else "")
-    for folder_of_import in {str(Path(name).parent) for name in imports if name.endswith(".py")}:
-        text += f"sys.path.append({folder_of_import!r})\n"
-    text += f"modules = [{', '.join(loads)}]\n"
+    text = preamble(remark, kernels.script_head, imports, has_references)
     text += f"\n\ndef results():\n    {running}\n\n\n"
     if expected is None:
         text += "print(results())\n"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from numprobe._native import Replayer
-from numprobe.replay.kernels import Call, CannotReplay, HostTensor, Kernels, Tensor
+from numprobe.replay.kernels import Call, CannotReplay, HostTensor, Kernels, Tensor, obstacle_of
 
 _RECORDED, _WIDE = 0, 1
 _NUDGED = range(2, 8)
@@ -53,12 +53,12 @@ class Trial:
             call = self.call()
             self.results, again = kernels.run(call, False), kernels.run(call, False)
         except Exception as error:
-            self.results, obstacle = {}, _obstacle(f"it does not run on {kernels.device}", error)
+            self.results, obstacle = {}, obstacle_of(f"it does not run on {kernels.device}", error)
         try:
             self.reference = kernels.run(self.call(_WIDE), True)
         except Exception as error:
             what = "it has no reference" if self._own_reference is None else "your reference fails"
-            raise obstacle or _obstacle(what, error) from error
+            raise obstacle or obstacle_of(what, error) from error
         runs = [*map(self._described, (self.results, again, self.reference))]
         self.flaw = self._case.judge(runs[0], runs[1], runs[2], [])
         if self.flaw is not None:
@@ -81,13 +81,6 @@ class Trial:
         on_host = {label: self._kernels.on_host(tensor) for label, tensor in tensors.items()}
         self._alive.append(on_host)
         return [(label, description) for label, (_, description) in on_host.items()]
-
-
-def _obstacle(what: str, error: Exception) -> CannotReplay:
-    if isinstance(error, CannotReplay):
-        return error
-    cause = next((line for line in str(error).splitlines() if line.strip(" -")), repr(error))
-    return CannotReplay(f"{what} ({cause[:120]})")
 
 
 def _setting(kernels: Kernels, text: str, wide: bool) -> object:

@@ -17,7 +17,7 @@ from numprobe.patch import turn
 from numprobe.perturbation import Perturber
 from numprobe.torch.anatomy import TorchAnatomy
 from numprobe.torch.backward import BackwardPasses, edge_of
-from numprobe.torch.compiled import CompiledRegions
+from numprobe.torch.compiled.regions import CompiledRegions
 from numprobe.torch.dispatch import OperatorMode
 from numprobe.torch.following import TorchWriter
 from numprobe.torch.megatron import MegatronAnatomy
@@ -57,7 +57,7 @@ class TorchAdapter:
         self._optimizers = OptimizerSteps(capture, models)
         self.models = models
         self._engine = backward.patch
-        self._regions = CompiledRegions(capture, self._source, backward)
+        self._regions = CompiledRegions(capture, path, options, models, self._modules, backward)
         self._raw = RawKernels(capture, backward.enter_node)
         self._facts: dict[str, str] = {}
         self._add_facts()
@@ -88,7 +88,8 @@ class TorchAdapter:
         active = self.capture.is_active
         turn([self._modules.patch], active or self._modules.on_outermost is not None)
         turn([self._optimizers], active or self._optimizers.on_step is not None)
-        turn([self._engine, self._regions], active)
+        turn([self._engine], active)
+        self._regions.follow_capture()
         if self._source is not None:
             turn(self._raw.patches, active)
             self._source.join(active)

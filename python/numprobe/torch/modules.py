@@ -30,6 +30,11 @@ class _Thread(threading.local):
     depth = 0
     is_visitor = False
 
+    def __init__(self) -> None:
+        self.open_calls: list[OpenCall] = []
+        #: A compiled model whose wrapper has begun its call for it.
+        self.begun: nn.Module | None = None
+
 
 def wrap_module_calls(
     original: Callable[..., Any],
@@ -90,11 +95,35 @@ class ModuleCalls:
                     self._backward.enter_node(node)
                 # Such a thread's operators are seen only inside its modules.
                 visits = depth == 1 and thread.is_visitor
-                return self.recorder.begin(module, args, kwargs, node is not None, False, visits)
+                begun, thread.begun = thread.begun, private.compiled_model(module)
+                if module is begun:
+                    return None
+                # Its wrapper may inline the model, or call it by a way that was bound long ago.
+                if thread.begun is not None:
+                    module = thread.begun
+                call = self.recorder.begin(module, args, kwargs, node is not None, False, visits)
+                if call is not None:
+                    thread.open_calls.append(call)
+                return call
         except Exception:
             with self._guard:
                 raise
         return None
+
+    def enclosing_path(self) -> str | None:
+        """That of the innermost module whose call is open on this thread."""
+        calls = reversed(self._thread.open_calls)
+        return next((call.path for call in calls if call.path is not None), None)
+
+    def meet_unseen(self, model: nn.Module) -> None:
+        """For a model whose call a compiled function has inlined."""
+        if self._thread.depth > 0 or current_node() is not None:
+            return
+        if self.on_outermost is not None:
+            self.on_outermost(model)
+        if self._capture.is_active:
+            self._models.meet(model)
+            note_autocast(self._capture)
 
     def _prepare_outermost(self, module: nn.Module) -> None:
         if self.on_outermost is not None:
@@ -103,14 +132,17 @@ class ModuleCalls:
             self._thread.is_visitor = self._source is None or not self._source.has_joined()
             if self._source is not None:
                 self._source.join(True)
-            self._models.meet(module)
+            model = private.compiled_model(module)
+            self._models.meet(module if model is None else model)
             note_autocast(self._capture)
 
     @private.uncompiled
     def _after(self, call: OpenCall | None, module: nn.Module, result: Any, failed: bool) -> Any:
         thread = self._thread
         thread.depth -= 1
+        thread.begun = None
         if call is not None:
+            thread.open_calls.pop()
             is_custom = not type(module).__module__.startswith("torch.")
             result = self.recorder.end(call, result, failed, True, is_custom)
         if thread.depth == 0 and thread.is_visitor:

@@ -36,6 +36,8 @@ class OptimizerSteps:
         self._updates: list[tuple[Ticket, torch.Tensor]] | None = None
 
     def install(self) -> None:
+        # Hooks do nothing in a compiled frame. The step itself, which this one calls, is compiled.
+        private.uncompiled(Optimizer.profile_hook_step(lambda: None), callees=False)
         self._handles = self._handles or [
             register_optimizer_step_pre_hook(self._before),
             register_optimizer_step_post_hook(self._after),

@@ -47,10 +47,14 @@ without_transforms = _C._DisableFuncTorch
 #: ``Tensor.data_ptr``, without the patch that takes it for the start of a kernel.
 address_of: Callable[[torch.Tensor], int] = torch.Tensor.__base__.data_ptr  # type: ignore[union-attr]
 
-INDUCTOR_MODULE = f"torch._inductor.{'output_code' if VERSION >= (2, 6) else 'codecache'}"
 #: Below a function of such a name in such a file, operators run to compile and not to compute.
-COMPILER_FILES = ("_dynamo/convert_frame.py", "_inductor/compile_fx.py")
-COMPILER_FUNCTIONS = ("_compile", "compile_fx", "compile_fx_inner")
+#: Dynamo's ``step`` is for a deep model, where the others lie further up than stacks are read.
+COMPILER_FILES = (
+    "_dynamo/convert_frame.py",
+    "_dynamo/symbolic_convert.py",
+    "_inductor/compile_fx.py",
+)
+COMPILER_FUNCTIONS = ("_compile", "compile_fx", "compile_fx_inner", "step")
 WRAPPED_MODULE_NAMES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
@@ -225,9 +229,9 @@ def values_only_kernels() -> Any:
     return library
 
 
-def patch_inductor(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
-    """A patch of the call of every graph that Inductor compiled."""
-    return Patch(sys.modules[INDUCTOR_MODULE].CompiledFxGraph, "__call__", wrap)
+def compiled_model(module: torch.nn.Module) -> torch.nn.Module | None:
+    """The model, if ``module`` is what ``torch.compile`` made of one."""
+    return module._modules.get("_orig_mod")
 
 
 def unregister(library: Any) -> None:

@@ -160,11 +160,15 @@ class TorchKernels:
         torch.save(tensor.detach().cpu().contiguous(), f"{stem}.pt")
 
     @contextlib.contextmanager
+    def for_reference(self) -> Iterator[None]:
+        with private.without_modes(), self._pristine.in_use():
+            yield
+
+    @contextlib.contextmanager
     def _surroundings(self, call: Call, wide: bool) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if wide:
-                stack.enter_context(private.without_modes())
-                stack.enter_context(self._pristine.in_use())
+                stack.enter_context(self.for_reference())
             if call.context is not None:
                 stack.enter_context(call.context[1]())
             yield

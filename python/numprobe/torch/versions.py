@@ -31,8 +31,12 @@ def refuse_unsupported() -> None:
         )
 
 
+def has_full_support() -> bool:
+    return VERSION >= _OLDEST_IN_FULL
+
+
 def require_full_support(feature: str) -> None:
-    if VERSION < _OLDEST_IN_FULL:
+    if not has_full_support():
         raise ValueError(f"{feature} needs PyTorch 2.6 or later, and this is {torch.__version__}.")
 
 

@@ -9,7 +9,7 @@ import torch
 
 from numprobe import _native
 from numprobe.models import Models
-from numprobe.torch import operators
+from numprobe.torch import operators, private
 from numprobe.torch.observer.build import SETTING, load_shim
 from numprobe.torch.operators import OperatorSource
 
@@ -21,6 +21,7 @@ def native_observer(capture: _native.Capture, models: Models) -> OperatorSource 
     if shim is None:
         return None
 
+    @private.uncompiled  # An operator after a graph break may be the first of its name.
     def define(name: str, overload: str) -> tuple[Any, ...]:
         namespace, own = name.split("::")
         packet = getattr(getattr(torch.ops, namespace), own)

@@ -1,0 +1,126 @@
+"""Finds the calls of modules in a graph of ATen operators, and the values at their edges."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import fx
+
+from numprobe.adapter import SourceFrame
+from numprobe.torch.compiled import private
+from numprobe.torch.compiled.places import user_frames
+from numprobe.torch.fx_metadata import ModuleFrame, modules_of
+
+_Stack = tuple[ModuleFrame, ...]
+_Item = TypeVar("_Item")
+
+
+class ModuleCall(NamedTuple):
+    module: ModuleFrame
+    #: The lines that all its nodes come from.
+    frames: list[SourceFrame]
+    #: Positions among the graph's inputs, followed by ``Boundaries.nodes``.
+    inputs: list[int]
+    outputs: list[int]
+    #: The graph's inputs that its own nodes take, among which are its weights.
+    own_inputs: list[int]
+    calls: list[ModuleCall]
+
+
+class Boundaries(NamedTuple):
+    #: The outermost, in their order.
+    calls: list[ModuleCall]
+    nodes: list[fx.Node]
+
+
+def find_boundaries(module: fx.GraphModule, is_backward: bool) -> Boundaries:
+    """In a backward graph only gradients count, and not what is saved or computed again."""
+    placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
+    stacks = _gradient_stacks(module) if is_backward else _forward_stacks(module)
+    returned = set() if is_backward else set(private.visible_outputs(module))
+    positions = {node: position for position, node in enumerate(placeholders)}
+
+    def places(nodes: Iterable[fx.Node]) -> list[int]:
+        tensors = (node for node in nodes if isinstance(node.meta.get("val"), torch.Tensor))
+        distinct = dict.fromkeys(map(_uncopied, tensors))
+        return [positions.setdefault(node, len(positions)) for node in distinct]
+
+    def calls_among(nodes: Iterable[fx.Node], depth: int) -> list[ModuleCall]:
+        members: dict[ModuleFrame, list[fx.Node]] = {}
+        for node in nodes:
+            if len(stacks[node]) > depth:
+                members.setdefault(stacks[node][depth], []).append(node)
+        return [call_of(frame, own, depth) for frame, own in members.items()]
+
+    def call_of(frame: ModuleFrame, nodes: list[fx.Node], depth: int) -> ModuleCall:
+        inside = set(nodes)
+        sources = [(node, one) for node in nodes for one in node.all_input_nodes if one in stacks]
+        return ModuleCall(
+            frame,
+            _common([*filter(None, map(user_frames, nodes))]),
+            places(one for _, one in sources if one not in inside),
+            places(
+                node
+                for node in nodes
+                if node in returned or any(u in stacks and u not in inside for u in node.users)
+            ),
+            [
+                positions[one]
+                for node, one in sources
+                if one.op == "placeholder" and len(stacks[node]) == depth + 1
+            ],
+            calls_among(nodes, depth + 1),
+        )
+
+    calls = calls_among(stacks, 0)
+    return Boundaries(calls, [*positions][len(placeholders) :])
+
+
+def _forward_stacks(module: fx.GraphModule) -> dict[fx.Node, _Stack]:
+    stacks: dict[fx.Node, _Stack] = {}
+    for node in module.graph.nodes:
+        if node.op == "placeholder":
+            stacks[node] = ()
+        elif node.op == "call_function" and node.target is not torch.ops.aten.copy_.default:
+            stacks[node] = _stack_of(node, stacks)
+    return stacks
+
+
+def _gradient_stacks(module: fx.GraphModule) -> dict[fx.Node, _Stack]:
+    stacks: dict[fx.Node, _Stack] = dict.fromkeys(private.gradient_inputs(module), ())
+    for node in module.graph.nodes:
+        sources = [stacks[one] for one in node.all_input_nodes if one in stacks]
+        if node.op != "call_function" or not sources:
+            continue
+        stacks[node] = _stack_of(node, stacks)
+        # A sum of gradients has no forward node. It lies in the innermost module that it can.
+        if not stacks[node] and node.target is torch.ops.aten.add.Tensor:
+            users = [*map(modules_of, node.users)]
+            choices = [_common(sources), *(_common([source, *users]) for source in sources)]
+            stacks[node] = max(map(tuple, choices), key=len)
+    return stacks
+
+
+def _stack_of(node: fx.Node, known: dict[fx.Node, _Stack]) -> _Stack:
+    whole: Any = node.args[0] if node.target is operator.getitem else None
+    return known[whole] if whole in known else modules_of(node)
+
+
+def _uncopied(node: fx.Node) -> fx.Node:
+    """Inductor drops a copy, such as dropout leaves when it is off, unless that is returned."""
+    while node.target is torch.ops.aten.clone.default and not node.kwargs:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _common(sequences: Sequence[Sequence[_Item]]) -> list[_Item]:
+    """What they all begin with."""
+    prefix = []
+    for first, *others in zip(*sequences):
+        if any(other != first for other in others):
+            break
+        prefix.append(first)
+    return prefix
