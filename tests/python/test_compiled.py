@@ -13,9 +13,14 @@ from command import calls_of, numprobe_command
 X = torch.linspace(-2, 2, 64).reshape(8, 8)
 
 
+class Block(nn.Sequential):
+    def forward(self, x):  # Dynamo compiles no frame of torch.nn's own.
+        return self[1](self[0](x))
+
+
 def network():
     torch.manual_seed(0)
-    blocks = (nn.Sequential(nn.Linear(8, 8), nn.GELU()) for _ in range(2))
+    blocks = (Block(nn.Linear(8, 8), nn.GELU()) for _ in range(2))
     return nn.Sequential(*blocks)
 
 
@@ -195,6 +200,7 @@ def test_a_graph_that_serves_many_layers_names_each(runs):
     for block in model:
         block.compile()
     record(runs[1], model, compiled="modules")
+    assert len(calls_of(runs[1], kind="region", phase="forward")) == 2
     paths = [call["module"] for call in calls_of(runs[1], kind="module", phase="forward")]
     assert paths == ["", "0", "0.0", "0.1", "1", "1.0", "1.1"]
     numprobe.assert_equivalent(*runs)
