@@ -434,6 +434,7 @@ def analyse_together(
 ) -> tuple[str, str, int]: ...
 
 CALLS_NOT_RECORDED: str
+ATTRIBUTES_CALL: str
 UNNAMED: str
 NODE_ARGUMENT: str
 #: A node's modules from the outermost, its inputs and its outputs.

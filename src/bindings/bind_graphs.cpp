@@ -27,6 +27,7 @@ std::vector<std::tuple<uint32_t, Numbers, Numbers>> module_boundaries(const Node
 }  // namespace
 
 void bind_graphs(nb::module_& m) {
+  m.attr("ATTRIBUTES_CALL") = kAttributesCall;
   m.attr("UNNAMED") = kUnnamed;
   m.attr("NODE_ARGUMENT") = kNodeArgument;
   m.def("module_boundaries", &module_boundaries, "nodes"_a);

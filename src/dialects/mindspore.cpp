@@ -70,6 +70,8 @@ std::optional<Operator> translate_mindspore(std::string_view name) {
 
 }  // namespace
 
-Dialect mindspore_dialect() { return {&translate_mindspore, &restate_mindspore_arguments}; }
+Dialect mindspore_dialect() {
+  return {&translate_mindspore, &restate_mindspore_arguments, &remark_on_mindspore_argument};
+}
 
 }  // namespace numprobe

@@ -11,5 +11,6 @@ inline constexpr std::string_view kJitPrefix = "jit.";
 Dialect mindspore_dialect();
 
 void restate_mindspore_arguments(Graph& step);
+std::string remark_on_mindspore_argument(const Call& call, const Slot& argument);
 
 }  // namespace numprobe

@@ -1,7 +1,10 @@
 // Restates the arguments of MindSpore's operators as ATen's would take them, so that they can be
 // paired and a difference in one can be named.
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cmath>
 #include <unordered_set>
@@ -35,6 +38,11 @@ void unwrap_numbers(const Step& step, const std::unordered_set<ValueId>& named, 
   }
 }
 
+bool is_own(const Call& call) {
+  return call.name == kAttributesCall ||
+         (call.is_operation() && call.name.starts_with(kMindSporePrefix));
+}
+
 // What 'same' amounts to, if that does not depend on the input's size.
 std::optional<Dims> even_padding(const Call& call) {
   const auto sizes = [&](std::string_view name) {
@@ -58,6 +66,11 @@ void restate_window(Call& call) {
   for (Slot& slot : call.inputs) {
     auto* sizes = std::get_if<Dims>(&slot.scalar);
     if (sizes != nullptr && sizes->size() == 4 && &slot != pad) *sizes = {(*sizes)[2], (*sizes)[3]};
+    // Some operators keep the mode as its number in MindSpore's enumeration.
+    constexpr std::array kModes{"pad", "same", "valid"};
+    const auto* number = slot.name == "pad_mode" ? std::get_if<int64_t>(&slot.scalar) : nullptr;
+    if (number != nullptr && *number >= 0 && *number < std::ssize(kModes))
+      slot.scalar = std::string(kModes.at(static_cast<size_t>(*number)));
     auto* mode = slot.name == "pad_mode" ? std::get_if<std::string>(&slot.scalar) : nullptr;
     if (mode == nullptr) continue;
     std::ranges::transform(*mode, mode->begin(), [](unsigned char c) { return std::tolower(c); });
@@ -79,7 +92,7 @@ void restate_mindspore_arguments(Graph& step) {
     if (call.kind == CallKind::kModule && call.parent == 0) {
       for (const Slot& input : call.inputs) named.insert(input.value);
     }
-    if (!call.is_operation() || !call.name.starts_with(kMindSporePrefix)) continue;
+    if (!is_own(call)) continue;
     unwrap_numbers(step, named, call);
     if (find_slot(call.inputs, "pad_mode") != nullptr) restate_window(call);
     if (std::optional<Dims> same = even_padding(call))
@@ -87,6 +100,25 @@ void restate_mindspore_arguments(Graph& step) {
     if (call.name == "ms.GeLU") call.inputs.push_back({"approximate", 0, 0, std::string("tanh")});
     if (call.name == "ms.Square") call.inputs.push_back({"exponent", 0, 0, int64_t{2}});
   }
+}
+
+std::string remark_on_mindspore_argument(const Call& call, const Slot& argument) {
+  const std::optional<double> number = as_number(argument.scalar);
+  if (!is_own(call) || !number) return "";
+  if (argument.name == "momentum" &&
+      (call.name == kAttributesCall || call.name.starts_with("ms.BatchNorm"))) {
+    return fmt::format(
+        " MindSpore's BatchNorm cell was given momentum={:.6g}. That is the share of the old "
+        "statistic that stays, where PyTorch's is that of the new one: PyTorch's 0.1 is "
+        "MindSpore's 0.9.",
+        1 - *number);
+  }
+  if (argument.name == "keep_prob") {
+    return fmt::format(
+        " MindSpore's keep_prob={:.6g} is the share that stays, which PyTorch writes as p={:.6g}.",
+        *number, 1 - *number);
+  }
+  return "";
 }
 
 }  // namespace numprobe

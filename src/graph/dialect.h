@@ -17,6 +17,8 @@ struct Dialect {
   std::optional<Operator> (*translate)(std::string_view name);
   // Restates its calls' arguments in the common form, so that they pair with another dialect's.
   void (*restate_arguments)(Graph& graph) = nullptr;
+  // A sentence on an argument of one of its calls that users write in another form; else empty.
+  std::string (*remark_on)(const Call& call, const Slot& argument) = nullptr;
 };
 
 // Before an operator's name, the key of a fact that holds what the user has said of it.

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "graph/tolerances.h"
+#include "judge/attributes.h"
 #include "judge/location.h"
 #include "match/folding.h"
 #include "match/tied_weights.h"
@@ -42,6 +43,18 @@ std::string describe_scalars(const std::vector<SlotPair>& scalars) {
                     slot_label(*target), to_string(target->scalar), to_string(golden->scalar));
   }
   return text;
+}
+
+std::string remark_on(const Graph& step, const Slot* argument) {
+  const auto call = std::ranges::find_if(step.calls, [&](const Call& one) {
+    return std::ranges::any_of(one.inputs, [&](const Slot& slot) { return &slot == argument; });
+  });
+  std::string remark;
+  for (const Dialect& dialect : step.operators().dialects()) {
+    if (call != step.calls.end() && dialect.remark_on != nullptr)
+      remark += dialect.remark_on(*call, *argument);
+  }
+  return remark;
 }
 
 // What the statistics say of the kind of difference.
@@ -146,7 +159,7 @@ class Explainer {
         : location.is_gradient_stop && suspect_.link != nullptr
             ? location.remark.substr(1)
             : reason(location) + location.remark;
-    finding.reason += tied_weights(finding.place);
+    finding.reason += settings() + tied_weights(finding.place);
     if (const Link* link = suspect_.link; link != nullptr) {
       finding.reason += suspect_.has_wrong_norm ? wrong_norm() : describe_difference(sides_, *link);
       finding.exact = link->measure.exact.copy();
@@ -178,6 +191,29 @@ class Explainer {
   [[nodiscard]] bool is_output_of(const Call& own) const {
     return std::ranges::any_of(own.outputs,
                                [&](const Slot& slot) { return &slot == suspect_.link->slot; });
+  }
+
+  // The attributes that differ where operators are not seen, and what to know of such arguments.
+  [[nodiscard]] std::string settings() const {
+    if (suspect_.call == 0) return "";
+    std::vector<SlotPair> scalars = suspect_.scalars;
+    std::string text;
+    if (const CallId module = sides_.target.enclosing(suspect_.call, CallKind::kModule);
+        scalars.empty() && module != 0) {
+      scalars = differing_attributes(diff_, module);
+      if (!scalars.empty()) text = fmt::format(" Its attribute {}.", describe_scalars(scalars));
+    }
+    for (const auto& [golden, target] : scalars) {
+      const std::string remark = remark_on(sides_.target, target);
+      text += remark.empty() ? remark_on(sides_.golden, golden) : remark;
+    }
+    if (!scalars.empty()) return text;
+    // Two frameworks draw with other operators, whose arguments do not pair.
+    for (const CallId id : suspect_.target_work) {
+      for (const Slot& slot : sides_.target.calls[id].inputs)
+        text += sides_.target.calls[id].has(kRandom) ? remark_on(sides_.target, &slot) : "";
+    }
+    return text;
   }
 
   // For a node of a graph that was exported without its lines.

@@ -275,10 +275,12 @@ void Totals::add_resized(const StepDiff& diff) {
   const auto shape_of = [](const Graph& step, CallId call) {
     return to_string(Scalar(step.values[tensors_in(step.calls[call].inputs)[0]->value].shape()));
   };
-  const std::string shapes =
-      fmt::format("The model's input has shape {} in the target and {} in the golden run",
-                  shape_of(sides.target, diff.pairing.resized_target),
-                  shape_of(sides.golden, diff.pairing.resized_golden));
+  const std::string shapes = fmt::format(
+      "The input of {} has shape {} in the target and {} in the golden run",
+      sides.target.has_inferred_edges ? sides.target.calls[diff.pairing.resized_target].module
+                                      : "the model",
+      shape_of(sides.target, diff.pairing.resized_target),
+      shape_of(sides.golden, diff.pairing.resized_golden));
   if (diff.context.layouts_differ ||
       count_top_modules(sides.golden) != count_top_modules(sides.target)) {
     resized_.add(shapes);

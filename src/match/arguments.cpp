@@ -52,6 +52,8 @@ void pair_by_value(Sides sides, std::vector<const Slot*> goldens, std::vector<co
   }
 }
 
+std::string_view stem_of(const Slot& slot) { return slot.name.substr(0, slot.name.find('.')); }
+
 enum class PairBy : uint8_t { kPosition, kLabel, kLabelOrValue };
 
 std::vector<SlotPair> pair_tensors(Sides sides, const std::vector<Slot>& golden_slots,
@@ -137,6 +139,12 @@ std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call
       return {};
     return {{golden.outputs.data(), target.outputs.data()}};
   }
+  // Sources that name the results of a backward function differently do not show the same ones.
+  // Its gradients are then measured where the next call takes them.
+  if (target.kind == CallKind::kRegion && target.phase == Phase::kBackward &&
+      sides.target.has_inferred_edges && !golden.outputs.empty() && !target.outputs.empty() &&
+      stem_of(golden.outputs[0]) != stem_of(target.outputs[0]))
+    return {};
   const bool is_returned = (target.kind == CallKind::kModule || target.kind == CallKind::kSaved) &&
                            target.phase != Phase::kBackward;
   return pair_tensors(sides, golden.outputs, target.outputs,

@@ -270,6 +270,11 @@ bool is_resized(Sides sides, CallId golden, CallId target) {
   if (golden_inputs.empty() || target_inputs.empty()) return false;
   const Value& first = sides.golden.values[golden_inputs[0]->value];
   const Value& second = sides.target.values[target_inputs[0]->value];
+  // A dump has no entry for the model, so this is one of its layers, which may pad for itself.
+  const bool is_layer = sides.golden.has_inferred_edges || sides.target.has_inferred_edges;
+  if (is_layer && first.shape().size() > 3 && second.shape().size() > 3 &&
+      first.shape()[0] == second.shape()[0])
+    return false;
   return first.shape().size() == second.shape().size() &&
          is_inexact(first.dtype) == is_inexact(second.dtype) &&
          element_count(first.shape()) != element_count(second.shape());

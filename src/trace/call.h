@@ -108,6 +108,9 @@ struct Call {
 // The name of a call of kind kApi that tells how the result of its `forward` moved in a rerun.
 inline constexpr std::string_view kPerturbationCall = "perturbation";
 
+// The name of one in a module whose operators are not seen. Its inputs are the module's settings.
+inline constexpr std::string_view kAttributesCall = "attributes";
+
 // The name of a module's tensors where its boundary was found from a graph's data flow. They are
 // in no order, and may be more or fewer than the module takes and returns.
 inline constexpr std::string_view kUnnamed = "unnamed";

@@ -1,6 +1,10 @@
 """numprobe.msprobe.mindspore."""
 
+import csv
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import mindspore
 import numpy
@@ -8,6 +12,7 @@ import pytest
 from mindspore import mint, nn, ops
 
 import numprobe
+from command import numprobe_command
 from numprobe.msprobe.mindspore import MsprobeStep, PrecisionDebugger, seed_all
 
 X = numpy.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
@@ -140,3 +145,107 @@ def test_saved_variables_and_their_gradients(debugger, tmp_path):
 def test_what_a_cpu_cannot_dump_is_refused(debugger):
     with pytest.raises(ValueError, match="Ascend"):
         debugger(task="exception_dump")
+
+
+def test_a_graph_takes_a_list_of_statistics(debugger, tmp_path):
+    one_step(debugger(level="L0", summary_mode=["max", "l2norm"]), Net(), compiled=True)
+    result = dumped(tmp_path / "dump")[1]["Cell.fc.Dense.forward.0"]["output"][0]
+    assert result.keys() & {"Max", "Min", "Mean", "Norm"} == {"Max", "Norm"}
+    with pytest.raises(ValueError, match="not 'nan count'"):
+        debugger(level="L0", summary_mode=["nan count"])
+
+
+def test_the_backward_of_a_jit_has_the_name_of_its_forward(debugger, tmp_path):
+    class Network(Net):
+        @mindspore.jit
+        def construct(self, x):
+            return self.norm(self.fc(x))
+
+    one_step(debugger(), Network())
+    names = [name for name in dumped(tmp_path / "dump")[1] if name.startswith("Jit.")]
+    assert names == ["Jit.Network.0.forward", "Jit.Network.0.backward"]
+
+
+def in_new_process(folder, script):
+    head = "import mindspore as ms; from mindspore import nn, ops\n"
+    head += "from numprobe.msprobe.mindspore import PrecisionDebugger, seed_all\n"
+    command = [sys.executable, "-c", head + script]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_every_kind_of_dropout_is_removed_and_l2_refuses_pynative_mode(tmp_path):
+    done = in_new_process(
+        tmp_path,
+        """
+seed_all(rm_dropout=True)
+x = ops.ones((4, 8, 2, 2))
+cells = {nn.Dropout(p=0.5): x, nn.Dropout1d(0.5): x[0], nn.Dropout2d(0.5): x, nn.Dropout3d(0.5): x}
+results = [cell.set_train()(value) for cell, value in cells.items()]
+results += [ops.Dropout(0.5)(x)[0], ops.Dropout2D(0.5)(x)[0], ops.Dropout3D(0.5)(x[None])[0]]
+print([int((y == 1).all()) for y in [*results, ops.dropout2d(x, 0.5)]])
+debugger = PrecisionDebugger(task="tensor", level="L2", dump_path="dump")
+debugger.start()
+ops.tanh(x)
+debugger.stop()
+""",
+    )
+    assert str([1] * 8) in done.stdout, done.stderr
+    assert done.returncode == 1
+    assert "Level L2 dumps the kernels of compiled graphs" in done.stderr
+
+
+class Cancelling(nn.Cell):
+    """Rounding decides the result of its sine, and that sine's gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Dense(4, 4)
+
+    def construct(self, x):
+        hidden = ops.tanh(self.fc(x))
+        return ops.sin(hidden * 1e6) + ops.cos(hidden * 1e6) + ops.softmax(hidden)
+
+
+@pytest.mark.parametrize("stage", ["forward", "backward"])
+def test_free_benchmark_takes_full_names_and_keeps_to_its_list(debugger, tmp_path, stage):
+    names = ["mindspore.ops.sin", "mindspore.ops.tanh", "mindspore.ops.softmax"]
+    recorder = debugger(task="free_benchmark", list=names, pert_mode="bit_noise", fuzz_stage=stage)
+    one_step(recorder, Cancelling())
+    end_process()
+    (file,) = (tmp_path / "dump").glob("step0/*/free_benchmark.csv")
+    rows = [(row["api_name"], row["stage"], row["dtype"]) for row in csv.DictReader(file.open())]
+    assert rows == [("Functional.sin.0.forward", stage, "Float32")]
+    assert len(numprobe.sensitivity(tmp_path / "dump").ranking) == 3
+
+
+def padded_cnn(folder, framework, task):
+    python = (
+        Path(sys.prefix).with_name(".venv") / "bin/python"
+        if framework == "pytorch"
+        else sys.executable
+    )
+    job = Path(__file__).with_name("padded_cnn_job.py")
+    subprocess.run([python, job, framework, folder / framework, task], check=True)
+    return folder / framework
+
+
+@pytest.mark.parametrize("task", ["statistics", "tensor"])
+def test_a_correct_port_passes_against_a_dump_of_pytorch_and_its_primitives_are_checked(
+    tmp_path, task
+):
+    golden, port = (padded_cnn(tmp_path, name, task) for name in ("pytorch", "mindspore"))
+    for pair in [(golden / "step0", port / "step0"), (port / "step0", golden / "step0")]:
+        numprobe.assert_equivalent(*pair)
+    if task == "tensor":
+        wrong = padded_cnn(tmp_path, "mindspore-with-a-fault", task)
+        culprit = numprobe.compare(golden / "step0", wrong / "step0").culprit
+        assert (culprit.phase, culprit.entry) == ("backward", "Functional.cross_entropy.0.backward")
+        assert not numprobe.check(port).skipped
+    (file,) = port.glob("step0/*/dump.json")
+    numprobe_command(
+        "msprobe", "acc_check", "-api_info", file, "-o", tmp_path, "--python", sys.executable
+    )
+    (sheet,) = tmp_path.glob("accuracy_checking_result*")
+    verdicts = {row[0].split(".")[-2]: row[1:3] for row in [*csv.reader(sheet.open())][1:]}
+    for name in ("Conv2D", "BiasAdd", "AvgPool", "MatMul"):
+        assert verdicts[name] == ["pass", "pass"], sheet.read_text()

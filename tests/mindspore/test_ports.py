@@ -213,3 +213,52 @@ def test_statistics_that_a_graph_updates_are_compared(runs):
     culprit = numprobe.compare(*runs).culprit
     assert (culprit.module, culprit.parameter) == ("norm", "norm.moving_mean")
     assert "at the end of the step" in culprit.reason
+
+
+class Layers(nn.Cell):
+    def __init__(self, pad_mode="same", momentum=0.9, approximate=False, epsilon=1e-5):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 4, 3, pad_mode=pad_mode)
+        self.batch = nn.BatchNorm2d(4, momentum=momentum)
+        self.act = nn.GELU(approximate)
+        self.norm = nn.LayerNorm((4,), epsilon=epsilon)
+
+    def construct(self, x):
+        return self.norm(self.act(self.batch(self.conv(x))).mean((2, 3)))
+
+
+def record_layers(path, compiled, **settings):
+    model = seeded(Layers(**settings)).set_train()
+    image = ms.Tensor(np.random.default_rng(0).normal(1, 1, (4, 3, 6, 6)), ms.float32)
+    with numprobe.record(path, model):
+        (ms.jit(lambda x: model(x)) if compiled else model)(image)
+
+
+@pytest.mark.parametrize("golden_is_compiled", [False, True])
+@pytest.mark.parametrize(
+    ("settings", "module", "words"),
+    [
+        ({"epsilon": 1e-3}, "norm", "epsilon is 0.001 in the target and 1e-05"),
+        ({"approximate": True}, "act", "approximate is 'tanh' in the target"),
+        ({"pad_mode": "valid"}, "conv", "pad_mode is [0, 0] in the target and 'same'"),
+        ({"momentum": 0.1}, "batch", "was given momentum=0.1."),
+    ],
+)
+def test_a_graph_names_the_attribute_that_differs(
+    runs, golden_is_compiled, settings, module, words
+):
+    record_layers(runs[0], golden_is_compiled)
+    record_layers(runs[1], True, **settings)
+    culprit = numprobe.compare(*runs).culprit
+    assert culprit.module == module
+    assert words in culprit.reason
+
+
+def test_momentum_and_keep_prob_are_told_as_the_user_wrote_them(runs):
+    record_layers(runs[0], False)
+    record_layers(runs[1], False, momentum=0.1)
+    assert "was given momentum=0.1. That is the share" in numprobe.compare(*runs).culprit.reason
+    for path, cell in zip(runs, (nn.Dropout(p=0.1), nn.Dropout(keep_prob=0.1)), strict=True):
+        with numprobe.record(path, cell.set_train(), overwrite=True):
+            cell(ms.ops.ones((32, 32)))
+    assert "keep_prob=0.1 is the share that stays" in numprobe.compare(*runs).culprit.reason

@@ -72,6 +72,10 @@ def sub_cells(cell: Any) -> Iterable[tuple[str, Any]]:
     return cell._cells.items()  # type: ignore[no-any-return]
 
 
+def has_compiled_graphs() -> bool:
+    return bool(_api.ms_compile_cache or any(_api.cells_compile_cache.values()))
+
+
 def own_primitives(cell: Any) -> Iterable[tuple[str, Any]]:
     return getattr(cell, "_primitives", {}).items()
 

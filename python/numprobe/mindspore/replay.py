@@ -17,6 +17,7 @@ from numprobe.adapter import TensorDescription
 from numprobe.gradients import leaves
 from numprobe.mindspore import operators, private
 from numprobe.mindspore.formulas import FORMULAS
+from numprobe.mindspore.guessed_settings import guess_settings
 from numprobe.mindspore.host import array_of, describe_on_host, dtype_name
 from numprobe.replay.kernels import (
     Call,
@@ -27,6 +28,8 @@ from numprobe.replay.kernels import (
     positional,
 )
 
+#: By their numbers in MindSpore's enumeration, as some operators keep them.
+_PAD_MODES = ("pad", "same", "valid")
 _SCRIPT_HEAD = """\
 from pathlib import Path
 
@@ -76,6 +79,7 @@ class MindSporeKernels:
         self.device = names.get(kind.lower(), kind) or mindspore.get_context("device_target")
         mindspore.set_device(self.device, int(number) if number and self.device != "CPU" else None)
         private.InOrder().install()
+        self._guessed: tuple[object, dict[str, Any]] = None, {}
         self.script_head = _SCRIPT_HEAD.format(device=self.device)
 
     def loading(self) -> contextlib.AbstractContextManager[None]:
@@ -138,10 +142,16 @@ class MindSporeKernels:
             values["dtype"] = values["type"] = _dtype(result.dtype, wide)
         if result is not None and operators.takes_only_a_shape(own):
             values["input"] = values["x"] = ops.zeros(tuple(result.shape), values["dtype"])
-        settings, args = operators.split_arguments(kind, values)
+        if "0" in values:  # From a dump.
+            args = positional(values)[0]
+            settings = self._guess(kind, args, recorded)
+        else:
+            settings, args = operators.split_arguments(kind, values)
+        if isinstance(settings.get("pad_mode"), int):
+            settings["pad_mode"] = _PAD_MODES[settings["pad_mode"]]
         if wide and own in FORMULAS:
             return Call(functools.partial(FORMULAS[own], settings), own, args, {})
-        if own.endswith("Pool"):  # It keeps four sizes, and takes two.
+        if own.endswith("Pool") and "0" not in values:  # It keeps four sizes, and takes two.
             settings |= {key: settings[key][-2:] for key in ("kernel_size", "strides")}
         primitive = kind(**settings)
         if wide and self.device != "CPU":
@@ -149,6 +159,18 @@ class MindSporeKernels:
         source = f"{kind.__module__}.{kind.__name__}(**{settings!r})"
         places = operators.written_places(own, args, primitive)
         return Call(primitive, source, args, {}, {f"input{place}": place for place in places})
+
+    def _guess(
+        self, kind: type, args: list[Any], recorded: Mapping[str, HostTensor]
+    ) -> dict[str, Any]:
+        """Once for a case, whose first run is in the recorded types."""
+        if self._guessed[0] is not recorded:
+            result = recorded.get("forward.0") or recorded.get("out.0")
+            if result is None:
+                raise CannotReplay("it returns no tensor")
+            elements = array_of(self.tensor(result, False)) if result.memory else None
+            self._guessed = recorded, guess_settings(kind, args, result, elements)
+        return dict(self._guessed[1])
 
     def run(self, call: Call, wide: bool) -> dict[str, Any]:
         written = set(call.written.values())

@@ -28,6 +28,8 @@ class ApiCalls:
         self.names: set[str] = set()
         #: The name of the API that began last.
         self.latest = ""
+        #: Told of each call that has ended: its ticket, function and arguments.
+        self.on_call: Callable[[Ticket, Callable[..., Any], Any, Any], None] | None = None
         for api in frontend.apis():
             self.add(api)
 
@@ -124,6 +126,8 @@ class ApiCalls:
             # What a collective gives is in its arguments.
             capture.end(ticket, {"out": (*args, *kwargs.values()) if is_collective else result})
             with Guard(capture):
+                if self.on_call is not None:
+                    self.on_call(ticket, function, args, kwargs)
                 if shares is not None and opened is not None:
                     shares.after(opened, ticket, result, name)
                 elif shares is not None and not shares.hand_on(name, ticket, result):

@@ -44,6 +44,8 @@ class Dump:
         self._roots: list[int] | None = None
         self._hooks: list[Handle] = []
         self._hiding = frontend.hide_from_compiler(apis)
+        self._trials: list[tuple[Ticket, Callable[..., Any], Any, Any]] = []
+        self._is_trying = False
         self._is_written = True
         self._warnings: set[str] = set()
         capture.keep_all_arguments(
@@ -86,9 +88,12 @@ class Dump:
         if self._config.has_apis:
             turn([self._apis, *self._hiding], True)
             self._apis.feed(self._capture, self._shares)
+            if self._config.perturbs_backward and self._frontend.perturb_gradients is not None:
+                self._apis.on_call = self._keep_for_trial
 
     def pause(self) -> None:
         self._apis.feed(None)
+        self._try_gradients()
         if self._hiding:
             turn([self._apis, *self._hiding], False)
         self._shares.flush()
@@ -142,8 +147,25 @@ class Dump:
 
     def _admits(self, ticket: Ticket) -> bool:
         if self._config.perturbs_backward:
-            return ticket.is_backward
+            return (
+                ticket.is_backward if self._frontend.perturb_gradients is None else self._is_trying
+            )
         return bool(self._apis.silence.depth) and self._config.lists(self._apis.latest)
+
+    def _keep_for_trial(
+        self, ticket: Ticket, function: Callable[..., Any], args: Any, kwargs: Any
+    ) -> None:
+        if self._config.lists(ticket.name):
+            self._trials.append((ticket, function, args, kwargs))
+
+    def _try_gradients(self) -> None:
+        """Only now is no other graph being built."""
+        trials, self._trials, self._is_trying = self._trials, [], True
+        for trial in trials:
+            with Guard(self._capture), self._frontend.unrecorded():
+                if self._frontend.perturb_gradients is not None:
+                    self._frontend.perturb_gradients(self._adapter.perturber, *trial)
+        self._is_trying = False
 
     def _watch_gradients(self) -> None:
         """msprobe's entry is a gradient as it is accumulated, before any reduction."""

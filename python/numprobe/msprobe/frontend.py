@@ -51,9 +51,14 @@ class Frontend(Graph, Protocol):
     #: Whether an API's backward entry shows its last node, and not all its inputs' gradients.
     shows_last_node: bool
     anatomy: Anatomy
+    #: Set where backward operators cannot be perturbed as they run. It takes an API's call.
+    perturb_gradients: Callable[..., None] | None
 
     def make_adapter(self, path: Path, options: str, model: object) -> ObservableAdapter: ...
     def kernel_adapter(self, path: Path, options: str) -> Adapter: ...
+    def require_graphs(self) -> None:
+        """After a step at level L2: raise ValueError if no kernel can have been dumped."""
+
     def apis(self) -> Iterable[Api]: ...
 
     def rank(self) -> int | None:

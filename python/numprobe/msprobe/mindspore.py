@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import mindspore
-from mindspore import mint, nn, ops
 from mindspore.train import Callback
 
 from numprobe.msprobe.debugger import Debugger
+from numprobe.msprobe.mindspore_dropout import remove_dropout
 from numprobe.msprobe.mindspore_frontend import MindSporeFrontend
 from numprobe.msprobe.seeds import seed_python
 from numprobe.msprobe.trainer import TrainerMon
-from numprobe.patch import Patch
 
 __all__ = ["MsprobeInitStep", "MsprobeStep", "PrecisionDebugger", "TrainerMon", "seed_all"]
 
@@ -59,19 +56,4 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> 
     if mode and mindspore.get_context("deterministic") != "ON":  # It can be set only once.
         mindspore.set_deterministic(True)
     if rm_dropout:
-        for module in (ops, mint.nn.functional):
-            module.dropout = _without_dropout
-        for kind in (nn.Dropout, mint.nn.Dropout):
-            Patch(kind, "__init__", _with_no_chance).install()
-
-
-def _without_dropout(input: Any, *args: Any, **kwargs: Any) -> Any:
-    return input
-
-
-def _with_no_chance(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def __init__(cell: Any, *args: Any, **kwargs: Any) -> None:
-        original(cell, p=0.0)
-
-    return __init__
+        remove_dropout()

@@ -23,6 +23,7 @@ from numprobe.mindspore.collectives import rank_and_world_size
 from numprobe.mindspore.kernels import KernelAdapter
 from numprobe.models import Anatomy, modules_within
 from numprobe.msprobe.frontend import Api, NameOf, Node, ObservableAdapter
+from numprobe.msprobe.gradient_trials import perturb_gradients
 from numprobe.patch import Patch, Switch, turn
 
 _OPERATIONS = "abs add and eq floordiv ge gt le lt matmul mod mul ne neg or pow sub truediv xor"
@@ -81,6 +82,7 @@ class MindSporeFrontend:
     def __init__(self) -> None:
         self.name = "mindtorch" if sys.modules.keys() & IMITATIONS else "mindspore"
         self.anatomy: Anatomy = MindSporeAnatomy()
+        self.perturb_gradients: Callable[..., None] | None = perturb_gradients
         self._adapter: MindSporeAdapter | None = None
         self._primitives: dict[int, str] = {}
 
@@ -90,6 +92,13 @@ class MindSporeFrontend:
 
     def kernel_adapter(self, path: Path, options: str) -> Adapter:
         return KernelAdapter(path, options)
+
+    def require_graphs(self) -> None:
+        if not private.has_compiled_graphs():
+            raise ValueError(
+                "Level L2 dumps the kernels of compiled graphs, and this step ran in PyNative mode, "
+                "where it needs Ascend's toolchain. Use jit or graph mode, or level L1."
+            )
 
     def apis(self) -> Iterator[Api]:
         names = set()

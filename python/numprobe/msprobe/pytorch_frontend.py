@@ -36,6 +36,7 @@ def listed_apis() -> Iterator[Api]:
 class TorchFrontend:
     name = "pytorch"
     shows_last_node = True
+    perturb_gradients: Callable[..., None] | None = None
 
     def __init__(self) -> None:
         self.anatomy: Anatomy = TorchAnatomy()
@@ -50,6 +51,9 @@ class TorchFrontend:
             "Level L2 and the task exception_dump are for MindSpore. For PyTorch use level mix: "
             "the trace beside its files holds every operator."
         )
+
+    def require_graphs(self) -> None:
+        pass
 
     def apis(self) -> Iterator[Api]:
         yield from listed_apis()

@@ -43,6 +43,7 @@ class Session:
         self._process = os.getpid()
         self._is_in_unit = False
         self._kernels: Adapter | None = None
+        self._has_started = False
         self._monitor: Monitor | None = None
         self._patches: list[Patch] = []
         config = configuration.current
@@ -191,6 +192,9 @@ class Session:
 
     def _switch_kernels(self, kernels: Adapter, on: bool) -> None:
         kernels.finish_step()
+        if self._has_started and not on:
+            self._frontend.require_graphs()
+        self._has_started = on
         kernels.capture.go_to_step(self.step)
         kernels.capture.pause(not on)
         kernels.follow_capture()

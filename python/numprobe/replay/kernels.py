@@ -13,7 +13,7 @@ Tensor = Any
 
 
 class HostTensor(NamedTuple):
-    #: None for a result, of which only the form is given.
+    #: None for a result of which only the form is given.
     memory: bytearray | None
     dtype: str
     shape: Sequence[int]

@@ -23,7 +23,9 @@ class Trial:
         self._own_reference = references.get(case.name)
         #: Whether the reference is only the same kernel in a wider type.
         self.is_own_reference = self._own_reference is None and kernels.is_custom(case.name)
-        self._recorded = {label: HostTensor(*form) for label, form in case.recorded().items()}
+        # Those of a dump tell what a primitive was constructed with.
+        results = case.recorded() | (case.kept_results() if case.entry else {})
+        self._recorded = {label: HostTensor(*form) for label, form in results.items()}
         self._alive: list[object] = []
         self.results: dict[str, Tensor] = {}
         self.reference: dict[str, Tensor] = {}

@@ -54,7 +54,8 @@ class EntryImporter {
         tensors_(tensors),
         stacks_(read_msprobe_stacks(dump.folder)),
         parents_(read_msprobe_parents(dump.folder)),
-        knows_tree_(!parents_.empty()) {
+        knows_tree_(!parents_.empty()),
+        shows_last_node_(dump.framework == "pytorch") {
     if (!knows_tree_) parents_ = parents_by_path(dump.entries);
     for (const DumpEntry& entry : dump.entries) {
       if (entry.name.is_module()) modules_[entry.full_name] = &entry;
@@ -293,7 +294,8 @@ class EntryImporter {
       std::ranges::copy_if(builder_.call(call.forward).inputs, std::back_inserter(call.inputs),
                            &Slot::value);
     }
-    add_outputs(add_call(std::move(call), entry.full_name), entry, "grad_input");
+    add_outputs(add_call(std::move(call), entry.full_name), entry,
+                shows_last_node_ && !entry.name.is_module() ? "node_gradient" : "grad_input");
   }
 
   void add_gradients(const DumpEntry& entry) {
@@ -334,6 +336,8 @@ class EntryImporter {
   DumpStacks stacks_;
   DumpParents parents_;
   bool knows_tree_;
+  // PyTorch's entry for an API's backward is that of its last autograd node alone.
+  bool shows_last_node_;
   bool has_computed_ = false;
   std::unordered_map<std::string_view, const DumpEntry*> modules_;
   std::unordered_map<const std::vector<DumpFrame>*, StackId> stack_ids_;

@@ -107,6 +107,20 @@ void set_for_checks(DumpConfig& config, std::string_view key, const Option& opti
 }
 
 // Whether `part` may be in the name of an entry that begins with `stem`.
+// On MindSpore, free_benchmark takes the full names of functions.
+std::string entry_stem(const std::string& name) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kOwners{{
+      {"mindspore.mint.nn.functional.", "MintFunctional"},
+      {"mindspore.mint.", "Mint"},
+      {"mindspore.ops.", "Functional"},
+      {"mindspore.Tensor.", "Tensor"},
+  }};
+  for (const auto& [owner, prefix] : kOwners) {
+    if (name.starts_with(owner)) return fmt::format("{}.{}.", prefix, name.substr(owner.size()));
+  }
+  return name;
+}
+
 bool may_be_in(std::string_view part, std::string_view stem) {
   // What follows a stem are numbers and a direction.
   constexpr std::string_view kDataModes = "forward backward parameters_grad";
@@ -166,6 +180,7 @@ void check(DumpConfig& config) {
   if (config.task == "free_benchmark") {
     config.level = "L1";
     config.risk_level = "ALL";
+    std::ranges::transform(config.list, config.list.begin(), entry_stem);
     if (config.fixes && config.pert_mode != kPertModes.front() &&
         config.pert_mode != kPertModes.back())
       throw Error("handler_type 'fix' needs the pert_mode 'improve_precision' or 'to_cpu'.");
@@ -180,8 +195,10 @@ void check(DumpConfig& config) {
     throw Error("dump_path takes the folder to write to, and is missing.");
   if (config.scope.size() > 2)
     throw Error("scope takes the names of the first and the last entry.");
-  if (!config.kernel_statistics.empty() && config.level != "L2") {
-    throw Error("summary_mode takes 'statistics', 'md5' or 'xor'; a list is for level L2.");
+  for (const std::string& name : config.kernel_statistics) {
+    if (config.level != "L2" && std::ranges::count(kPlainStatistics, name) == 0)
+      throw Error(fmt::format("a list in summary_mode takes {} below level L2, not '{}'.",
+                              fmt::join(kPlainStatistics, ", "), name));
   }
   if (!config.bench_path.empty() && config.summary_mode != "md5") {
     throw Error("bench_path needs the summary_mode 'md5'.");

@@ -1,6 +1,7 @@
 // msprobe's config.json, of its releases 8.x and 26.x. docs/msprobe.md describes each key.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -11,6 +12,9 @@
 #include "base/number_set.h"
 
 namespace numprobe {
+
+// As a list in summary_mode names Max, Min, Mean and Norm.
+inline constexpr std::array<std::string_view, 4> kPlainStatistics{"max", "min", "mean", "l2norm"};
 
 struct DumpConfig {
   std::string task = "statistics";

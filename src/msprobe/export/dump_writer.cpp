@@ -138,7 +138,7 @@ std::string DumpWriter::write(const Trace& trace, int64_t number, const std::str
   fs::create_directories(folder);
   if (config_.task == "free_benchmark") {
     write_free_benchmark(folder / "free_benchmark.csv", step, reactions_.judge(trace, step), all,
-                         chosen, config_);
+                         chosen, config_, trace.fact("framework").starts_with("MindSpore"));
     return "";
   }
   write_output(folder / (config_.level == "debug" ? "debug.json" : "dump.json"),

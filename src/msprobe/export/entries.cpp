@@ -87,12 +87,13 @@ class EntryMaker {
     } else if (call.name == kMicroStep) {
       micro_step_ = counts_[text_argument(call, "direction")]++;
       result_.highest_micro_step = std::max(result_.highest_micro_step.value_or(0), micro_step_);
-    } else if (serves_following(call)) {
+    } else if (serves_following(call) || call.name == kAttributesCall ||
+               call.name == kPerturbationCall) {
       return;
     } else if (call.kind == kModule && call.forward == 0) {
       open_module(id);
-    } else if (call.forward != 0 &&
-               (call.kind == kApi || (call.kind == kModule && (is_mindspore_ || !has_apis_)))) {
+    } else if (call.forward != 0 && (call.kind == kApi || call.name.starts_with("jit.") ||
+                                     (call.kind == kModule && (is_mindspore_ || !has_apis_)))) {
       add_backward(id);
     } else if (config_.has_apis() && (has_apis_ ? (call.kind == kApi && !call.has(kCustom)) ||
                                                       call.name.starts_with("jit.")

@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "match/measure.h"
+#include "msprobe/export/dtype_text.h"
 #include "msprobe/export/tensor_files.h"
 
 namespace numprobe {
@@ -32,15 +33,6 @@ std::array<double, 4> plain_statistics(const Summary& summary, DType dtype) {
   if (summary.negative_infs > 0) mean += min = -HUGE_VAL;
   return {max, min, mean,
           summary.non_finite() > 0 ? HUGE_VAL : std::hypot(summary.norm, mask * std::sqrt(masks))};
-}
-
-std::string dtype_text(DType dtype, bool is_mindspore) {
-  std::string name(info(dtype).name);
-  if (!is_mindspore) return "torch." + name;
-  const size_t capitals = name.starts_with("bfloat") || name.starts_with("uint") ? 2 : 1;
-  std::transform(name.begin(), name.begin() + static_cast<ptrdiff_t>(capitals), name.begin(),
-                 [](unsigned char c) { return std::toupper(c); });
-  return name;
 }
 
 }  // namespace
@@ -200,6 +192,8 @@ void EntryWriter::write_statistics(ValueId id) {
   const bool has_sums = value.dtype != DType::kBool &&
                         (value.shape().empty() || is_inexact(value.dtype) || is_mindspore_);
   for (size_t i = 0; i < kKeys.size(); ++i) {
+    const std::vector<std::string>& chosen = config_.kernel_statistics;
+    if (!chosen.empty() && std::ranges::count(chosen, kPlainStatistics[i]) == 0) continue;
     json_.key(kKeys[i]);
     if (!is_known || (i >= 2 && !has_sums)) {
       json_.null();

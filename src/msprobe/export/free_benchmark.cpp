@@ -1,12 +1,11 @@
 #include "msprobe/export/free_benchmark.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 
 #include "base/sheet_file.h"
 #include "graph/data_flow.h"
+#include "msprobe/export/dtype_text.h"
 
 namespace numprobe {
 namespace {
@@ -22,7 +21,8 @@ bool runs_within(const Step& step, CallId operation, CallId api) {
 
 void write_free_benchmark(const std::filesystem::path& path, const Step& step,
                           const std::vector<Reaction>& reactions, const StepEntries& all,
-                          const std::vector<const Entry*>& chosen, const DumpConfig& config) {
+                          const std::vector<const Entry*>& chosen, const DumpConfig& config,
+                          bool is_mindspore) {
   std::map<CallId, const Entry*> apis;
   for (const Entry& entry : all.entries) {
     if (entry.type == Entry::Type::kForward) apis[entry.call] = &entry;
@@ -55,7 +55,7 @@ void write_free_benchmark(const std::filesystem::path& path, const Step& step,
                                 {std::to_string(step.number)},
                                 {apis[call]->name},
                                 Cell::of(reaction.change_out),
-                                {fmt::format("torch.{}", info(result.dtype).name)},
+                                {dtype_text(result.dtype, is_mindspore)},
                                 {to_string(Scalar(result.shape()))},
                                 {std::to_string(reaction.output)}};
     file->add_row(row);

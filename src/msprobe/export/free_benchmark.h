@@ -12,6 +12,7 @@ namespace numprobe {
 // there is none.
 void write_free_benchmark(const std::filesystem::path& path, const Step& step,
                           const std::vector<Reaction>& reactions, const StepEntries& all,
-                          const std::vector<const Entry*>& chosen, const DumpConfig& config);
+                          const std::vector<const Entry*>& chosen, const DumpConfig& config,
+                          bool is_mindspore);
 
 }  // namespace numprobe

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
-from numprobe._native import Capture, Kind, Phase, Ticket
+from numprobe._native import ATTRIBUTES_CALL, Capture, Kind, Phase, Ticket
 from numprobe.mindspore.anatomy import OPTIMIZERS
+from numprobe.mindspore.graph.attributes import attributes_of
 from numprobe.mindspore.graph.sinks import Event
 from numprobe.mindspore.graph.taps import Role, Site
 from numprobe.models import Models
@@ -92,6 +93,9 @@ class Replay:
             call.ticket = self._capture.begin(
                 Kind.MODULE, name, call.path, inputs, opaque=True, source=source
             )
+            if attributes := attributes_of(call.owner):
+                listing = self._capture.begin(Kind.API, ATTRIBUTES_CALL, None, attributes)
+                self._capture.end(listing, {})
 
     def _end(self, call: _Call) -> None:
         self._begin(call)

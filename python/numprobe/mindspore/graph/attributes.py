@@ -1,0 +1,24 @@
+"""The settings of a cell that ports get wrong. In a graph no operator's arguments show them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import nn
+
+_NAMES = ("epsilon", "eps", "approximate", "momentum")
+_WINDOW = ("pad_mode", "pad", "kernel_size", "stride", "dilation")
+
+
+def attributes_of(cell: Any) -> dict[str, object]:
+    """In the form in which its operators would take them."""
+    own = {name: vars(cell).get(name) for name in _NAMES}
+    found = {name: one for name, one in own.items() if isinstance(one, (int, float, str))}
+    if isinstance(cell, nn.GELU):
+        found["approximate"] = "tanh" if cell.approximate else "none"
+    if "momentum" in found and hasattr(cell, "moving_mean"):
+        found["momentum"] = round(1 - cell.momentum, 15)
+    if isinstance(cell, nn.Conv2d):
+        found |= {name: cell.conv2d.attrs.get(name) for name in _WINDOW}
+        found["pad_mode"] = cell.pad_mode
+    return found
