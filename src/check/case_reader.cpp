@@ -11,8 +11,9 @@ namespace {
 std::string_view skip_reason_of(const Graph& step, CallId id, const ReplayCase& replayed) {
   const Call& call = step.calls[id];
   if (call.kind == CallKind::kCollective) return "a collective needs its ranks";
-  if (replayed.graph.empty() && (step.op(id).has(kCompiled) ||
-                                 (call.kind == CallKind::kRegion && !step.op(id).has(kComposite))))
+  if (replayed.graph.empty() &&
+      (step.op(id).has(kCompiled) ||
+       (call.kind == CallKind::kRegion && call.forward == 0 && !step.op(id).has(kComposite))))
     return "compiled code";
   if (call.has(kFailed)) return "it raised an exception";
   if (step.op(id).has(kDependentInputs) && !replayed.has_kept_inputs())

@@ -165,7 +165,7 @@ void add_compare(CLI::App& app, int& code) {
 
 void add_nan(CLI::App& app, int& code) {
   CLI::App& command =
-      *app.add_subcommand("nan", "Find where the first harmful NaN or Inf was born");
+      *app.add_subcommand("nan", "Find the call that makes the first NaN or Inf to reach a result");
   auto& arguments = run_when_parsed(command, code, nan_command);
   command.add_option("run", arguments.run, "The run's folder")->required();
   add_steps(command, arguments.steps);

@@ -246,7 +246,7 @@ void add_run(CLI::App& app, int& code) {
             "Run each chosen operator again with: precision, noise, bit, swap, repeat or cpu");
   command.add_flag("--fix", arguments.fix, "Go on with the result of --perturb precision or cpu");
   command.add_flag("--tokens", arguments.tokens,
-                   "Also sketch each token's row, so that runs of other batching compare");
+                   "Also record each token by itself, to compare runs that batch differently");
   command.add_flag("--for-follow", arguments.for_follow,
                    "Keep just the tensors that another run needs to --follow this one");
   add_value(command, "--follow", arguments.follow, "GOLDEN",

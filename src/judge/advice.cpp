@@ -32,7 +32,7 @@ std::string_view remedy(Cause cause, Phase phase) {
     case Cause::kNumerics:
       return "Run this call in higher precision or on the CPU to see which side is right.";
     case Cause::kNonFinite:
-      return "`numprobe nan` on the run that has them shows how they were born.";
+      return "`numprobe nan` on the run that has them names the call that first makes them.";
     case Cause::kRandom:
       return "Seed both runs alike and keep the generator's state when checkpointing. Across "
              "devices, turn dropout off.";
@@ -108,18 +108,19 @@ void advise(RunComparison& result, const std::optional<MeasuredCall>& nearest_to
         culprit.error_out < *culprit.error_limit * kTolerances.measuring.sketch_error;
     if (place.entry.empty() && !culprit.exact &&
         (is_near_limit || culprit.cause == Cause::kNumerics)) {
-      result.advice.push_back(fmt::format("{} Record both runs with {}",
-                                          is_near_limit
-                                              ? "This is too near the limit for sketches to settle."
-                                              : "For exact measures:",
-                                          options_to_keep(place)));
+      result.advice.push_back(
+          fmt::format("{} Record both runs with {}",
+                      is_near_limit ? "The error is an estimate, and too near the limit to be sure."
+                                    : "To see the error element by element:",
+                      options_to_keep(place)));
     }
   } else if (result.verdict == Verdict::kEquivalent && nearest_to_limit &&
              nearest_to_limit->place.entry.empty() && !nearest_to_limit->measure.exact &&
              nearest_to_limit->measure.relative() * kTolerances.measuring.sketch_error >
                  nearest_to_limit->error_limit) {
     result.advice.push_back(
-        fmt::format("{} is too near its limit for sketches to settle. Record both runs with {}",
+        fmt::format("The error of {} is an estimate, and too near its limit to be sure. Record "
+                    "both runs with {}",
                     describe(nearest_to_limit->place), options_to_keep(nearest_to_limit->place)));
   }
 }
@@ -170,13 +171,16 @@ void advise_following(RunComparison& result, const Run& golden, const Run& targe
   if (can_confirm) substitutes += " --substitute " + shell_word(place->module);
   std::vector<std::string> commands;
   if (!is_followable)
-    commands.push_back(fmt::format("numprobe run -o {} {} --for-follow -- GOLDEN...", kept, steps));
-  commands.push_back(fmt::format("numprobe run -o {} {} --follow {}{} -- TARGET...", own, steps,
-                                 kept, substitutes));
+    commands.push_back(
+        fmt::format("numprobe run -o {} {} --for-follow -- GOLDEN_COMMAND", kept, steps));
+  commands.push_back(fmt::format("numprobe run -o {} {} --follow {}{} -- TARGET_COMMAND", own,
+                                 steps, kept, substitutes));
   commands.push_back(fmt::format("numprobe compare {} {}", kept, own));
-  result.advice.push_back(fmt::format(
-      "{}: {}", can_confirm ? "Confirm it" : "Or judge each module on the golden inputs",
-      commands[0]));
+  result.advice.push_back(
+      fmt::format("{}: {}",
+                  can_confirm ? "To confirm it, replace this module's results by the golden ones"
+                              : "Or judge each module on the golden inputs",
+                  commands[0]));
   for (const std::string& command : commands | std::views::drop(1))
     result.advice.push_back("  then " + command);
 }

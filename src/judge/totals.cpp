@@ -340,7 +340,7 @@ void Totals::finish() {
   note(resized_, "{1}, so only weights, gradients and updates were compared.");
   note(ties_,
        "Choices that flip on a tie within rounding: {0} (first: {1}). What follows from them is "
-       "not blamed, and passes only if its outcomes stay near.");
+       "not blamed, and passes only if the results and gradients stay close.");
   note(regions_,
        "Compiled regions, recorded at their boundary only: {0} (first called at {1}). The "
        "operators and modules inside were not seen.");

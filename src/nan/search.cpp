@@ -211,7 +211,7 @@ class Searcher {
   void note_unrecorded_past(ValueRef at) {
     if (at.step == 0 || run_.traces().at(at.rank).has_step(at.step - 1)) return;
     result_.advice.push_back(fmt::format(
-        "It was born before step {}, in a step that the run does not have. Record earlier steps, "
+        "It was made before step {}, in a step that the run does not have. Record earlier steps, "
         "or keep more of them.",
         at.step));
   }

@@ -59,7 +59,7 @@ std::string exact_text(const Difference& exact) {
 void write_place(Sheet& sheet, const Place& place) {
   sheet.row("Module", !place.module.empty() ? place.module
                       : place.entry.empty() ? "(the root model, or outside any module)"
-                                            : "(the dump names none)");
+                                            : "(not named in the dump)");
   sheet.row("Parameter", place.parameter);
   sheet.row("Operator", place.op);
   if (place.phase != Phase::kBackward) sheet.unbroken_row("Node", place.node);
@@ -79,9 +79,9 @@ void write_reason(Sheet& sheet, const Finding& culprit) {
     const std::string out = error_text(*culprit.error_out);
     sheet.row("Error",
               fmt::format("{} (relative){}",
-                          culprit.error_in
-                              ? fmt::format("{} in, {} out", error_text(*culprit.error_in), out)
-                              : out,
+                          culprit.error_in ? fmt::format("{} in its inputs, {} in its result",
+                                                         error_text(*culprit.error_in), out)
+                                           : out,
                           culprit.error_limit
                               ? "; rounding explains up to " + error_text(*culprit.error_limit)
                               : ""));
@@ -116,7 +116,7 @@ void write_culprits(Sheet& sheet, const std::vector<Finding>& culprits, int64_t 
     const Finding& other = culprits[i];
     const bool is_of_parameter = other.cause == Cause::kWeight || other.cause == Cause::kReplicas;
     sheet.unbroken_row(i == 1 ? "Also" : "",
-                       fmt::format("{}. {} ({}; {})", i + 1,
+                       fmt::format("{}. {} (cause: {}; {})", i + 1,
                                    is_of_parameter ? other.place.parameter : describe(other.place),
                                    to_string(other.cause),
                                    is_of_parameter || other.place.source.file.empty()
@@ -133,10 +133,12 @@ std::string coverage_text(const Coverage& coverage) {
       fmt::format("{} of {} in {} and {}", grouped(coverage.compared), counted(calls, "call"),
                   counted(coverage.steps, "step"), counted(coverage.ranks, "rank"));
   if (coverage.at_boundary > 0)
-    text += fmt::format("; {} more by what they lead to", grouped(coverage.at_boundary));
-  text += coverage.exactly > 0 ? fmt::format("; {} of {} exactly.", grouped(coverage.exactly),
-                                             counted(coverage.values, "tensor"))
-                               : "; from summaries.";
+    text += fmt::format("; {} more through later results that depend on them",
+                        grouped(coverage.at_boundary));
+  text += coverage.exactly > 0
+              ? fmt::format(". {} of {} were kept whole and compared element by element.",
+                            grouped(coverage.exactly), counted(coverage.values, "tensor"))
+              : ".";
   if (coverage.not_compared + coverage.golden_not_compared > 0) {
     text +=
         fmt::format(" Not compared: {} of the target, {} of the golden run.",
@@ -234,7 +236,7 @@ void write_body(Sheet& sheet, const TrainingComparison& result) {
   write_parameters(sheet, result, true);
   write_configuration(sheet, result.configuration);
   write_count(sheet, result.coverage, "tensor",
-              fmt::format(" in {}, from summaries", counted(result.coverage.steps, "step")));
+              fmt::format(" in {}", counted(result.coverage.steps, "step")));
 }
 
 void write_body(Sheet& sheet, const CheckpointComparison& result) {
@@ -310,9 +312,11 @@ void write_body(Sheet& sheet, const RunComparison& result) {
                  result.followed ? kMostFollowedOthers : kMostOthers);
   if (result.followed) write_following(sheet, *result.followed);
   if (result.verdict == Verdict::kEquivalent && result.outcome) {
-    sheet.row("Largest", fmt::format("error of an outcome: {} (relative), in {}, step {}",
-                                     error_text(result.outcome->error.value_or(0)),
-                                     result.outcome->name, result.outcome->place.step));
+    sheet.row(
+        "Largest",
+        fmt::format("error in the results, gradients and state: {} (relative), in {}, step {}",
+                    error_text(result.outcome->error.value_or(0)), result.outcome->name,
+                    result.outcome->place.step));
   }
   write_configuration(sheet, result.configuration);
   if (result.tokens) write_tokens(sheet, *result.tokens);
@@ -349,10 +353,10 @@ std::string to_text(const CheckReport& result) {
   write_headline(sheet, result);
   write_culprits(sheet, result.culprits, 0);
   sheet.row("Checked",
-            fmt::format("{} of {}, by {}.{}", grouped(result.checked),
+            fmt::format("{} of {}; equal calls share one of {}.{}", grouped(result.checked),
                         counted(result.calls, "call"), counted(result.replayed, "replay"),
                         result.recorded > 0
-                            ? fmt::format(" What the run itself recorded was judged for {}.",
+                            ? fmt::format(" For {} of them, the recorded result was checked too.",
                                           grouped(result.recorded))
                             : ""));
   std::vector<std::pair<std::string, int64_t>> skipped(result.skipped.begin(),
@@ -372,7 +376,7 @@ std::string to_text(const Sensitivity& result) {
   Sheet sheet;
   write_headline(sheet, result);
   if (result.culprit) write_culprit(sheet, *result.culprit);
-  if (!result.ranking.empty()) sheet.line("      score threshold  past it  call");
+  if (!result.ranking.empty()) sheet.line("  amplifies threshold  past it  call");
   for (const SensitiveCall& one :
        std::span(result.ranking).first(std::min(result.ranking.size(), kMostRanked))) {
     sheet.line(fmt::format("  {:>9.3g} {:>9.3g} {:>8}  {} ({} {})", one.reaction.score,

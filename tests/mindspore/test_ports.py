@@ -1,6 +1,7 @@
 """A PyTorch golden run against its MindSpore port."""
 
 import mindspore as ms
+import numpy as np
 import pytest
 from mindspore import nn
 

@@ -356,13 +356,13 @@ if "RANK" in os.environ:
 def test_the_printed_commands_confirm_the_culprit(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     commands = {
-        "GOLDEN...": [sys.executable, "train.py"],
-        "TARGET...": [sys.executable, "train.py", "port"],
+        "GOLDEN_COMMAND": [sys.executable, "train.py"],
+        "TARGET_COMMAND": [sys.executable, "train.py", "port"],
     }
     for name, command in zip(("金 run", "port"), commands.values(), strict=True):
         numprobe_command("run", "-o", name, "--", *command, cwd=tmp_path)
     report = numprobe_command("compare", "金 run", "port", cwd=tmp_path).stdout
-    lines = report[report.index("Confirm it:") :].splitlines()
+    lines = report[report.index("To confirm it") :].splitlines()
     assert len(lines) == 3
     for line in lines:
         words = shlex.split(line.partition("numprobe ")[2])

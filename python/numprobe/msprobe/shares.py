@@ -72,7 +72,7 @@ class GradientShares:
             for place, edge in enumerate(opened.edges):
                 for use in self._uses.get(edge, ()):
                     if use.moment >= opened.moment:
-                        entry.await_share(place, use)
+                        entry.await_share(place, use, edge)
             for place, source in enumerate(results):
                 edge = self._edge(*source)
                 self._returned.add(edge)
@@ -80,7 +80,7 @@ class GradientShares:
                 if place > 0 and any(use.moment >= opened.moment for use in uses):
                     continue  # Its gradient may be all from inside, as with attention weights.
                 same = [index for index, other in enumerate(opened.edges) if other == edge]
-                entry.await_result(place, *source, same)
+                entry.await_result(place, *source, same, edge)
         if not self._open:
             for found in (self._found, self._uses, self._returned):
                 found.clear()
@@ -94,7 +94,9 @@ class GradientShares:
         if edge in opened.edges:
             opened.idle.append((opened.edges.index(edge), name, forward))
         elif edge in self._returned:
-            self._entry(name, forward, _Opened(0, [edge], []), 1).await_result(0, *source, [0])
+            self._entry(name, forward, _Opened(0, [edge], []), 1).await_result(
+                0, *source, [0], edge
+            )
         return edge in opened.edges or edge in self._returned
 
     def _entry(self, name: str, forward: Ticket, opened: _Opened, results: int) -> _BackwardEntry:
@@ -146,9 +148,11 @@ class _BackwardEntry:
         self._gradients: list[Any] = [None] * results
         self._shares: list[list[Any]] = [[] for _ in range(arguments)]
         self._awaited = 0
+        self._open_edges: set[_Edge] = set()
 
-    def await_share(self, place: int, use: _Use) -> None:
+    def await_share(self, place: int, use: _Use, edge: _Edge) -> None:
         position = use.position
+        self._open_edges.add(edge)
 
         def arrive(results: Any, gradients: Any) -> None:
             if results[position] is not None:
@@ -160,11 +164,15 @@ class _BackwardEntry:
         self._awaited += 1
         use.node.register_hook(arrive)
 
-    def await_result(self, place: int, node: Node, output: int, handed_on: list[int]) -> None:
+    def await_result(
+        self, place: int, node: Node, output: int, handed_on: list[int], edge: _Edge
+    ) -> None:
         """``handed_on`` are the arguments that are this result, as that of ``Identity`` is."""
         is_all = self._awaited == 0
 
         def arrive(gradients: Any) -> None:
+            for later in [*self._incomplete]:
+                later._note_summed(edge)
             self._incomplete[self] = None
             self._gradients[place] = gradients[output]
             for position in handed_on if is_all else ():
@@ -173,6 +181,13 @@ class _BackwardEntry:
                 self.record()
 
         node.register_prehook(arrive)
+
+    def _note_summed(self, edge: _Edge) -> None:
+        """No more shares of that gradient will come. A use such as a comparison sends none."""
+        if edge in self._open_edges:
+            self._open_edges.remove(edge)
+            if not self._open_edges:
+                self.record()
 
     def record(self) -> None:
         self._incomplete.pop(self, None)

@@ -23,7 +23,7 @@ from torch.utils._python_dispatch import (
     _get_current_dispatch_mode_stack,
 )
 
-from numprobe.patch import Patch
+from numprobe.patch import Patch, Switch
 from numprobe.torch.versions import VERSION
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -145,10 +145,7 @@ def patch_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Pa
     return Patch(torch.autograd.Variable, "_execution_engine", engine_around)
 
 
-def patch_functions(
-    forward: Callable[[Callable[..., Any]], Callable[..., Any]],
-    backward: Callable[[Callable[..., Any]], Callable[..., Any]],
-) -> list[Patch]:
+def patch_functions(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> list[Switch]:
     """Patches of every custom function's forward, given its class, and backward, given its node.
 
     ``Function.apply`` itself may have been bound already, but it goes on to its base's.
@@ -160,10 +157,43 @@ def patch_functions(
         return super(base, function).apply(*args, **kwargs)
 
     inner = uncompiled(apply, callees=False)
+    forward = Patch(
+        base, "apply", lambda found: classmethod(wrap(getattr(found, "__func__", inner)))
+    )
     return [
-        Patch(base, "apply", lambda found: classmethod(forward(getattr(found, "__func__", inner)))),
-        Patch(functions.BackwardCFunction, "apply", backward),
+        forward if VERSION < (2, 14) else _ForwardPatches(wrap),
+        Patch(functions.BackwardCFunction, "apply", wrap),
     ]
+
+
+class _ForwardPatches:
+    """From 2.14 on ``apply`` is C++, and the first Python that it calls is the class's own."""
+
+    def __init__(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        self._wrap = wrap
+        self._patches: dict[type, Patch] = {}
+
+    def install(self) -> None:
+        kinds: list[type] = [torch.autograd.Function]
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+            is_own = "forward" in vars(kind) and not kind.__module__.startswith("torch.")
+            if is_own and kind not in self._patches:
+                self._patches[kind] = Patch(kind, "forward", functools.partial(self._around, kind))
+                self._patches[kind].install()
+
+    def remove(self) -> None:
+        while self._patches:
+            self._patches.popitem()[1].remove()
+
+    def _around(self, kind: type, original: Callable[..., Any]) -> Any:
+        wrapped = self._wrap(lambda _, /, *args, **kwargs: original(*args, **kwargs))
+
+        @functools.wraps(original)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return wrapped(kind, *args, **kwargs)
+
+        return staticmethod(uncompiled(forward, callees=False))
 
 
 def function_of(node: Any) -> type:

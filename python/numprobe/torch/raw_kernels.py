@@ -15,7 +15,7 @@ import torch
 from numprobe._native import Capture
 from numprobe.adapter import Guard
 from numprobe.models import Models
-from numprobe.patch import Patch
+from numprobe.patch import Patch, Switch
 from numprobe.torch import private
 from numprobe.torch.versions import is_compiling
 
@@ -31,8 +31,8 @@ class RawKernels:
             weakref.WeakValueDictionary()
         )
         self._addresses: set[int] = set()
-        self.patches = [
-            *private.patch_functions(self._wrap_function, self._wrap_function),
+        self.patches: list[Switch] = [
+            *private.patch_functions(self._wrap_function),
             *(Patch(torch.Tensor, name, self._wrap_access) for name in ("data_ptr", "numpy")),
         ]
 

@@ -68,12 +68,21 @@ function culpritFacts(culprit, hasMoment, page) {
   ];
 }
 
+const COUNTS = {
+  compared: "calls compared",
+  at_boundary: "calls checked through later results",
+  not_compared: "calls of the target not compared",
+  golden_not_compared: "calls of the golden run not compared",
+  tensors_identical: "tensors with equal bits",
+  tensors_exact: "tensors compared element by element",
+};
+
 function answer(data, page) {
   const { culprit, culprits = [], configuration = [], notes = [], advice = [], coverage = {} } = data.result;
   const telling = configuration.filter((one) => one.may_explain);
   const others = configuration.filter((one) => !one.may_explain);
   const more = (title, ...content) => element("details", {}, element("summary", {}, title), ...content);
-  const counts = Object.entries(coverage).map(([key, count]) => `${key.replaceAll("_", " ")} ${count.toLocaleString("en")}`);
+  const counts = Object.entries(coverage).map(([key, count]) => `${COUNTS[key] ?? key.replaceAll("_", " ")}: ${count.toLocaleString("en")}`);
   const otherRow = (one) => [placeLink(one, nameOf(one), page), one.op, one.source ?? "", one.reason];
   const skipped = Object.entries(data.result.skipped ?? {});
   const left = [
@@ -107,5 +116,5 @@ function chain({ result }, page) {
       element("div", {}, one.event),
       one.operands.map((operand) => element("pre.faint", {}, operand)),
     );
-  return result.chain?.length > 0 && card("chain", "From its birth to the harm", [], element("ol.chain", {}, result.chain.map(link)));
+  return result.chain?.length > 0 && card("chain", "From the first NaN or Inf to the result that it spoils", [], element("ol.chain", {}, result.chain.map(link)));
 }

@@ -9,6 +9,9 @@ function element(tag, properties = {}, ...children) {
   return node;
 }
 
+// Text that loses its beginning where it does not fit, as the end of a module's path says most.
+const ending = (text) => element("span.ending", { title: text }, element("bdi", { dir: "ltr" }, text));
+
 function table(titles, rows) {
   const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
   return element("table", {}, row("th", titles), rows.map((cells) => row("td", cells)));
@@ -37,8 +40,8 @@ const STATUSES = [
   { word: "", sign: " ", style: "unknown", colour: "faint" },
   { word: "clean", sign: "✓", style: "clean", colour: "clean" },
   { word: "not compared", sign: "?", style: "unknown", colour: "faint" },
-  { word: "unexplained", sign: "◆", style: "victim", colour: "victim" },
-  { word: "victim", sign: "▲", style: "victim", colour: "victim" },
+  { word: "off, with no known cause", sign: "◆", style: "victim", colour: "victim" },
+  { word: "inherits an error", sign: "▲", style: "victim", colour: "victim" },
   { word: "guilty", sign: "✖", style: "guilty", colour: "guilty" },
 ];
 

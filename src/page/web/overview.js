@@ -109,7 +109,7 @@ function course({ result }) {
   const alerts = result.culprit ? [[result.culprit.step, nameOf(result.culprit)]] : [];
   const title = "Relative distance of all gradients together";
   const rows = result.culprits.map((one) => [one.parameter, one.op, figure(one.error_out, 2), figure(one.error_limit, 2)]);
-  const parted = rows.length > 0 && element("div.scroll", {}, table(["What parts first", "", "Relative distance", "Limit"], rows));
+  const parted = rows.length > 0 && element("div.scroll", {}, table(["What differs first", "", "Relative distance", "Limit"], rows));
   return card("course", title, [], curveChart(title, () => ({ behind: [], front, alerts })), parted);
 }
 

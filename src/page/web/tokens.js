@@ -11,11 +11,12 @@ function tokenMap({ tokenMap: { columns, rows }, result }) {
   const guiltyRow = rows.findIndex(([name]) => isAround(name, module) || isAround(module, name));
   const down = Math.max(Math.min(16, 520 / rows.length), 4);
   const left = Math.min(6 * largest(rows.map(([name]) => name.length)) + 12, 280);
+  const label = (name) => (6 * name.length + 12 > left ? `…${name.slice(-Math.floor((left - 20) / 6))}` : name || "(the model)");
   const canvas = chart(rows.length * down + 18, "Modules by tokens", (context, width, height, palette) => {
     const across = Math.min((width - left) / columns.length, 40);
     const gap = (size) => (size > 6 ? 1 : 0);
     rows.forEach(([name, errors], line) => {
-      if (line % Math.ceil(12 / down) === 0) write(context, name || "(the model)", left - 6, Math.max((line + 0.5) * down, 6), palette.faint, "right");
+      if (line % Math.ceil(12 / down) === 0) write(context, label(name), left - 6, Math.max((line + 0.5) * down, 6), palette.faint, "right");
       errors.forEach((error, column) => {
         const share = error > 0 ? Math.min(Math.max((Math.log(error) - low) / (high - low), 0), 1) : 0;
         if (error !== null) shade(context, share * 0.85, palette.accent, left + column * across, line * down, across - gap(across), down - gap(down));

@@ -84,14 +84,14 @@ class Tree {
     const fold = element("span.fold", {}, folds ? (row.isOpen ? "▾" : "▸") : "");
     const { style, sign, word } = STATUSES[row.worst];
     const mark = element(`span.${style}`, { title: word }, `${sign} `);
-    const cells = this.stepView.golden
-      ? [indent + name(row.partner), row.error === undefined ? "" : row.error === null ? "NaN, Inf" : figure(row.error, 2)]
-      : [row.call?.outputs.find((slot) => slot.tensor)?.tensor.type ?? ""];
+    const error = row.error === undefined ? "" : row.error === null ? "NaN, Inf" : figure(row.error, 2);
+    const last = this.stepView.golden ? error : (row.call?.outputs.find((slot) => slot.tensor)?.tensor.type ?? "");
     const node = element(
       row.callStatus === GUILTY ? "div.row.blamed" : "div.row",
       { role: "treeitem", ariaLevel: row.depth + 1, ariaSelected: String(row === this.selected) },
-      element("span", {}, indent, fold, mark, name(row.call)),
-      cells.map((text) => element("span.faint", {}, text)),
+      element("span.cell", {}, element("span", {}, indent, fold, mark), ending(name(row.call))),
+      this.stepView.golden && element("span.cell.faint", {}, element("span", {}, indent), ending(name(row.partner))),
+      element("span.faint", {}, last),
     );
     if (folds) node.ariaExpanded = String(Boolean(row.isOpen));
     node.style.top = `${place * ROW_HEIGHT}px`;
