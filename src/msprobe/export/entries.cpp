@@ -1,4 +1,5 @@
 #include "msprobe/export/entries.h"
+#include "trace/compiled.h"
 #include "trace/following.h"
 
 #include <fmt/format.h>
@@ -44,7 +45,7 @@ class EntryMaker {
     for (CallId id = 1; id < step_.call_end(); ++id) {
       const Call& call = step_.calls[id];
       close_modules_after(call.parent);
-      if (call.has(kOutline) || call.name == kPerturbationCall ||
+      if (call.has(kOutline) || call.name == kPerturbationCall || call.name == kEagerGraphCall ||
           call.outputs.size() + call.inputs.size() + (call.kind == kBackward ? 1 : 0) == 0)
         continue;
       if (config_.level == "debug") {
