@@ -95,13 +95,12 @@ class ModuleCalls:
                     self._backward.enter_node(node)
                 # Such a thread's operators are seen only inside its modules.
                 visits = depth == 1 and thread.is_visitor
-                begun, thread.begun = thread.begun, private.compiled_model(module)
-                if module is begun:
+                # A compiled model's wrapper may inline it, or call it by a method bound long ago.
+                model = private.uncompiled_model(module)
+                begun, thread.begun = thread.begun, None if model is module else model
+                if model is begun:
                     return None
-                # Its wrapper may inline the model, or call it by a way that was bound long ago.
-                if thread.begun is not None:
-                    module = thread.begun
-                call = self.recorder.begin(module, args, kwargs, node is not None, False, visits)
+                call = self.recorder.begin(model, args, kwargs, node is not None, False, visits)
                 if call is not None:
                     thread.open_calls.append(call)
                 return call
@@ -132,8 +131,7 @@ class ModuleCalls:
             self._thread.is_visitor = self._source is None or not self._source.has_joined()
             if self._source is not None:
                 self._source.join(True)
-            model = private.compiled_model(module)
-            self._models.meet(module if model is None else model)
+            self._models.meet(private.uncompiled_model(module))
             note_autocast(self._capture)
 
     @private.uncompiled

@@ -259,9 +259,11 @@ def values_only_kernels() -> Any:
     return library
 
 
-def compiled_model(module: torch.nn.Module) -> torch.nn.Module | None:
-    """The model, if ``module`` is what ``torch.compile`` made of one."""
-    return module._modules.get("_orig_mod")
+def uncompiled_model(module: torch.nn.Module) -> torch.nn.Module:
+    """The model that ``torch.compile`` has wrapped in ``module``, or else that itself."""
+    while (inner := module._modules.get("_orig_mod")) is not None:
+        module = inner
+    return module
 
 
 def unregister(library: Any) -> None:

@@ -23,7 +23,6 @@ from numprobe.torch.compiled.places import innermost_module, user_frames
 from numprobe.torch.compiled.sources import Source
 from numprobe.torch.compiled.stored_graph import FOLDER, Form, Node, StoredGraph
 from numprobe.torch.memory import dtype_name
-from numprobe.torch.private import unobserved
 
 #: Each takes a good part of a compilation, and decoding has new shapes for every token.
 _MOST_SHAPES = 4
@@ -45,8 +44,7 @@ class EagerGraphs:
     def store(self, source: Source, inputs: Sequence[Any]) -> dict[str, str]:
         """Returns the name of its "file", or the "problem"."""
         known = self._known.setdefault(source, {})
-        with unobserved():
-            numbers = {position: inputs[position].item() for position in source.number_inputs}
+        numbers = {position: inputs[position].item() for position in source.number_inputs}
         key = (
             *(getattr(one, "shape", type(one) is int and one) for one in inputs),
             *numbers.values(),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,8 @@ class CompiledRegions:
                     for model in call.source.models(inputs):
                         self._modules.meet_unseen(model)
                     if self._capture.is_active and self._eager_graphs is not None:
-                        self._thread.eager_graph = self._eager_graphs.store(call.source, inputs)
+                        with self._muted():
+                            self._thread.eager_graph = self._eager_graphs.store(call.source, inputs)
             try:
                 return original(call, *inputs)
             finally:
@@ -139,14 +140,12 @@ class CompiledRegions:
             count = compiler.count_of_results()
             given = {*map(_memory_of, inputs)} if count is not None else set()
             twin = self._twin_of(graph)
-            self._mute(True)
             try:
-                outputs, values = self._run(original, graph, twin, inputs, changed)
+                with self._muted():
+                    outputs, values = self._run(original, graph, twin, inputs, changed)
             except BaseException:
                 self._capture.end(ticket, {}, failed=True)
                 raise
-            finally:
-                self._mute(False)
             results = {"out": [*outputs[:count]], "args": changed}
             if count is not None:
                 saved = [None if _memory_of(one) in given else one for one in outputs[count:]]
@@ -162,6 +161,14 @@ class CompiledRegions:
             return outputs
 
         return private.uncompiled(__call__)
+
+    @contextlib.contextmanager
+    def _muted(self) -> Iterator[None]:
+        self._mute(True)
+        try:
+            yield
+        finally:
+            self._mute(False)
 
     def _twin_of(self, graph: Any) -> Twin | None:
         twin = twin_of(graph) if self._inner is not None else None
