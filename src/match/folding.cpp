@@ -33,6 +33,23 @@ bool unpair_other_weights(Sides sides, Pairing& pairing, std::string_view golden
   return has_any;
 }
 
+// Whether the other run has the batch norm's statistics too, and only does not show its operator.
+bool runs_unseen(const Graph& step, const Graph& other, const std::vector<CallId>& partners,
+                 const Call& norm) {
+  bool has_statistics = false;
+  for (CallId id = 1; id < step.call_end() && !has_statistics; ++id) {
+    const Call& call = step.calls[id];
+    has_statistics =
+        call.kind == CallKind::kBuffer && call.module == norm.module && partners[id] != 0;
+  }
+  if (!has_statistics) return false;
+  if (partners[norm.parent] == 0)
+    return std::ranges::count(other.calls, CallKind::kRegion, &Call::kind) > 0;
+  return std::ranges::none_of(other.calls, [&](const Call& call) {
+    return call.parent == partners[norm.parent] && call.is_operation();
+  });
+}
+
 }  // namespace
 
 bool is_batch_norm(const Graph& step, const Call& call) {
@@ -48,7 +65,9 @@ void unpair_folded(Sides sides, Pairing& pairing) {
     const std::vector<CallId>& partners = in_golden ? pairing.target_of : pairing.golden_of;
     const auto in_golden_terms = [&](CallId id) { return in_golden ? id : partners[id]; };
     for (CallId id = 1; id < step.call_end(); ++id) {
-      if (partners[id] != 0 || !is_batch_norm(step, step.calls[id])) continue;
+      if (partners[id] != 0 || !is_batch_norm(step, step.calls[id]) ||
+          runs_unseen(step, in_golden ? sides.target : sides.golden, partners, step.calls[id]))
+        continue;
       const Value& input = step.values[step.calls[id].inputs[0].value];
       const CallId product = (input.base != 0 ? step.values[input.base] : input).producer;
       const std::string_view module = step.calls[product].module;

@@ -226,3 +226,14 @@ def test_where_looking_changes_bits_the_run_goes_on_with_the_plain_graph(runs):
 def test_a_wrong_view_is_refused(tmp_path):
     with pytest.raises(ValueError, match="compiled takes"):
         numprobe.record(tmp_path, compiled="operators")
+
+
+def test_a_wrong_weight_before_a_compiled_batch_norm_is_not_taken_for_folding(runs):
+    for path, is_faulty in zip(runs, (False, True), strict=True):
+        torch.manual_seed(0)
+        model = Block(nn.Linear(8, 8), nn.BatchNorm1d(8)).eval().requires_grad_(False)
+        model[0].weight *= 1 + is_faulty
+        with numprobe.record(path, model, compiled="modules"):
+            (torch.compile(model) if is_faulty else model)(X)
+    culprit = numprobe.compare(*runs).culprit
+    assert (culprit.cause, culprit.module) == ("weight", "0")
