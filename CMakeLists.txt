@@ -44,7 +44,7 @@ include(cmake/Layers.cmake)
 
 sources_in(cli_sources cli
   analysis_commands check_command child_process main map_command monitor_command msprobe_command
-    msprobe_compare run_command)
+    msprobe_compare msprobe_tools run_command)
 add_executable(numprobe ${cli_sources})
 expose_folder(numprobe cli)
 target_link_libraries(numprobe PRIVATE msprobe_layer follow_layer CLI11::CLI11)
@@ -71,7 +71,7 @@ if(NUMPROBE_PYTHON)
   find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   sources_in(binding_sources bindings
-    argument_reader bind_analysis bind_device bind_export bind_following bind_graphs bind_monitor
+    argument_reader bind_analysis bind_device bind_export bind_following bind_graphs bind_monitor bind_msprobe
     bind_recording bind_replay capture dlpack_exchange module observer stack_reader tensor_reader)
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${binding_sources})
   expose_folder(_native bindings)

@@ -73,8 +73,8 @@ add_layer(monitor USES match record result
 add_layer(settings USES result
   SOURCES configuration differences pack shell_script)
 add_layer(checkpoint USES import match result
-  SOURCES checkpoint checkpoint_comparison megatron mindspore_checkpoint safetensors tensor_pair
-    torch_checkpoint)
+  SOURCES checkpoint checkpoint_comparison distributed_checkpoint megatron mindspore_checkpoint
+    safetensors tensor_pair torch_checkpoint)
 add_layer(compare USES judge monitor settings checkpoint
   SOURCES any_comparison)
 add_layer(cluster USES compare nan
@@ -86,7 +86,8 @@ add_layer(page USES report LIBRARIES ${DEFLATE_LIBRARY}
 add_layer(msprobe USES page dialects LIBRARIES ${EXPAT_LIBRARY}
   SOURCES commands/acc_check commands/code_mapping commands/compare commands/config_check
     commands/earliest commands/entry_matching commands/file_pairs commands/first_difference
-    commands/gap commands/grad_probe commands/graph_visualize
+    commands/folder_compare commands/gap commands/grad_probe commands/graph_visualize commands/inspect_tensors
+    commands/monitor_v2 commands/op_generate commands/parse commands/single_compare export/crop
     commands/mappings commands/merge_result commands/overflow_check
     commands/precision_compare commands/result_table commands/rows commands/spelling
     commands/statistic_metrics commands/tensor_metrics commands/trainer_monitor commands/xlsx_reader

@@ -45,6 +45,8 @@ void bind_export(nb::module_& m) {
       .def("wants_files", &Config::wants_files)
       .def("lists", &Config::lists)
       .def_prop_ro("perturbation", &Config::perturbation)
+      .def_prop_ro("has_crops", &Config::has_crops)
+      .def_ro("request_id", &Config::request_id)
       .def_ro("fixes", &Config::fixes)
       .def_ro("perturbs_backward", &Config::perturbs_backward)
       .def_ro("inputs", &Config::inputs)

@@ -1,8 +1,11 @@
+#include <nanobind/stl/map.h>
+
 #include "bindings/bindings.h"
 #include "bindings/capture.h"
 #include "kernels/summarize.h"
 #include "monitor/monitor.h"
 #include "msprobe/commands/grad_probe.h"
+#include "msprobe/commands/monitor_v2.h"
 #include "msprobe/commands/trainer_monitor.h"
 #include "settings/pack.h"
 
@@ -87,20 +90,66 @@ nb::dict describe_for_pack(nb::handle description) {
   return figures;
 }
 
+// They outlive a monitor that is replaced by one with other options.
+struct TrainerFiles {
+  std::shared_ptr<msprobe::TrainerFiles> files;
+
+  // Of the running step, or of the last if that is still empty. `gradients` are measured ones.
+  msprobe::TrainerFiles::Metrics metrics(
+      MonitorCapture& capture, const std::map<std::string, Observation>& gradients) const {
+    Observations step;
+    capture.use([&](Monitor& monitor, TensorReader&) {
+      step = monitor.so_far().all.empty() ? files->last_step() : monitor.so_far();
+      for (const auto& [name, gradient] : gradients) {
+        if (monitor.wants(Quantity::kGradient, name)) step.all.emplace_back(gradient).name = name;
+      }
+    });
+    return files->metrics_of(step);
+  }
+};
+
 void bind_msprobe_monitors(nb::module_& m) {
   using msprobe::TrainerConfig;
   nb::class_<TrainerConfig>(m, "TrainerConfig")
       .def_static("read", &TrainerConfig::read)
       .def("has", &TrainerConfig::has)
       .def("monitor_options", &TrainerConfig::monitor_options)
-
+      .def("set", &TrainerConfig::set)
+      .def_prop_rw(
+          "ops", [](const TrainerConfig& self) { return self.ops; }, &TrainerConfig::set_ops)
+      .def_ro("appended", &TrainerConfig::appended)
       .def_ro("warnings", &TrainerConfig::warnings);
-  m.def("write_as_trainer", [](MonitorCapture& monitor, const TrainerConfig& config,
-                               const std::filesystem::path& folder, bool has_stages,
-                               const std::string& dtypes) {
-    const auto files = std::make_shared<msprobe::TrainerFiles>(config, folder, has_stages, dtypes);
-    monitor.listen([files](const Observations& step) { files->add(step); });
-  });
+  nb::class_<TrainerFiles>(m, "TrainerFiles")
+      .def("__init__",
+           [](TrainerFiles* self, const TrainerConfig& config, const std::filesystem::path& folder,
+              bool has_stages, const std::string& dtypes) {
+             new (self) TrainerFiles{
+                 std::make_shared<msprobe::TrainerFiles>(config, folder, has_stages, dtypes)};
+           })
+      .def("follow",
+           [](const TrainerFiles& self, MonitorCapture& monitor) {
+             monitor.listen([files = self.files](const Observations& step) { files->add(step); });
+           })
+      .def("configure", [](const TrainerFiles& self,
+                           const TrainerConfig& config) { self.files->configure(config); })
+      .def("metrics", &TrainerFiles::metrics);
+  using msprobe::MonitorV2Config;
+  nb::class_<MonitorV2Config>(m, "MonitorV2Config")
+      .def_static("read", &MonitorV2Config::read)
+      .def("monitor_options", &MonitorV2Config::monitor_options)
+      .def_ro("framework", &MonitorV2Config::framework)
+      .def_ro("output_dir", &MonitorV2Config::output_dir)
+      .def_ro("follows_optimizer", &MonitorV2Config::follows_optimizer)
+      .def_ro("warnings", &MonitorV2Config::warnings);
+  m.def(
+      "write_as_monitor_v2",
+      [](MonitorCapture& monitor, const MonitorV2Config& config, bool has_stages,
+         std::optional<int64_t> micro_steps) {
+        const auto files =
+            std::make_shared<msprobe::MonitorV2Files>(config, has_stages, micro_steps);
+        monitor.listen([files](const Observations& step) { files->add(step); });
+      },
+      "monitor"_a, "config"_a, "has_stages"_a, "micro_steps"_a.none());
   m.def("grad_probe_options", &msprobe::grad_probe_options);
   m.def("write_as_grad_probe", [](MonitorCapture& monitor, DumpConfig config) {
     config.dump_path = std::filesystem::absolute(config.dump_path);
@@ -142,6 +191,13 @@ void bind_monitor(nb::module_& m) {
            "micro_step"_a = 0, "traits"_a = 0, "rate"_a = nb::none())
       .def("measure", &MonitorCapture::measure)
       .def("end_step", &MonitorCapture::end_step)
+      .def("is_between_steps",
+           [](MonitorCapture& self) {
+             bool is_empty = true;
+             self.use(
+                 [&](Monitor& monitor, TensorReader&) { is_empty = monitor.so_far().all.empty(); });
+             return is_empty;
+           })
       .def("pause",
            [](MonitorCapture& self, bool is_paused) {
              self.use([&](Monitor& monitor, TensorReader&) { monitor.pause(is_paused); });

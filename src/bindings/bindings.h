@@ -19,6 +19,7 @@ void bind_following(nanobind::module_& m);
 void bind_graphs(nanobind::module_& m);
 void bind_replay(nanobind::module_& m);
 void bind_monitor(nanobind::module_& m);
+void bind_msprobe(nanobind::module_& m);
 void bind_device(nanobind::module_& m);
 void bind_export(nanobind::module_& m);
 void bind_analysis(nanobind::module_& m);

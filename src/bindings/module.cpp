@@ -30,5 +30,6 @@ NB_MODULE(_native, m) {
   numprobe::bind_export(m);
   numprobe::bind_replay(m);
   numprobe::bind_monitor(m);
+  numprobe::bind_msprobe(m);
   numprobe::bind_device(m);
 }

@@ -68,11 +68,8 @@ void add_checkpoint_file(const fs::path& path, Checkpoint& checkpoint) {
   naming_file(path, [&] {
     if (start.starts_with("version https://git-lfs"))
       throw Error("it is a Git LFS pointer, not the file");
-    if (has_ending(path, ".distcp")) {
-      throw Error(
-          "PyTorch's distributed format is not read. Convert it with `python -m "
-          "torch.distributed.checkpoint.format_utils dcp_to_torch`");
-    }
+    if (has_ending(path, ".distcp"))
+      throw Error("the hidden file .metadata, which says what it holds, is not beside it");
     // Lightning calls its PyTorch files .ckpt too.
     const bool is_protobuf = has_ending(path, ".ckpt") && start.starts_with('\n');
     (has_ending(path, ".safetensors") ? add_safetensors
@@ -82,14 +79,17 @@ void add_checkpoint_file(const fs::path& path, Checkpoint& checkpoint) {
 }
 
 bool is_checkpoint(const fs::path& path) {
-  return !megatron_iteration(path).empty() || !files_of(path).empty();
+  return !megatron_iteration(path).empty() || !distributed_metadata(path).empty() ||
+         !files_of(path).empty();
 }
 
 Checkpoint open_checkpoint(const fs::path& path) {
   if (const fs::path iteration = megatron_iteration(path); !iteration.empty())
     return open_megatron(iteration);
   Checkpoint checkpoint;
-  for (const fs::path& file : files_of(path)) {
+  const fs::path metadata = distributed_metadata(path);
+  if (!metadata.empty()) add_distributed_tensors(metadata, checkpoint);
+  for (const fs::path& file : metadata.empty() ? files_of(path) : std::set<fs::path>{}) {
     for (const fs::path& shard : has_ending(file, ".json") ? shards_of(file) : std::set{file})
       add_checkpoint_file(shard, checkpoint);
   }

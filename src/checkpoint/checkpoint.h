@@ -42,6 +42,16 @@ void add_torch_tensors(std::span<const std::byte> bytes, Checkpoint& checkpoint)
 // One file in any of those formats. Throws Error.
 void add_checkpoint_file(const std::filesystem::path& path, Checkpoint& checkpoint);
 
+// Whether a trainer keeps the weights under this key.
+bool names_model(std::string_view key);
+
+// The ".metadata" of a checkpoint of torch.distributed.checkpoint, if `path` is or points to one.
+std::filesystem::path distributed_metadata(const std::filesystem::path& path);
+// Throws Error.
+void add_distributed_tensors(const std::filesystem::path& metadata, Checkpoint& checkpoint);
+
+// The folder that Megatron's latest_checkpointed_iteration.txt names, or else `path`.
+std::filesystem::path latest_iteration(const std::filesystem::path& path);
 // The folder of an iteration with mp_rank_* in it, if `path` is or points to one.
 std::filesystem::path megatron_iteration(const std::filesystem::path& path);
 Checkpoint open_megatron(const std::filesystem::path& iteration);

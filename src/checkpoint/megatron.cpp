@@ -130,10 +130,15 @@ void check_complete(const RankFolders& folders, const fs::path& iteration) {
 
 }  // namespace
 
-fs::path megatron_iteration(const fs::path& path) {
+fs::path latest_iteration(const fs::path& path) {
   fs::path iteration = path;
   if (std::string word; std::ifstream(path / "latest_checkpointed_iteration.txt") >> word)
     iteration /= word == "release" ? word : fmt::format("iter_{:0>7}", word);
+  return iteration;
+}
+
+fs::path megatron_iteration(const fs::path& path) {
+  const fs::path iteration = latest_iteration(path);
   return rank_folders(iteration).empty() ? fs::path() : iteration;
 }
 

@@ -57,13 +57,13 @@ class TensorFinder {
   std::unordered_set<const Pickled*> seen_;
 };
 
+}  // namespace
+
 bool names_model(std::string_view key) {
   constexpr std::array<std::string_view, 6> kKeys{"model",  "state_dict", "model_state_dict",
                                                   "module", "net",        "model_state"};
   return std::ranges::count(kKeys, key) > 0;
 }
-
-}  // namespace
 
 void add_torch_tensors(std::span<const std::byte> bytes, Checkpoint& checkpoint) {
   const auto file = std::make_shared<TorchFile>(bytes, kMaxCheckpointPickleBytes);

@@ -30,6 +30,12 @@ int pack_configuration(const std::string& python, const std::string& output,
 
 void add_msprobe_compare(CLI::App& app, const msprobe::Console& console);
 
+void add_msprobe_tools(CLI::App& app, const msprobe::Console& console, int& code);
+
+// Of those of these flags that were given.
+void warn_of_unused(const CLI::App& command, const msprobe::Console& console,
+                    std::initializer_list<const char*> flags, std::string_view reason);
+
 // Parses the words after `msprobe` itself.
 int msprobe_command(std::vector<std::string> words);
 

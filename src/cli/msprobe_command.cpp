@@ -15,7 +15,10 @@ namespace numprobe {
 namespace {
 
 // CLI11 takes only one letter after a single dash.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 22> kLongForms{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 25> kLongForms{{
+    {"-vc", "--verl-compare"},
+    {"-vv", "--verl-verify"},
+    {"-sc", "--slime-compare"},
     {"-api_info", "--api_info_file"},
     {"-csv_path", "--result_csv_path"},
     {"-save_error_data", "--save_error_data"},
@@ -117,7 +120,10 @@ void add_acc_check(CLI::App& app, msprobe::AccuracyRequest& request) {
   command->add_option("--import", options.imports, "A module or a .py file that registers kernels")
       ->allow_extra_args(false);
   add_python(*command, options.python, "The interpreter that has the framework");
-  command->callback([&] {
+  command->callback([&request, command] {
+    warn_of_unused(*command, console(), {"--filter_api"}, "equal calls are always checked once");
+    warn_of_unused(*command, console(), {"--jit_compile"},
+                   "set an NPU's compile mode in a file that --import names");
     ProgressBar bar;
     request.options.progress = bar.callback();
     msprobe::check_accuracy(request, console());
@@ -152,7 +158,15 @@ void add_config_check(CLI::App& app, ConfigFlags& flags, int& code) {
       ->expected(2)
       ->excludes(dump);
   command->add_option("-o,--output", flags.output, "The file or folder for the result");
-  command->callback([&flags, &code, dump] {
+  static constexpr std::array kForLogs{"--verl-compare", "--verl-verify", "--slime-compare"};
+  for (const char* name : kForLogs) command->add_option(name)->expected(1, 2)->group("");
+  command->callback([&flags, &code, dump, command] {
+    for (const char* name : kForLogs) {
+      if (command->count(name) == 0) continue;
+      throw Error(std::string(name) +
+                  " is not supported: numprobe reads no training logs. Give the jobs' YAML files "
+                  "or launch scripts to `numprobe config compare`.");
+    }
     if (dump->count() > 0) {
       std::erase(flags.packed, "");
       code = pack_configuration(python_beside_program(),
@@ -168,8 +182,11 @@ void add_config_check(CLI::App& app, ConfigFlags& flags, int& code) {
 // 8.x names the dumps in a JSON file.
 void read_graph_input(const std::filesystem::path& path, msprobe::GraphRequest& request) {
   read_json_file(path, "the file", [&](std::string_view key, const Option& option) {
-    if (key == "npu_path") request.target = option.text();
-    if (key == "bench_path") request.golden = option.text();
+    if (key == "npu_path" || key == "bench_path") {
+      (key == "npu_path" ? request.target : request.golden) = option.text();
+    } else if (!option.is_off()) {
+      console().warn(fmt::format("The key '{}' has no effect.", key));
+    }
   });
 }
 
@@ -183,7 +200,6 @@ void add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Paths& p
   command->add_option("-o,--output_path", request.output, "The folder for the page (./output)");
   command->add_flag("--overflow_check", request.checks_overflow,
                     "(-oc) For one dump: show where NaN or Inf is born");
-  // Calls pair by their structure and their values, and a page has one form.
   command->add_option("--file_type");
   for (const char* name : {"--rank_size", "--tp", "--pp", "--vpp", "--order"}) {
     command->add_option(name)->expected(1, 2);
@@ -193,7 +209,14 @@ void add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Paths& p
        {"-f,--fuzzy_match", "--is_print_compare_log", "--is_print_progress_log"}) {
     command->add_flag(name);
   }
-  command->callback([&] {
+  command->callback([&request, &paths, command] {
+    warn_of_unused(*command, console(), {"--file_type"}, "the result is a web page");
+    warn_of_unused(
+        *command, console(),
+        {"--rank_size", "--tp", "--pp", "--vpp", "--order", "--layer_mapping", "--fuzzy_match"},
+        "calls pair by their structure and their values");
+    warn_of_unused(*command, console(), {"--is_print_compare_log", "--is_print_progress_log"},
+                   "there is no such log");
     if (!paths.input.empty()) read_graph_input(paths.input, request);
     if (request.target.empty())
       throw Error("graph_visualize needs a dump: -tp, or npu_path in -i.");
@@ -205,8 +228,8 @@ void add_graph_visualize(CLI::App& app, msprobe::GraphRequest& request, Paths& p
 
 int msprobe_command(std::vector<std::string> words) {
   CLI::App app("msprobe's commands, with its flags and its files.", "numprobe msprobe");
-  app.require_subcommand(1);
-
+  app.require_subcommand(0, 1);
+  app.set_version_flag("-V,--version", "numprobe " NUMPROBE_VERSION ", in place of msprobe");
   app.add_option("-f,--framework", "As in 8.x, whose files it selects")
       ->check(CLI::IsMember({"pytorch", "mindspore"}));
   int code = kNothingFound;
@@ -222,10 +245,12 @@ int msprobe_command(std::vector<std::string> words) {
   add_precision_compare(app, paths);
   add_config_check(app, config, code);
   add_graph_visualize(app, graph, paths);
+  add_msprobe_tools(app, console(), code);
   std::ranges::transform(words, words.begin(), respelled);
   std::ranges::reverse(words);
   try {
     app.parse(words);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kNothingFound : kCannotTell;
   }

@@ -52,15 +52,23 @@ NumberSet numbers_in(const JsonNode& list) {
 }
 
 // 8.x takes the paths from a file.
-void read_input_file(const std::string& path, msprobe::CompareRequest& request) {
+void read_input_file(const std::string& path, msprobe::CompareRequest& request,
+                     const msprobe::Console& console) {
+  constexpr std::array<std::string_view, 7> kKeys{"map_dict", "npu_path", "bench_path", "step_id",
+                                                  "rank_id",  "common",   "stack_path"};
   read_input(path, [&](std::string_view text) {
     const bool is_whole = read_json_members(text, "", [&](const JsonMember& member) {
       const JsonNode& value = member.value;
+      if (std::ranges::count(kKeys, value.key) == 0 && value.text != "false")
+        console.warn(fmt::format("The key '{}' has no effect.", value.key));
       if (value.key == "npu_path") request.target = value.text;
       if (value.key == "bench_path") request.golden = value.text;
       if (value.key == "step_id") request.steps = numbers_in(value);
       if (value.key == "rank_id") request.ranks = numbers_in(value);
-      if (value.key == "common" && value.text == "true") refuse("\"common\"");
+      if (value.key == "common") request.has_loose_files = value.text == "true";
+      if (value.key == "map_dict") {
+        for (const JsonNode& name : value) request.file_names.emplace(name.key, name.text);
+      }
       if (value.key == "stack_path" && !value.text.empty()) {
         request.stack_folder = std::filesystem::path(value.text).parent_path();
       }
@@ -90,7 +98,12 @@ msprobe::Mappings mappings_from(const CLI::App& command, const MsprobeCompareFla
 
 // Reads the files that the flags name. Throws Error.
 msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompareFlags& flags,
-                                     bool names_framework) {
+                                     bool names_framework, const msprobe::Console& console) {
+  warn_of_unused(command, console, {"--is_print_compare_log"}, "there is no such log");
+  warn_of_unused(command, console, {"--stack_mode"},
+                 "the stack's column is there whenever stack.json is");
+  warn_of_unused(command, console, {"--highlight"}, "filter by the column of results instead");
+  warn_of_unused(command, console, {"--compare_only"}, "no advisor's file is ever written");
   if (flags.mode != "auto") refuse("--mode " + flags.mode);
   for (const char* name : kRefusedFlags) {
     if (command.count(name) > 0) refuse(name);
@@ -101,9 +114,17 @@ msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompa
   request.output = flags.output;
   request.steps = NumberSet::parse(flags.steps, "--step");
   request.ranks = NumberSet::parse(flags.ranks, "--rank");
-  if (!flags.input.empty()) read_input_file(flags.input, request);
+  if (!flags.input.empty()) read_input_file(flags.input, request, console);
   if (request.golden.empty() || request.target.empty()) {
     throw Error("compare needs two dumps. Give -tp TARGET -gp GOLDEN, or -i compare.json.");
+  }
+  if (request.has_loose_files) {
+    warn_of_unused(command, console,
+                   {"--fuzzy_match", "--api_mapping", "--cell_mapping", "--layer_mapping",
+                    "--data_mapping", "--diff_analyze", "--xlsx", "--step", "--rank"},
+                   "\"common\" pairs all files by name, and writes CSV");
+  } else if (!request.file_names.empty()) {
+    console.warn(R"(The key 'map_dict' has no effect without "common": true.)");
   }
   request.mappings = mappings_from(command, flags);
   request.is_version_8 = names_framework || !flags.input.empty();
@@ -151,7 +172,8 @@ void add_msprobe_compare(CLI::App& app, const msprobe::Console& console) {
   command->callback([&app, command, held, console] {
     // libzip makes a time of each member's date, and with no TZ that costs a system call.
     setenv("TZ", ":/etc/localtime", 0);
-    msprobe::compare(request_from(*command, *held, app.count("--framework") > 0), console);
+    const auto request = request_from(*command, *held, app.count("--framework") > 0, console);
+    (request.has_loose_files ? msprobe::compare_folders : msprobe::compare)(request, console);
   });
 }
 

@@ -139,6 +139,13 @@ void Monitor::collect(bool waits) {
   std::erase_if(step_.all, [](const Observation& one) { return one.ticket.has_value(); });
 }
 
+const Observations& Monitor::so_far() {
+  collect(true);
+  step_.step = recorder_.step();
+  step_.rank = recorder_.rank();
+  return step_;
+}
+
 void Monitor::add_updates() {
   const auto initial = step_.of(Quantity::kInitialWeight);
   const auto gradients = step_.of(Quantity::kGradient);

@@ -28,6 +28,9 @@ class Monitor {
   std::optional<Observation> measure(Quantity quantity, std::string name, const Operand& tensor);
   void add(Observation observation);
 
+  // What the running step holds. It waits for a device.
+  const Observations& so_far();
+
   void listen(Listener listener) { listener_ = std::move(listener); }
   // Takes effect when the next step begins, or at once if this one holds nothing yet.
   void pause(bool is_paused);

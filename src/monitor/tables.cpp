@@ -181,7 +181,7 @@ void EventFiles::add_scalars(int rank, int64_t step,
 
 // Opens the file each time, as there may be more ranks than a process may have files.
 void EventFiles::append(int rank, int64_t step, const std::string& values) {
-  const std::filesystem::path folder = folder_ / fmt::format("rank{}", rank);
+  const std::filesystem::path folder = folder_ / fmt::format("rank{}", rank) / subfolder_;
   const auto [known, is_new] = files_.try_emplace(rank, folder / "events.out.tfevents.0.numprobe");
   if (is_new) std::filesystem::create_directories(folder);
   std::ofstream file(known->second, std::ios::binary | (is_new ? std::ios::trunc : std::ios::app));

@@ -25,8 +25,12 @@ class MonitorSheet {
 // TensorBoard's event files, in a folder for each rank.
 class EventFiles {
  public:
-  EventFiles(std::filesystem::path folder, DistributionRequest distribution)
-      : folder_(std::move(folder)), distribution_(std::move(distribution)) {}
+  // `subfolder` lies within each rank's.
+  EventFiles(std::filesystem::path folder, DistributionRequest distribution,
+             std::string subfolder = "")
+      : folder_(std::move(folder)),
+        distribution_(std::move(distribution)),
+        subfolder_(std::move(subfolder)) {}
 
   void add(const Observations& step);
   void add_scalars(int rank, int64_t step, const std::vector<std::pair<std::string, double>>& tags);
@@ -36,6 +40,7 @@ class EventFiles {
 
   std::filesystem::path folder_;
   DistributionRequest distribution_;
+  std::string subfolder_;
   std::map<int, std::filesystem::path> files_;
 };
 

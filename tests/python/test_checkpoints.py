@@ -2,14 +2,17 @@
 
 import os
 import random
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
+from torch.distributed import checkpoint
 
 import numprobe
-from command import numprobe_command
+from command import numprobe_command, torchrun
 from msprobe_dumps import csv_rows
 from toys import transformer
 
@@ -146,3 +149,33 @@ def test_a_file_cut_anywhere_is_refused_by_its_name(golden, tmp_path):
             cut.write_bytes(whole[:size])
             with pytest.raises(ValueError, match=r"cut\.\w+: it (is cut off|was not written)"):
                 numprobe.compare(golden, cut)
+
+
+def test_the_chunks_of_a_distributed_checkpoint_are_joined(golden, tmp_path):
+    folder = tmp_path / "分片 dcp"
+    job = Path(__file__).with_name("distributed_checkpoint_job.py")
+    subprocess.run(torchrun(job, folder), check=True, timeout=240)
+    state = transformer().state_dict()
+    result = numprobe.compare(golden, folder)
+    assert (result.verdict, result.coverage["compared"]) == ("identical", len(state)), result
+    state["head.weight"][-1] += 1
+    against(golden, state)
+    result = numprobe.compare(golden.with_name("target.safetensors"), folder / "__1_0.distcp")
+    assert (result.verdict, result.culprit.module) == ("diverged", "head")
+    (folder / "__1_0.distcp").write_bytes((folder / "__1_0.distcp").read_bytes()[:-2000])
+    result = numprobe.compare(golden, folder)
+    assert result.verdict not in ("identical", "equivalent")
+    assert "__1_0.distcp is cut off" in str(result)
+    (folder / ".metadata").unlink()
+    with pytest.raises(ValueError, match=r"\.metadata, which says"):
+        numprobe.compare(golden, folder)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_flat_distributed_checkpoint_keeps_its_names(tmp_path):
+    state = {"model.norm.weight": torch.rand(3).bfloat16(), "lm_head.weight": torch.rand(2, 3).t()}
+    state |= {"scale": torch.tensor(2.0), "none": torch.ones(0)}
+    torch.save(state, tmp_path / "whole.pt")
+    checkpoint.save(state, checkpoint_id=tmp_path / "iter_0000007")
+    (tmp_path / "latest_checkpointed_iteration.txt").write_text("7")
+    assert numprobe.compare(tmp_path / "whole.pt", tmp_path).verdict == "identical"

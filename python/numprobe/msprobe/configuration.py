@@ -18,6 +18,11 @@ def warn(message: str) -> None:
     print(f"numprobe: warning: {message}", file=sys.stderr)
 
 
+def warn_of_processes(name: str, count: int) -> None:
+    if count != 1:
+        warn(f"{name} has no effect: one process reads all.")
+
+
 class Configuration:
     """With the key ``dump_enable`` the file is read again when it changes."""
 
@@ -63,9 +68,13 @@ class Configuration:
 
 def trace_options(config: DumpConfig, stems: Iterable[tuple[str, str]] | None) -> dict[str, object]:
     """``stems`` pairs how each entry's name may begin with a pattern for its calls, if known."""
+    stems = None if stems is None else list(stems)
     tensors: object = config.wants_files("")
     if stems is not None and config.names_files:
         tensors = sorted({pattern for stem, pattern in stems if config.wants_files(stem)}) or False
+    if config.has_crops:  # They are cut from the kept tensors.
+        listed = stems is not None and config.list
+        tensors = sorted({p for stem, p in stems or () if config.lists(stem)}) if listed else True
     if config.task in ("acc_check", "run_ut"):
         raise ValueError(f"The task {config.task} is for `numprobe msprobe {config.task} -config`.")
     perturbs = config.task == "free_benchmark"

@@ -1,17 +1,24 @@
-"""In place of ``GradComparator`` and ``ConfigChecker`` of ``msprobe.core``."""
+"""In place of ``msprobe.core``."""
 
 from __future__ import annotations
 
 import importlib
+import importlib.util
 from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
 from numprobe import _native
+from numprobe.msprobe.comparisons import SingleComparator
+from numprobe.msprobe.configuration import warn
+from numprobe.msprobe.single_save import SingleSave
 from numprobe.options import StrPath
 from numprobe.packing import RandomCalls, pack_configuration
 
-__all__ = ["ConfigChecker", "GradComparator"]
+__all__ = ["ConfigChecker", "GradComparator", "SingleComparator", "SingleSave"]
+
+#: msprobe has modules below this one. `aliases` finds them.
+__path__: list[str] = []
 
 
 class GradComparator:
@@ -29,6 +36,9 @@ class GradComparator:
     @classmethod
     def compare(cls, path1: StrPath, path2: StrPath, output_dir: StrPath) -> None:
         steps, rows = _native.compare_directions(path1, path2, output_dir)
+        if importlib.util.find_spec("matplotlib") is None:
+            warn(f"{output_dir} gets similarities.csv and no plots: those need Matplotlib.")
+            return
         folder = Path(output_dir, "similarities_picture")
         folder.mkdir(exist_ok=True)
         for name, shares in rows:

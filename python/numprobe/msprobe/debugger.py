@@ -70,13 +70,15 @@ class Debugger:
             model: A module or a list of modules, to take names from.
             token_range: Only from one call of the model to another, both included, counted from 0.
             rank_id: In place of the rank that the framework tells.
-            scheduled_tokens: Ignored, as ``request_id`` is.
+            scheduled_tokens: For the key ``request_id``: the number of tokens that each request has
+                in the batch, in the batch's order.
         """
         if token_range is not None and not _is_range(token_range):
             raise ValueError(f"token_range takes [first, last], from 0, not {token_range!r}.")
         if rank_id is not None:
             _check_count("rank_id", rank_id)
         if not (session := cls._running()).follows_loader:
+            session.choose_request(scheduled_tokens)
             session.start(model, token_range, rank_id)
 
     @classmethod
@@ -84,6 +86,11 @@ class Debugger:
         """Pause, and write the step's files."""
         if not (session := cls._running()).follows_loader:
             session.stop()
+
+    @classmethod
+    def forward_backward_dump_end(cls) -> None:
+        """An older name of ``stop``."""
+        cls.stop()
 
     @classmethod
     def step(cls) -> None:

@@ -79,8 +79,9 @@ class Dump:
         self._adapter.report_to(on_model, None)
         self._adapter.follow_capture()
 
-    def resume(self, step: int) -> None:
+    def resume(self, step: int, scheduled_tokens: Mapping[str, int]) -> None:
         self._enter(step)
+        self._mark_request(scheduled_tokens)
         self._adapter.follow_capture()
         if self._config.has_modules and not self._hooks:
             with Guard(self._capture):
@@ -126,9 +127,8 @@ class Dump:
         except (OSError, ValueError, RuntimeError) as error:
             message = f"msprobe's files were not written: {error}"
             self._capture.add_gap("steps without msprobe's files", str(error))
-        if message and message not in self._warnings:
-            self._warnings.add(message)
-            warn(message)
+        if message:
+            self._warn_once(message)
 
     def close(self, *, interrupted: bool) -> None:
         self.pause()
@@ -144,6 +144,23 @@ class Dump:
     def holds_earlier(self, step: int) -> bool:
         """Whether the step has ended here. A trace cannot hold it twice."""
         return step in self.steps and step != self._capture.step
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            warn(message)
+
+    def _mark_request(self, counts: Mapping[str, int]) -> None:
+        request = self._config.request_id
+        if request and counts.get(request):
+            begin = int(sum([*counts.values()][: [*counts].index(request)]))
+            end = begin + int(counts[request])
+            self.mark("request", size=int(sum(counts.values())), begin=begin, end=end)
+        elif request:
+            self.mark("request", size=0)
+            self._warn_once(f"scheduled_tokens lacks {request!r}, so the whole batch is dumped.")
+        elif counts:
+            self._warn_once("scheduled_tokens has no effect without the key 'request_id'.")
 
     def _admits(self, ticket: Ticket) -> bool:
         if self._config.perturbs_backward:

@@ -10,10 +10,23 @@ from mindspore.train import Callback
 from numprobe.msprobe.debugger import Debugger
 from numprobe.msprobe.mindspore_dropout import remove_dropout
 from numprobe.msprobe.mindspore_frontend import MindSporeFrontend
+from numprobe.msprobe.mindspore_saving import save, save_grad, step
 from numprobe.msprobe.seeds import seed_python
 from numprobe.msprobe.trainer import TrainerMon
 
-__all__ = ["MsprobeInitStep", "MsprobeStep", "PrecisionDebugger", "TrainerMon", "seed_all"]
+__all__ = [
+    "MsprobeInitStep",
+    "MsprobeStep",
+    "PrecisionDebugger",
+    "TrainerMon",
+    "save",
+    "save_grad",
+    "seed_all",
+    "step",
+]
+
+#: msprobe has modules below this one. `aliases` finds them.
+__path__: list[str] = []
 
 
 class PrecisionDebugger(Debugger):

@@ -5,27 +5,50 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
+from numprobe.msprobe.comparisons import compare, compare_distributed
 from numprobe.msprobe.configuration import Configuration
 from numprobe.msprobe.debugger import Debugger
 from numprobe.msprobe.pytorch_frontend import TorchFrontend
+from numprobe.msprobe.random_log import TORCH_DRAWS, RandomLog
+from numprobe.msprobe.refusals import (
+    AclGraphDumper,
+    acl_save,
+    set_fx_dump_config,
+    set_ge_dump_config,
+)
 from numprobe.msprobe.seeds import seed_python
 from numprobe.msprobe.session import Session
 from numprobe.msprobe.trainer import TrainerMon
+from numprobe.options import StrPath
 from numprobe.patch import Patch
 from numprobe.torch import private, versions
 
-__all__ = ["PrecisionDebugger", "TrainerMon", "module_dump", "module_dump_end", "seed_all"]
+__all__ = [
+    "AclGraphDumper",
+    "PrecisionDebugger",
+    "TrainerMon",
+    "acl_save",
+    "compare",
+    "compare_distributed",
+    "module_dump",
+    "module_dump_end",
+    "random_save",
+    "seed_all",
+    "set_fx_dump_config",
+    "set_ge_dump_config",
+]
+
+#: msprobe has modules below this one. `aliases` finds them.
+__path__: list[str] = []
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
-_DRAWS = (
-    "rand randn randint randperm rand_like randn_like randint_like normal bernoulli multinomial"
-)
 
 
 class PrecisionDebugger(Debugger):
@@ -67,6 +90,15 @@ def module_dump_end() -> None:
     PrecisionDebugger._running().end_unit()
 
 
+def random_save(output_path: StrPath = "./output") -> None:
+    """From now on, list each call of a random function of Python, NumPy or PyTorch, with its stack.
+
+    The sheet is ``random_rankR_TIME.csv``, or ``random_procPID_TIME.csv`` without a process group.
+    Later calls do nothing.
+    """
+    RandomLog.running = RandomLog.running or RandomLog(Path(output_path).absolute())
+
+
 def seed_all(
     seed: int = 1234, mode: bool = False, rm_dropout: bool = False, is_enhanced: bool = False
 ) -> None:
@@ -86,7 +118,7 @@ def seed_all(
     torch.backends.cudnn.benchmark = False
     for name in _DROPOUTS if rm_dropout else ():
         Patch(functional, name, _dropping_nothing).install()
-    for name in _DRAWS.split() if is_enhanced else ():
+    for name in TORCH_DRAWS.split() if is_enhanced else ():
         Patch(torch, name, _keeping_state).install()
 
 
@@ -101,9 +133,7 @@ def _dropping_nothing(original: Callable[..., Any]) -> Callable[..., Any]:
 def _keeping_state(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def draw(*args: Any, **kwargs: Any) -> Any:
-        device = versions.accelerator()
-        devices = [] if device is None else [getattr(torch, device).current_device()]
-        with torch.random.fork_rng(devices, device_type=device or "cpu"):
+        with versions.kept_generators():
             return original(*args, **kwargs)
 
     return draw

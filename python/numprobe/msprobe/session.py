@@ -8,7 +8,7 @@ import json
 import multiprocessing.util
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class Session:
         self._folders: set[Path] = set()
         self._process = os.getpid()
         self._is_in_unit = False
+        self._scheduled_tokens: Mapping[str, int] = {}
         self._kernels: Adapter | None = None
         self._has_started = False
         self._monitor: Monitor | None = None
@@ -67,9 +68,13 @@ class Session:
         elif (dump := self._chosen_dump()) and self._configuration.current.level != "debug":
             dump.take_names_from(self._model)
             if token_range is None:
-                dump.resume(self.step)
+                dump.resume(self.step, self._scheduled_tokens)
             else:
                 dump.report_models_to(self._token_counter(dump, *token_range))
+
+    def choose_request(self, scheduled_tokens: Mapping[str, int] | None) -> None:
+        """For the next ``start``."""
+        self._scheduled_tokens = dict(scheduled_tokens or {})
 
     def stop(self) -> None:
         self.end_unit()
@@ -183,7 +188,7 @@ class Session:
             if roots and all(module is not root for root in roots):
                 return
             if calls == first:
-                dump.resume(self.step)
+                dump.resume(self.step, self._scheduled_tokens)
             elif calls == last + 1:
                 dump.pause()
             calls += 1

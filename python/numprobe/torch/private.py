@@ -75,6 +75,12 @@ def uncompiled(function: _Function, *, callees: bool = True) -> _Function:
     return function
 
 
+def compiler_named(backend: str | Callable[..., Any]) -> Callable[..., Any]:
+    """What ``torch.compile`` makes of its argument ``backend``."""
+    found: Callable[..., Any] = torch._dynamo.lookup_backend(backend)
+    return found
+
+
 def _without_compiler(function: Any) -> Any:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -57,3 +58,10 @@ def accelerator() -> str | None:
     """The type of the device that this machine has."""
     modules = ((kind, getattr(torch, kind, None)) for kind in ("npu", "cuda", "xpu", "mps"))
     return next((kind for kind, module in modules if module and module.is_available()), None)
+
+
+def kept_generators() -> AbstractContextManager[object]:
+    """Afterwards the CPU's and the current device's generators are as they were."""
+    device = accelerator()
+    devices = [] if device is None else [getattr(torch, device).current_device()]
+    return torch.random.fork_rng(devices, device_type=device or "cpu")

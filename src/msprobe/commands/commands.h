@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -29,9 +30,14 @@ struct CompareRequest {
   bool as_xlsx = false;
   bool is_version_8 = false;
   bool finds_first_difference = false;
+  // For folders of .npy files, with the golden name of those whose names differ.
+  bool has_loose_files = false;
+  std::map<std::string, std::string> file_names;
 };
 
 void compare(const CompareRequest& request, const Console& console);
+
+void compare_folders(const CompareRequest& request, const Console& console);
 
 void check_overflow(const std::filesystem::path& input, const std::filesystem::path& output,
                     const Console& console);
@@ -66,6 +72,32 @@ void draw_graph(const GraphRequest& request, const Console& console);
 
 void merge_results(const std::filesystem::path& input, const std::filesystem::path& output,
                    const std::filesystem::path& config, const Console& console);
+
+// Of two folders of SingleSave's.
+void compare_saved(const std::filesystem::path& first, const std::filesystem::path& second,
+                   const std::filesystem::path& output, const Console& console);
+
+// Of `options` it uses the interpreter and the imports.
+void generate_script(const std::filesystem::path& config_file, const std::filesystem::path& output,
+                     CheckOptions options, const Console& console);
+
+// ATB's .bin files, to the `type` "pt" or "npy".
+void convert_tensor_files(const std::filesystem::path& input, const std::filesystem::path& output,
+                          const std::string& type, const Console& console);
+
+void describe_tensor_file(const std::filesystem::path& path, bool saves_text,
+                          const Console& console);
+
+struct TensorFilesRequest {
+  std::string target;
+  std::string golden;
+  double atol = 0.001;
+  double rtol = 0.001;
+  size_t most_printed = 20;
+  bool saves_text = false;
+};
+
+void compare_tensor_files(const TensorFilesRequest& request, const Console& console);
 
 void map_code(const std::filesystem::path& ir, const std::filesystem::path& dump,
               const std::filesystem::path& output, const Console& console);

@@ -28,6 +28,10 @@ struct TensorMetrics {
 std::vector<TensorMetrics> measure_tensors(std::span<const Row> rows, const DumpPair& dumps,
                                            SummarisedFiles* summarised, Workers& workers);
 
+// The cells for two tensors that belong to no dump.
+std::vector<Cell> measure_pair(const TensorView& golden, const TensorView& target,
+                               Workers& workers);
+
 // These append the cells of their mode.
 Gap add_statistic_metrics(const Row& row, const StatisticCells& target,
                           const StatisticCells& golden, bool is_version_8,

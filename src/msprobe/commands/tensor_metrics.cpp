@@ -129,6 +129,15 @@ Gap add_tensor_metrics(const Row& row, const DumpPair& dumps, const NoteFile& no
 
 }  // namespace
 
+std::vector<Cell> measure_pair(const TensorView& golden, const TensorView& target,
+                               Workers& workers) {
+  const DumpEntry entry;
+  const DumpLeaf leaf;
+  std::vector<Cell> cells;
+  add_measured({&entry, &leaf, &entry, &leaf}, golden, target, workers, cells);
+  return cells;
+}
+
 std::vector<TensorMetrics> measure_tensors(std::span<const Row> rows, const DumpPair& dumps,
                                            SummarisedFiles* summarised, Workers& workers) {
   std::mutex mutex;

@@ -14,6 +14,8 @@ namespace numprobe::msprobe {
 namespace {
 
 constexpr size_t kMostAnomalies = 10'000;
+constexpr std::array<std::string_view, 7> kTrainerOps{"norm",  "min",  "max", "mean",
+                                                      "zeros", "nans", "id"};
 
 void read_alert(TrainerConfig& config, const Option& alert) {
   for (const auto& [key, option] : alert.members()) {
@@ -33,12 +35,10 @@ void read_alert(TrainerConfig& config, const Option& alert) {
 }
 
 void read_key(TrainerConfig& config, std::string_view key, const Option& option) {
-  constexpr std::array<std::string_view, 11> kSwitches{
+  constexpr std::array<std::string_view, 12> kSwitches{
       "xy_distribution", "all_xy",           "forward_only",       "backward_only",
       "wg_distribution", "monitor_mbs_grad", "param_distribution", "mv_distribution",
-      "mg_direction",    "dynamic_on",       "squash_name"};
-  constexpr std::array<std::string_view, 7> kOps{"norm",  "min",  "max", "mean",
-                                                 "zeros", "nans", "id"};
+      "mg_direction",    "dynamic_on",       "print_struct",       "stack_info"};
   const std::map<std::string_view, int64_t*> counts{
       {"start_step", &config.start_step},
       {"step_interval", &config.step_interval},
@@ -52,22 +52,32 @@ void read_key(TrainerConfig& config, std::string_view key, const Option& option)
   } else if (key == "targets") {
     for (const auto& [name, settings] : option.members()) config.targets.emplace_back(name);
   } else if (key == "ops") {
-    for (const Option& op : option.items()) config.ops.emplace_back(kOps[op.choice(kOps)]);
+    config.set_ops(option.texts());
   } else if (key == "module_ranks") {
     for (const Option& rank : option.items()) config.ranks.push_back(std::to_string(rank.count()));
   } else if (key == "format") {
-    config.format = option.choice(std::array<std::string_view, 2>{"csv", "tensorboard"}) == 0
-                        ? "csv"
-                        : "tensorboard";
+    constexpr std::array<std::string_view, 3> kFormats{"csv", "tensorboard", "api"};
+    config.format = kFormats[option.choice(kFormats)];
   } else if (key == "eps") {
     config.eps = option.positive();
   } else if (key == "alert") {
     read_alert(config, option);
   } else if (key == "cc_distribution") {
     for (const auto& [name, field] : option.members()) {
-      if ((name == "enable" || name == "cc_pre_hook") && field.flag())
-        config.switches.emplace(name);
+      if (name == "enable" || name == "cc_pre_hook") {
+        config.set(std::string(name), field.flag());
+      } else if (!field.is_off()) {
+        config.warnings.push_back(
+            fmt::format("the key '{}' has no effect: all collectives are monitored.", name));
+      }
     }
+  } else if (key == "append_output") {
+    config.appended = option.texts();
+    if (!config.appended.empty() && config.appended.size() != 2)
+      option.refuse("two times, such as 'Dec03_21-34-40'");
+  } else if (key == "squash_name") {
+    if (option.flag())
+      config.warnings.emplace_back("the key 'squash_name' has no effect: names stay whole.");
   } else if (!option.is_off()) {
     config.warnings.push_back(fmt::format("the key '{}' is not known here, and is ignored.", key));
   }
@@ -101,6 +111,21 @@ TrainerConfig TrainerConfig::read(const std::filesystem::path& path) {
   });
   if (config.ops.empty()) config.ops = {"norm"};
   return config;
+}
+
+void TrainerConfig::set(const std::string& key, bool is_on) {
+  switches.erase(key);
+  if (is_on) switches.insert(key);
+}
+
+void TrainerConfig::set_ops(const std::vector<std::string>& names) {
+  std::vector<std::string> chosen;
+  for (const std::string& name : names) {
+    chosen.push_back(lowercase(name));
+    if (std::ranges::count(kTrainerOps, chosen.back()) == 0)
+      throw Error(fmt::format("ops takes '{}', not '{}'.", fmt::join(kTrainerOps, "' or '"), name));
+  }
+  ops = chosen.empty() ? std::vector<std::string>{"norm"} : std::move(chosen);
 }
 
 std::string TrainerConfig::monitor_options(int64_t step, bool has_stages) const {
@@ -192,20 +217,40 @@ SheetFile& TrainerFiles::sheet_for(const std::string& prefix, int64_t step) {
   return *sheet;
 }
 
-void TrainerFiles::add_row(const std::string& prefix, const Observation& one,
-                           const Observations& step) {
+void TrainerFiles::configure(TrainerConfig config) {
+  if (config.ops != config_.ops) steps_ = 0;
+  config_ = std::move(config);
+}
+
+TrainerFiles::Metrics TrainerFiles::metrics_of(const Observations& step) const {
+  Metrics metrics;
+  for (const Observation& one : step.all) {
+    const std::string prefix = prefix_of(one);
+    if (prefix.empty()) continue;
+    auto& figures = metrics[prefix][label_of(prefix, one, step.rank).tag];
+    for (const std::string& op : config_.ops) figures[op] = figure(one, op);
+  }
+  return metrics;
+}
+
+TrainerFiles::Label TrainerFiles::label_of(const std::string& prefix, const Observation& one,
+                                           int rank) const {
   std::string name = trainer_name(one);
   std::string stage = "0";
   if (has_stages_ && one.quantity != Quantity::kCommunication) {
     stage = name.substr(0, name.find('.'));
     name.erase(0, stage.size() + 1);
   }
-  const std::string micro_step = std::to_string(one.micro_step);
-  const bool is_by_micro_step = has_micro_steps(prefix, config_);
-  const std::string tag = fmt::format("{}:{}{}/rank{}/{}", stage, name,
-                                      is_by_micro_step ? ':' + micro_step : "", step.rank, prefix);
+  const std::string micro_step =
+      has_micro_steps(prefix, config_) ? fmt::format(":{}", one.micro_step) : "";
+  return {stage, name, fmt::format("{}:{}{}/rank{}/{}", stage, name, micro_step, rank, prefix)};
+}
+
+void TrainerFiles::add_row(const std::string& prefix, const Observation& one,
+                           const Observations& step) {
+  const auto [stage, name, tag] = label_of(prefix, one, step.rank);
   std::vector<Cell> row{{stage}, {name}, {std::to_string(step.step)}};
-  if (is_by_micro_step) row.push_back({micro_step});
+  if (has_micro_steps(prefix, config_)) row.push_back({std::to_string(one.micro_step)});
   for (const std::string& op : config_.ops) {
     const double value = figure(one, op);
     row.push_back(op == "nans" ? Cell{std::to_string(one.summary.nans)} : Cell::of(value));
@@ -272,8 +317,9 @@ void TrainerFiles::add(const Observations& step) {
     add_row("other", agreement, step);
   }
   ++steps_;
+  last_step_ = step;
   for (const auto& [prefix, sheet] : sheets_) sheet->finish();
-  if (config_.format != "csv") events_.add_scalars(step.rank, step.step, scalars_);
+  if (config_.format == "tensorboard") events_.add_scalars(step.rank, step.step, scalars_);
   scalars_.clear();
   if (!config_.has("dump") || anomalies_.size() == earlier_anomalies) return;
   const std::filesystem::path folder =

@@ -17,6 +17,7 @@ struct TrainerConfig {
   std::vector<std::string> targets;
   std::vector<std::string> ops;
   std::vector<std::string> ranks;
+  std::vector<std::string> appended;  // The first and the last time of an earlier output folder.
   std::string format = "csv";
   int64_t start_step = 0;
   int64_t step_interval = 1;
@@ -29,6 +30,9 @@ struct TrainerConfig {
   std::vector<std::string> warnings;
 
   [[nodiscard]] bool has(std::string_view key) const { return switches.contains(key); }
+  void set(const std::string& key, bool is_on);
+  // Throws Error for one that is not known.
+  void set_ops(const std::vector<std::string>& names);
   // For a monitor that begins in `step`, as JSON.
   [[nodiscard]] std::string monitor_options(int64_t step, bool has_stages) const;
 
@@ -38,13 +42,27 @@ struct TrainerConfig {
 
 class TrainerFiles {
  public:
+  // By the prefix of a sheet, the tag of a tensor and the op.
+  using Metrics = std::map<std::string, std::map<std::string, std::map<std::string, double>>>;
+
   // With `has_stages`, names begin with the number of their model. `dtypes` precedes their names.
   TrainerFiles(TrainerConfig config, std::filesystem::path folder, bool has_stages,
                std::string dtypes);
 
   void add(const Observations& step);
+  // Other ops begin new sheets.
+  void configure(TrainerConfig config);
+  [[nodiscard]] Metrics metrics_of(const Observations& step) const;
+  [[nodiscard]] const Observations& last_step() const { return last_step_; }
 
  private:
+  struct Label {
+    std::string stage;
+    std::string name;
+    std::string tag;
+  };
+
+  [[nodiscard]] Label label_of(const std::string& prefix, const Observation& one, int rank) const;
   [[nodiscard]] std::string prefix_of(const Observation& one) const;
   [[nodiscard]] double figure(const Observation& one, std::string_view op) const;
   SheetFile& sheet_for(const std::string& prefix, int64_t step);
@@ -57,6 +75,7 @@ class TrainerFiles {
   bool has_stages_;
   std::string dtypes_;
   std::map<std::string, std::unique_ptr<SheetFile>> sheets_;
+  Observations last_step_;
   int64_t steps_ = 0;
   int64_t calls_ = 0;
   EventFiles events_;

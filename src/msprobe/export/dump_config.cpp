@@ -57,6 +57,25 @@ void set_data_mode(DumpConfig& config, const Option& option) {
   config.outputs = chosen[4] || !chosen[3];
 }
 
+void set_crops(DumpConfig& config, const Option& option) {
+  for (const Option& item : option.items()) {
+    if (item.is_off()) continue;
+    Crop& crop = config.crops.emplace_back();
+    for (const auto& [key, field] : item.members()) {
+      if (key == "dim") crop.axis = static_cast<size_t>(field.count());
+      if (key == "size") crop.size = field.count();
+      if (key == "begin") crop.begin = field.integer("a whole number");
+      if (key == "end") crop.end = field.integer("a whole number");
+      warn_of(config, key, {"dim", "size", "begin", "end"});
+    }
+  }
+}
+
+// For a key whose value asks for something that numprobe does not do.
+void warn_if(bool asks, DumpConfig& config, std::string_view key, std::string_view reason) {
+  if (asks) config.warnings.push_back(fmt::format("the key '{}' has no effect: {}.", key, reason));
+}
+
 void set_in_section(DumpConfig& config, std::string_view key, const Option& option) {
   using Three = std::array<std::string_view, 3>;
   using Two = std::array<std::string_view, 2>;
@@ -67,15 +86,17 @@ void set_in_section(DumpConfig& config, std::string_view key, const Option& opti
   else if (key == "tensor_list")                  config.tensor_list = option.texts();
   else if (key == "data_mode")                    set_data_mode(config, option);
   else if (key == "bench_path")                   config.bench_path = option.text();
-  else if (key == "check_mode")                   word(option, Three{"all", "aicore", "atomic"});  // Only validated.
+  else if (key == "check_mode")                   warn_if(word(option, Three{"all", "aicore", "atomic"}) != "all", config, key, "every overflow counts");
+  else if (key == "file_format")                  warn_if(option.text() != "npy", config, key, "kernels are dumped as .npy");
   else if (key == "device")                       config.on_device = option.choice(Two{"host", "device"}) == 1;
   else if (key == "precision")                    config.low_precision = option.choice(Two{"high", "low"}) == 1;
   else if (key == "summary_mode" && option.is_list()) config.kernel_statistics = option.texts();
   else if (key == "summary_mode")                 config.summary_mode = word(option, Three{"statistics", "md5", "xor"});
   else if (key == "overflow_nums" || key == "diff_nums") config.most_hits = option.limit();
-  else if (key == "slice" || key == "request_id") config.warnings.push_back(fmt::format("'{}' is ignored: whole tensors are summarised.", key));
+  else if (key == "slice")                        set_crops(config, option);
+  else if (key == "request_id")                   config.request_id = option.text();
   else warn_of(config, key, {"scope", "list", "tensor_list", "data_mode", "summary_mode", "bench_path", "diff_nums",
-                             "overflow_nums", "check_mode", "file_format", "device", "precision"});
+                             "overflow_nums", "check_mode", "file_format", "device", "precision", "slice", "request_id"});
   // NOLINTEND(readability-braces-around-statements)
   // clang-format on
 }
@@ -96,6 +117,7 @@ void set_for_checks(DumpConfig& config, std::string_view key, const Option& opti
   else if (key == "fuzz_stage")        config.perturbs_backward = option.choice(Two{"forward", "backward"}) == 1;
   else if (key == "if_preheat")        config.preheats = option.flag();
   else if (key == "preheat_step")      config.preheat_steps = option.count();
+  else if (key == "max_sample")        warn_if(true, config, key, "the warm-up learns from every call");
   else if (key == "white_list")        config.white_list = option.texts();
   else if (key == "black_list")        config.black_list = option.texts();
   else if (key == "error_data_path")   config.error_data_path = option.text();
@@ -134,13 +156,9 @@ bool may_be_in(std::string_view part, std::string_view stem) {
 }
 
 void set_task(DumpConfig& config, const Option& option) {
-  constexpr std::array<std::string_view, 10> kTasks{
-      "statistics", "tensor",         "structure", "overflow_check", "exception_dump",
-      "diff_check", "free_benchmark", "acc_check", "run_ut",         "grad_probe"};
-  if (option.text() == "nan_check") {
-    throw Error(fmt::format("numprobe does not have the task '{}'. It has {}.", option.text(),
-                            fmt::join(kTasks, ", ")));
-  }
+  constexpr std::array<std::string_view, 11> kTasks{
+      "statistics",     "tensor",    "structure", "overflow_check", "exception_dump", "diff_check",
+      "free_benchmark", "acc_check", "run_ut",    "grad_probe",     "nan_check"};
   config.task = word(option, kTasks);
 }
 
@@ -160,6 +178,8 @@ void set(DumpConfig& config, std::string_view key, const Option& option) {
   else if (key == "dump_enable")       config.dump_enable = option.flag();
   else if (key == "extra_info")        config.extra_info = option.flag();
   else if (key == "risk_level")        config.risk_level = word(option, Three{"ALL", "FOCUS", "CORE"});
+  else if (key == "custom_op_namespaces") warn_if(!option.is_off(), config, key, "give such operators to register_custom_api");
+  else if (key == "load")              warn_if(!option.is_off(), config, key, "`numprobe run --follow` gives modules the inputs of another run");
   else warn_of(config, key, {"task", "level", "dump_path", "step", "rank", "async_dump", "precision", "enable_dataloader",
                              "dump_enable", "extra_info", "risk_level", "custom_op_namespaces", "statistics", "tensor",
                              "structure", "overflow_check", "exception_dump", "diff_check", "free_benchmark",
@@ -173,7 +193,24 @@ rapidjson::Document parse(std::string_view text) {
   return parse_json(text);
 }
 
+void warn_of_unused_keys(DumpConfig& config) {
+  const bool has_kernels = config.level == "L2";
+  warn_if(config.async_dump && !has_kernels, config, "async_dump",
+          "below level L2, a device's tensors are always summarised without waiting for it");
+  warn_if(config.on_device && !has_kernels, config, "device", "it is for level L2");
+  if (config.has_crops() &&
+      ((config.task != "statistics" && config.task != "tensor") ||
+       !(config.has_apis() || config.has_modules()) || !config.bench_path.empty())) {
+    constexpr std::string_view kReason =
+        "it is for the tasks statistics and tensor at L0, L1 or mix, without bench_path";
+    warn_if(!std::exchange(config.crops, {}).empty(), config, "slice", kReason);
+    warn_if(!std::exchange(config.request_id, {}).empty(), config, "request_id", kReason);
+  }
+}
+
 void check(DumpConfig& config) {
+  if (config.task == "nan_check" && config.level != "L1")
+    throw Error("The task nan_check needs the level L1.");
   if (config.task == "structure" && config.level != "L0") config.level = "mix";
   if (config.task == "grad_probe") config.level = "L0";
   if (config.task == "exception_dump") config.level = "L2";
@@ -250,6 +287,9 @@ DumpConfig DumpConfig::read(const std::optional<std::filesystem::path>& file,
         (is_check ? set_for_checks : set_in_section)(config, key, option);
     }
     check(config);
+    warn_of_unused_keys(config);
+    warn_if(own.HasMember("precision") && config.low_precision && config.level != "L2", config,
+            "precision", "below level L2, statistics are always exact to float64");
   } catch (const Error& cause) {
     if (!file) throw;
     throw Error(fmt::format("{}: {}", file->string(), cause.what()));

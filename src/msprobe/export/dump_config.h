@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/number_set.h"
+#include "msprobe/export/crop.h"
 
 namespace numprobe {
 
@@ -38,6 +39,8 @@ struct DumpConfig {
   bool outputs = true;
   std::string summary_mode = "statistics";
   std::vector<std::string> kernel_statistics;  // A summary_mode that is a list, for level L2.
+  std::vector<Crop> crops;
+  std::string request_id;
   bool on_device = false;
   std::string bench_path;
   int64_t most_hits = 1;  // overflow_nums or diff_nums; -1 for all.
@@ -56,10 +59,11 @@ struct DumpConfig {
   std::vector<std::string> black_list;
   std::string error_data_path;
 
-  std::vector<std::string> warnings;  // About keys that it does not know.
+  std::vector<std::string> warnings;  // About keys that it does not know, or that have no effect.
 
   [[nodiscard]] bool has_modules() const { return level == "L0" || level == "mix"; }
   [[nodiscard]] bool has_apis() const { return level == "L1" || level == "mix"; }
+  [[nodiscard]] bool has_crops() const { return !crops.empty() || !request_id.empty(); }
   // Whether a list says which entries have tensor files.
   [[nodiscard]] bool names_files() const { return !(has_all_files() ? list : tensor_list).empty(); }
   [[nodiscard]] bool has_all_files() const { return task == "tensor" || task == "diff_check"; }

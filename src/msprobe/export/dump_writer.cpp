@@ -105,7 +105,8 @@ std::string DumpWriter::data_json(const Trace& trace, const Step& step,
   const bool has_all_files = config_.task == "tensor" && config_.bench_path.empty();
   const auto has_files = [&](const Entry* entry) {
     return has_all_files || std::ranges::count(hits, entry) > 0 ||
-           contains_any(entry->name, config_.tensor_list);
+           (contains_any(entry->name, config_.tensor_list) &&
+            (config_.task != "nan_check" || gives_non_finite(step, *entry)));
   };
   return object_text([&](LenientWriter& json) {
     const std::string_view framework = trace.fact("msprobe framework");
@@ -115,7 +116,8 @@ std::string DumpWriter::data_json(const Trace& trace, const Step& step,
         .value(!framework.empty() ? framework
                : is_mindspore     ? "mindspore"
                                   : "pytorch");
-    const bool has_folder = config_.task != "statistics" || !config_.tensor_list.empty();
+    const bool has_folder = (config_.task != "statistics" && config_.task != "nan_check") ||
+                            !config_.tensor_list.empty();
     json.key("dump_data_dir").text_or_null(has_folder ? folder.string() : "");
     json.key("data").object([&] {
       EntryWriter writer(json, step, config_, is_mindspore, folder);

@@ -21,11 +21,23 @@ constexpr std::string_view kAccumulated = "msprobe.gradient";
 constexpr std::string_view kTied = "msprobe.tied";
 constexpr std::string_view kUnit = "msprobe.module_dump";
 constexpr std::string_view kMicroStep = "msprobe.micro_step";
+constexpr std::string_view kRequest = "msprobe.request";
 
 std::string text_argument(const Call& call, std::string_view name) {
   const Slot* slot = find_slot(call.inputs, name);
   const auto* text = slot != nullptr ? std::get_if<std::string>(&slot->scalar) : nullptr;
   return text != nullptr ? *text : "";
+}
+
+// Its arguments are the batch's number of tokens, and the request's first and end.
+std::optional<Crop> request_in(const Call& call) {
+  const auto number = [&](std::string_view name) {
+    const Slot* slot = find_slot(call.inputs, name);
+    const auto* value = slot != nullptr ? std::get_if<int64_t>(&slot->scalar) : nullptr;
+    return value != nullptr ? *value : 0;
+  };
+  if (number("size") == 0) return std::nullopt;
+  return Crop{0, number("size"), number("begin"), number("end")};
 }
 
 class EntryMaker {
@@ -85,6 +97,8 @@ class EntryMaker {
     } else if (call.name == kUnit) {
       unit_name_ = text_argument(call, "label");
       unit_class_ = text_argument(call, "class");
+    } else if (call.name == kRequest) {
+      request_ = request_in(call);
     } else if (call.name == kMicroStep) {
       micro_step_ = counts_[text_argument(call, "direction")]++;
       result_.highest_micro_step = std::max(result_.highest_micro_step.value_or(0), micro_step_);
@@ -109,6 +123,7 @@ class EntryMaker {
     entry.type = type;
     entry.call = id;
     entry.micro_step = micro_step_;
+    entry.request = request_;
     entry.inputs = step_.calls[id].inputs;
     entry.outputs = step_.calls[id].outputs;
     return entry;
@@ -286,6 +301,7 @@ class EntryMaker {
   std::string unit_name_;
   std::string unit_class_;
   CallId unit_call_ = 0;
+  std::optional<Crop> request_;
   int64_t micro_step_ = 0;
 };
 

@@ -21,6 +21,7 @@ struct Entry {
   std::string_view api;  // Such as "Functional.linear"; empty for other entries.
   std::string parent;    // The name of the entry around it.
   int64_t micro_step = 0;
+  std::optional<Crop> request;  // The tokens of request_id.
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<Slot> parameters;

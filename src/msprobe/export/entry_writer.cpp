@@ -7,6 +7,8 @@
 #include <cmath>
 #include <ranges>
 
+#include "kernels/checksum.h"
+#include "kernels/summarize.h"
 #include "match/measure.h"
 #include "msprobe/export/dtype_text.h"
 #include "msprobe/export/tensor_files.h"
@@ -35,13 +37,23 @@ std::array<double, 4> plain_statistics(const Summary& summary, DType dtype) {
           summary.non_finite() > 0 ? HUGE_VAL : std::hypot(summary.norm, mask * std::sqrt(masks))};
 }
 
-}  // namespace
-
-std::string checksum_text(const Step& step, ValueId value, std::string_view summary_mode) {
-  const Summary* summary = step.values[value].summary.get();
+std::string spelled_checksum(const Summary* summary, std::string_view summary_mode) {
   if (summary == nullptr || !summary->checksum) return "";
   return summary_mode == "xor" ? fmt::format("0x{:016x}", *summary->checksum)
                                : fmt::format("{:08x}", *summary->checksum);
+}
+
+}  // namespace
+
+std::string checksum_text(const Step& step, ValueId value, std::string_view summary_mode) {
+  return spelled_checksum(step.values[value].summary.get(), summary_mode);
+}
+
+bool gives_non_finite(const Step& step, const Entry& entry) {
+  return std::ranges::any_of(entry.outputs, [&](const Slot& slot) {
+    const Summary* summary = step.statistics_of(slot.value);
+    return summary != nullptr && summary->non_finite() > 0;
+  });
 }
 
 std::vector<EntryWriter::Leaf> EntryWriter::leaves_of(const std::vector<Slot>& slots) {
@@ -57,6 +69,8 @@ std::vector<EntryWriter::Leaf> EntryWriter::leaves_of(const std::vector<Slot>& s
 
 void EntryWriter::write(const Entry& entry, bool with_files) {
   with_files_ = with_files;
+  crops_ = config_.crops;
+  if (entry.request) crops_.push_back(*entry.request);
   json_.key(entry.name);
   if (entry.type == Entry::Type::kDebug)
     return write_nested(leaves_of(entry.outputs), 1, entry.name);
@@ -72,6 +86,8 @@ void EntryWriter::write(const Entry& entry, bool with_files) {
             [&] { write_tensor(slot, fmt::format("{}.{}", entry.name, slot.name)); });
       }
     }
+    if (config_.task == "nan_check")
+      json_.key("is_nan").value(gives_non_finite(step_, entry) ? 1 : 0);
   });
 }
 
@@ -178,62 +194,79 @@ void EntryWriter::write_scalar(const Scalar& scalar) {
   });
 }
 
-void EntryWriter::write_statistics(ValueId id) {
+// A broadcast has each element of its summary `repeats` times.
+void EntryWriter::write_statistics(const Summary* summary, DType dtype, const Dims& shape,
+                                   double repeats) {
   constexpr std::array kKeys{"Max", "Min", "Mean", "Norm"};
-  const Value& value = step_.values[id];
-  const Summary* summary = step_.statistics_of(id);
-  const bool is_known = summary != nullptr && summary->count > 0 && !is_complex(value.dtype);
+  const bool is_known = summary != nullptr && summary->count > 0 && !is_complex(dtype);
   std::array<double, 4> numbers{};
   if (is_known) {
-    numbers = plain_statistics(*summary, value.dtype);
-    numbers[3] *= std::sqrt(Magnitude::of(step_, id).count / static_cast<double>(summary->count));
-    if (value.shape().empty()) numbers.fill(numbers[0]);
+    numbers = plain_statistics(*summary, dtype);
+    numbers[3] *= std::sqrt(repeats);
+    if (shape.empty()) numbers.fill(numbers[0]);
   }
-  const bool has_sums = value.dtype != DType::kBool &&
-                        (value.shape().empty() || is_inexact(value.dtype) || is_mindspore_);
+  const bool has_sums =
+      dtype != DType::kBool && (shape.empty() || is_inexact(dtype) || is_mindspore_);
   for (size_t i = 0; i < kKeys.size(); ++i) {
     const std::vector<std::string>& chosen = config_.kernel_statistics;
     if (!chosen.empty() && std::ranges::count(chosen, kPlainStatistics[i]) == 0) continue;
     json_.key(kKeys[i]);
     if (!is_known || (i >= 2 && !has_sums)) {
       json_.null();
-    } else if (value.dtype == DType::kBool) {
+    } else if (dtype == DType::kBool) {
       json_.value(numbers[i] != 0);
-    } else if (!is_inexact(value.dtype) && !is_mindspore_ && std::abs(numbers[i]) < 0x1p63) {
+    } else if (!is_inexact(dtype) && !is_mindspore_ && std::abs(numbers[i]) < 0x1p63) {
       json_.value(static_cast<int64_t>(numbers[i]));
     } else {
-      json_.value(value.dtype == DType::kFloat64 ? numbers[i] : static_cast<float>(numbers[i]));
+      json_.value(dtype == DType::kFloat64 ? numbers[i] : static_cast<float>(numbers[i]));
     }
   }
 }
 
+void EntryWriter::write_checksum(const Summary* summary, DType dtype, const Dims& shape) {
+  const std::string checksum = spelled_checksum(summary, config_.summary_mode);
+  if (checksum.empty()) return;
+  const bool is_number = config_.summary_mode == "xor" && shape.empty() && is_inexact(dtype) &&
+                         summary->count == 1 && summary->ordinary() == 1;
+  is_number ? json_.key("md5").value(summary->mean) : json_.key("md5").value(checksum);
+}
+
 void EntryWriter::write_tensor(const Slot& slot, const std::string& file) {
   const Value& value = step_.values[slot.value];
+  const TensorView whole =
+      with_files_ || !crops_.empty() ? step_.content_of(slot.value) : TensorView{};
+  const std::optional<CroppedTensor> part =
+      crops_.empty() ? std::nullopt : cropped(whole, value.shape(), crops_);
+  const TensorView& content = part ? part->view : whole;
+  const Dims& shape = part ? content.layout.shape : value.shape();
+  const Summary* summary = step_.statistics_of(slot.value);
+  double repeats = 1;
+  Summary of_part;
+  if (part) {
+    of_part = summarize(content, *make_thread_pool(1));
+    if (config_.summary_mode != "statistics")
+      of_part.checksum =
+          checksum_of(content, config_.summary_mode == "xor" ? Checksum::kXor : Checksum::kCrc32);
+    summary = &of_part;
+  } else if (summary != nullptr && summary->count > 0) {
+    repeats = Magnitude::of(step_, slot.value).count / static_cast<double>(summary->count);
+  }
   json_.object([&] {
     json_.key("type").value(is_mindspore_ ? "mindspore.Tensor" : "torch.Tensor");
     json_.key("dtype").value(dtype_text(value.dtype, is_mindspore_));
-    json_.key("shape").array(value.shape());
-    if (config_.summary_mode != "xor") write_statistics(slot.value);
+    json_.key("shape").array(shape);
+    if (config_.summary_mode != "xor") write_statistics(summary, value.dtype, shape, repeats);
     if (!is_mindspore_) json_.key("requires_grad").value(slot.requires_grad);
-    const TensorView content = with_files_ ? step_.content_of(slot.value) : TensorView{};
-    if (content.data != nullptr) {
+    if (with_files_ && content.data != nullptr) {
       std::string name = file.substr(0, kMaxFileName) + (is_mindspore_ ? ".npy" : ".pt");
       if (file.size() > kMaxFileName)
         name = fmt::format("{:x}.{}", std::hash<std::string>{}(file), name);
       std::ranges::replace(name, '/', '_');
       std::filesystem::create_directories(folder_);
-      (is_mindspore_ ? write_npy : write_pt)(folder_ / name, content, value.shape());
+      (is_mindspore_ ? write_npy : write_pt)(folder_ / name, content, shape);
       json_.key("data_name").value(name);
     }
-    if (const std::string checksum = checksum_text(step_, slot.value, config_.summary_mode);
-        !checksum.empty()) {
-      json_.key("md5");
-      const std::optional<double> item =
-          config_.summary_mode == "xor" && value.shape().empty() && is_inexact(value.dtype)
-              ? step_.item(slot.value)
-              : std::nullopt;
-      item ? json_.value(*item) : json_.value(checksum);
-    }
+    write_checksum(part ? summary : value.summary.get(), value.dtype, shape);
   });
 }
 

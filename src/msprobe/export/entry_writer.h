@@ -39,7 +39,8 @@ class EntryWriter {
   void write_each(std::string_view key, const std::vector<Slot>& slots, const std::string& file);
   void write_scalar(const Scalar& scalar);
   void write_tensor(const Slot& slot, const std::string& file);
-  void write_statistics(ValueId id);
+  void write_statistics(const Summary* summary, DType dtype, const Dims& shape, double repeats);
+  void write_checksum(const Summary* summary, DType dtype, const Dims& shape);
 
   LenientWriter& json_;
   const Step& step_;
@@ -47,7 +48,10 @@ class EntryWriter {
   bool is_mindspore_;
   std::filesystem::path folder_;
   bool with_files_ = false;
+  std::vector<Crop> crops_;  // For the entry that is being written.
 };
+
+bool gives_non_finite(const Step& step, const Entry& entry);
 
 // As in an entry's "md5"; empty if none was recorded.
 std::string checksum_text(const Step& step, ValueId value, std::string_view summary_mode);

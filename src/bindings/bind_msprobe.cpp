@@ -1,0 +1,71 @@
+// The monitors and the commands that numprobe.msprobe offers as Python functions.
+#include <nanobind/stl/map.h>
+
+#include "bindings/bindings.h"
+#include "bindings/tensor_reader.h"
+#include "monitor/tables.h"
+#include "msprobe/commands/commands.h"
+#include "msprobe/export/tensor_files.h"
+
+namespace numprobe {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+// What a command says, and what it warns of.
+using ConsoleLines = std::pair<std::vector<std::string>, std::vector<std::string>>;
+
+msprobe::Console console_into(ConsoleLines& lines) {
+  return {[&](const std::string& line) { lines.first.push_back(line); },
+          [&](const std::string& line) { lines.second.push_back(line); }};
+}
+
+ConsoleLines compare_dumps(const std::filesystem::path& target, const std::filesystem::path& golden,
+                           const std::filesystem::path& output,
+                           const std::optional<std::filesystem::path>& stack_folder, bool is_fuzzy,
+                           const std::optional<std::filesystem::path>& data_mapping,
+                           bool finds_first_difference) {
+  msprobe::CompareRequest request;
+  request.target = target;
+  request.golden = golden;
+  request.output = output;
+  request.stack_folder = stack_folder;
+  request.mappings.is_fuzzy = is_fuzzy;
+  if (data_mapping) request.mappings.data = msprobe::read_renames(*data_mapping);
+  request.as_xlsx = request.is_version_8 = true;
+  request.finds_first_difference = finds_first_difference;
+  ConsoleLines lines;
+  msprobe::compare(request, console_into(lines));
+  return lines;
+}
+
+}  // namespace
+
+void bind_msprobe(nb::module_& m) {
+  using Path = const std::filesystem::path&;
+  m.def("compare_dumps", &compare_dumps, "target"_a, "golden"_a, "output"_a,
+        "stack_folder"_a.none(), "is_fuzzy"_a, "data_mapping"_a.none(), "finds_first_difference"_a,
+        nb::call_guard<nb::gil_scoped_release>());
+  m.def(
+      "compare_saved",
+      [](Path first, Path second, Path output) {
+        ConsoleLines lines;
+        msprobe::compare_saved(first, second, output, console_into(lines));
+        return lines;
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+  m.def("write_npy", [](Path path, nb::handle description) {
+    const TensorView view = view_of_description(description);
+    write_npy(path, view, view.layout.shape);
+  });
+  m.def("write_scalar_events",
+        [](Path folder, int rank, const std::string& subfolder,
+           const std::map<int64_t, std::vector<std::pair<std::string, double>>>& steps) {
+          EventFiles files(folder, {}, subfolder);
+          for (const auto& [step, tags] : steps) files.add_scalars(rank, step, tags);
+        });
+}
+
+}  // namespace numprobe

@@ -1,0 +1,254 @@
+"""msprobe's smaller tools, where the real one cannot be the reference."""
+
+import copy
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from numprobe.msprobe.pytorch.compile_accuracy_checker.precision_checker import PrecisionChecker
+from numprobe.msprobe.pytorch.online_dispatch import PtdbgDispatch
+from torch import nn
+
+from command import numprobe_command
+from msprobe_dumps import csv_rows, only
+from msprobe_tools_job import mlp
+from numprobe.msprobe import GradComparator
+from numprobe.msprobe.pytorch import TrainerMon
+from test_msprobe_debugger import debugger, entries, one_step  # noqa: F401
+
+
+class Watched:
+    def __init__(self, folder, **config):
+        (folder / "monitor.json").write_text(json.dumps({"wg_distribution": True, **config}))
+        self.model = mlp()
+        self.optimizer = torch.optim.SGD(self.model.parameters())
+        self.monitor = TrainerMon(folder / "monitor.json")
+        self.monitor.set_wrapped_optimizer(self.optimizer)
+        self.monitor.monitor_gnorm_with_ad(self.model, grad_acc_steps=1)
+
+    def step(self, before_update=lambda: None):
+        self.optimizer.zero_grad()
+        self.model(torch.ones(3, 4)).sum().backward()
+        found = before_update()
+        self.optimizer.step()
+        return found
+
+
+@pytest.fixture
+def watched(tmp_path, monkeypatch):
+    monkeypatch.setenv("MONITOR_OUTPUT_DIR", str(tmp_path))
+    made = []
+    yield lambda **config: made.append(Watched(tmp_path, **config)) or made[-1]
+    for one in made:
+        one.monitor.close()
+
+
+def test_ops_and_reload_xy_change_a_running_monitor(watched, tmp_path):
+    job = watched(eps=100, collect_times=5)
+    job.step()
+    job.monitor.ops = ["min", "zeros"]
+    job.monitor.reload_xy(xy_distribution=True)
+    job.step()
+    job.step(job.monitor.reload_xy)
+    for _ in range(3):
+        job.step()
+    with pytest.raises(ValueError, match="not 'median'"):
+        job.monitor.ops = ["median"]
+    assert job.monitor.ops == ["min", "zeros"]
+    folder = only(tmp_path, "*-rank0-*")
+    assert sorted(path.name for path in folder.glob("actv_?-?.csv")) == [
+        "actv_1-1.csv",
+        "actv_2-2.csv",
+    ]
+    sheets = [csv_rows(path) for path in sorted(folder.glob("grad_reduced_*"))]
+    assert [[*rows[0]][3:-2] for rows in sheets] == [["norm"]] + [["min", "zeros"]] * 4
+    assert {row["zeros"] for row in sheets[1]} == {"1.0"}
+
+
+def test_a_monitor_answers_in_python_and_writes_no_sheet(watched, tmp_path):
+    job = watched(format="api", ops=["max"], xy_distribution=True, targets={"2": {}})
+
+    def ask():
+        job.model[2].bias.grad *= 2
+        return job.monitor.generate_wgrad_metrics(), job.monitor.generate_xy_metrics()
+
+    (reduced, unreduced), (values, gradients) = job.step(ask)
+    assert reduced["0:2.bias/rank0/grad_reduced"] == {"max": 6}
+    assert unreduced["0:2.bias/rank0/grad_unreduced"] == {"max": 3}
+    assert gradients["0:2.output:0/rank0/actv_grad"] == {"max": 1}
+    assert (len(reduced), len(values)) == (2, 2)
+    job.optimizer.zero_grad()
+    assert job.monitor.generate_wgrad_metrics() == (reduced, unreduced)
+    assert [*tmp_path.glob("*/*.csv"), *tmp_path.glob("**/events*")] == []
+
+
+def test_a_monitor_outlines_the_model_and_appends_to_a_folder(watched, tmp_path):
+    first = watched(print_struct=True, stack_info=True)
+    first.step()
+    first.monitor.close()
+    folder = only(tmp_path, "*-rank0-*")
+    structure = json.loads((tmp_path / "module_struct/rank0/module_struct.json").read_text())
+    assert structure["0:2"]["input"]["0"] == "size=(3, 4), dtype=torch.float32"
+    assert __file__ in csv_rows(folder / "stack_info.csv")[0]["stack_info"]
+    time = folder.name.partition("-rank")[0]
+    watched(append_output=[time, time], param_distribution=True).step()
+    assert only(tmp_path, "*/param_updated_0-0.csv").parent == folder
+
+
+def test_directions_are_compared_without_matplotlib(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    for name, signs in (("a", [True, True]), ("b", [True, False])):
+        (tmp_path / name / "rank0/step0").mkdir(parents=True)
+        np.save(tmp_path / name / "rank0/step0/w.npy", np.array(signs))
+        (tmp_path / name / "rank0/grad_summary_0.csv").write_text("param_name\nw\n")
+    GradComparator.compare_distributed(tmp_path / "a", tmp_path / "b", tmp_path / "out")
+    assert csv_rows(tmp_path / "out/rank0/similarities.csv")[0] == {"step": "w", "0": "0.5"}
+    assert "need Matplotlib" in capsys.readouterr().err
+
+
+def test_nan_check_marks_the_calls_that_give_nan(debugger):  # noqa: F811
+    one = debugger("nan_check", {"tensor_list": ["log"]}, level="L1")
+    one.start()
+    torch.log(torch.ones(2)), torch.log(-torch.ones(2)).isnan()
+    one.stop()
+    marks = {name: entry["is_nan"] for name, entry in entries(debugger.path).items()}
+    assert [name for name in marks if marks[name]] == ["Torch.log.1.forward"]
+    assert {path.name[:11] for path in debugger.path.glob("**/*.pt")} == {"Torch.log.1"}
+
+
+def test_statistics_follow_the_request_from_step_to_step(debugger, capsys):  # noqa: F811
+    one, x = debugger("statistics", {"request_id": "b", "list": ["abs"]}), torch.arange(4.0)
+    for tokens in ({"a": 3, "b": 1}, {"b": 2, "a": 2}, {"a": 4}):
+        one.start(mlp(), scheduled_tokens=tokens)
+        torch.abs(x)
+        one.stop()
+        one.step()
+    outputs = [entries(debugger.path, i)["Torch.abs.0.forward"]["output"][0] for i in range(3)]
+    assert [(one["shape"], one["Mean"]) for one in outputs] == [([1], 3), ([2], 0.5), ([4], 1.5)]
+    assert "scheduled_tokens lacks 'b'" in capsys.readouterr().err
+    assert not [*debugger.path.glob("**/*.pt")]
+
+
+WRONG_GELU = """
+import torch
+library = torch.library.Library("aten", "IMPL")
+library.impl("gelu", lambda x, approximate="none": x.relu(), "CPU")
+"""
+
+
+def test_op_generate_writes_a_script_that_shows_a_wrong_kernel(debugger, tmp_path):  # noqa: F811
+    one_step(debugger("tensor", level="L1"), mlp())
+
+    def generate(**config):
+        config = {"extract_api_path": "api/提取.json", **config}
+        (tmp_path / "op.json").write_text(json.dumps(config))
+        words = ["-f", "pytorch", "op_generate", "-i", "op.json", "-o", "脚本 out"]
+        return numprobe_command("msprobe", *words, "--python", sys.executable, cwd=tmp_path)
+
+    def exit_code(name, prelude=""):
+        script = f"import runpy; runpy.run_path({str(tmp_path / '脚本 out' / name)!r})"
+        done = subprocess.run([sys.executable, "-c", prelude + script], capture_output=True)
+        assert b"Relative distance" in done.stdout, done.stderr
+        return done.returncode
+
+    dump = str(only(debugger.path, "step0/*/dump.json"))
+    assert "no API 'Torch.x.0'" in generate(dump_json_path=dump, api_name="Torch.x.0").stderr
+    done = generate(dump_json_path=dump, api_name="Functional.gelu.0", data_mode="real_data")
+    assert done.returncode == 0, done.stderr
+    assert exit_code("Functional.gelu.0.forward.py", WRONG_GELU) == 1
+    done = generate(propagation="backward", iter_times=2)
+    assert (done.returncode, "iter_times has no effect" in done.stderr) == (0, True), done.stderr
+    assert exit_code("Functional.gelu.0.backward.py") == 0
+
+
+def test_folders_of_saved_files_are_compared_by_name_and_order(tmp_path):
+    files = {
+        "npu": {"in_put_float32_2": [1, 2], "in_put_float32_10": [3, -4], "y_float32_3": [np.nan]},
+        "cpu": {"x_float32_0": [1, 2], "x_float32_1": [3, 4], "y_float32_2": [1], "z_bool_3": [0]},
+    }
+    for side, arrays in files.items():
+        (tmp_path / side / "step0/rank0").mkdir(parents=True)
+        for name, numbers in arrays.items():
+            np.save(tmp_path / side / f"step0/rank0/{name}.npy", np.array(numbers, "float32"))
+    paths = {"npu_path": "npu", "bench_path": "cpu/", "common": True, "map_dict": {"in_put": "x"}}
+    (tmp_path / "in.json").write_text(json.dumps(paths))
+    done = numprobe_command("msprobe", "-f", "mindspore", "compare", "-i", "in.json", cwd=tmp_path)
+    assert (done.returncode, "Only 3 of 4 files" in done.stderr) == (0, True), done.stderr
+    rows = csv_rows(tmp_path / "output/step0/rank0/result.csv")
+    assert [(row["Name"], row["Cosine"], row["Accuracy Reached or Not"]) for row in rows] == [
+        ("in_put_0", "1.0", "Yes"),
+        ("in_put_1", "-0.28", "No"),
+        ("y_0", "N/A", "No"),
+    ]
+
+
+def test_the_prompt_of_parse_shows_and_compares_files(tmp_path):
+    np.save(tmp_path / "a 1.npy", np.array([[1, 2], [3, 4.5]], "float32"))
+    np.save(tmp_path / "b.npy", np.array([[1, 2.1], [3, 4]], "float32"))
+    lines = "pt -n 'a 1.npy'\r\ncad -m x\ncn -m 'a 1.npy' -g b.npy -al 0.2\nexit\n"
+    done = numprobe_command("msprobe", "-f", "pytorch", "parse", input=lines, cwd=tmp_path)
+    assert "shape (2, 2), float32, max 4.5, min 1, mean 2.625" in done.stdout
+    assert "[3] 4.5 against 4\n1 of 4 elements" in done.stdout
+    assert "cad is not supported: it needs CANN" in done.stderr
+    assert np.loadtxt(tmp_path / "a 1.npy.txt").tolist() == [[1, 2], [3, 4.5]]
+
+
+def test_the_online_check_names_a_wrong_kernel(tmp_path):
+    library = torch.library.Library("aten", "IMPL")
+    with pytest.warns(UserWarning, match="Overriding"):
+        library.impl("gelu", lambda x, approximate="none": x.relu(), "CPU")
+    try:
+        with PtdbgDispatch(dump_mode="list", api_list=["gelu", "addmm"], dump_path=tmp_path):
+            mlp()(torch.ones(3, 4))
+    finally:
+        library._destroy()
+    (row,) = csv_rows(only(tmp_path, "msprobe_rank0_*/compare_result_rank0_*.csv"))
+    assert row["NPU Name"].startswith("aten.gelu")
+
+
+def wrong_gelu(graph, inputs):
+    for node in graph.graph.nodes:
+        if "gelu" in str(node.target):
+            node.target, node.kwargs = torch.relu, {}
+    graph.recompile()
+    return graph
+
+
+def loss_of(model):
+    loss = model(torch.arange(12.0).view(3, 4) / 10).square().sum()
+    loss.backward()
+    return loss
+
+
+@pytest.mark.parametrize("single_pass", [True, False])
+def test_the_compile_checker_finds_a_module_that_is_compiled_wrongly(tmp_path, single_pass):
+    # More modules than PyTorch compiles one function for.
+    model = nn.Sequential(*(nn.Linear(4 + i, 5 + i) for i in range(9)), nn.GELU(), nn.Tanh())
+    checker = PrecisionChecker(
+        wrong_gelu, dump_graphs=True, graph_dir=tmp_path, single_pass=single_pass
+    )
+    checker.ignore(checker.wrap_all_children(model)[-1])
+    result = checker.compare(loss_of, model)
+    failed = [one.name for one in result.diffs if not one.note and not one.fwd_output[0].allclose]
+    assert (failed, result.all_pass, result.diffs[-1].note) == (["9"], False, "IGNORED")
+    assert not result.diffs[9].grad_input[0].allclose
+    assert single_pass or result.loss_diff > 1e-4
+    assert len([*tmp_path.glob("*.py")]) >= 11
+    assert model[0].weight.grad is None
+
+
+def test_the_compile_checker_leaves_the_training_as_it_is():
+    block = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.ReLU(inplace=True))
+    plain = nn.Sequential(block, nn.Linear(4, 1))
+    model, checker = copy.deepcopy(plain), PrecisionChecker("eager")
+    checker.wrap(model[0])
+    checker.install(model)
+    for one in (plain, model):
+        torch.manual_seed(0)
+        loss = loss_of(one)
+    assert checker.collect(loss).all_pass
+    torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    assert torch.equal(model[0][0].weight.grad, block[0].weight.grad)

@@ -1,0 +1,181 @@
+"""msprobe's smaller tools and converters, against the real 26.x and 8.x."""
+
+import contextlib
+import json
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import msprobe_tools_job as job
+from command import PROGRAM, numprobe_command
+from msprobe_dumps import MSPROBE_PYTHON, csv_rows, only, xlsx_sheets
+
+AS_MSPROBE = [PROGRAM, "run", "--as-msprobe", "--", sys.executable]
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
+    assert "numprobe: warning" not in done.stderr
+
+
+def write_atb(path, number, tensor):
+    head = f"$Version=1.0\nformat=2\ndtype={number}\ndims={','.join(map(str, tensor.shape))}\n"
+    path.write_bytes(f"{head}$End=1\n".encode() + tensor.view(torch.uint8).numpy().tobytes())
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    """The converters of both read what numprobe wrote."""
+    ours, theirs = (tmp_path_factory.mktemp(name) for name in ("ours", "theirs"))
+    (ours / "atb").mkdir()
+    for number, dtype in {0: torch.float32, 27: torch.bfloat16, 9: torch.int64}.items():
+        write_atb(ours / f"atb/in{number}.bin", number, torch.arange(8, 14).view(2, 3).to(dtype))
+    run(*AS_MSPROBE, job.__file__, cwd=ours)
+    for words in job.commands("."):
+        run(PROGRAM, "msprobe", *words, *["--python", sys.executable] * ("--db" in words), cwd=ours)
+    processor = ["-m", "msprobe.core.monitor.anomaly_processor", "-o", ".", "-k", "99"]
+    run(*AS_MSPROBE, *processor, "-d", "monitor_output/anomaly_detected", cwd=ours)
+    run(MSPROBE_PYTHON, job.__file__, ours, cwd=theirs)
+    run(
+        MSPROBE_PYTHON.parents[2] / ".venv-msprobe8/bin/python", job.__file__, ours, "8", cwd=theirs
+    )
+    return ours, theirs
+
+
+def assert_close(ours, theirs):
+    if isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        ours, theirs = [ours[key] for key in theirs], [*theirs.values()]
+    if isinstance(theirs, (list, tuple)):
+        for pair in zip(ours, theirs, strict=True):
+            assert_close(*pair)
+    elif ours != theirs:
+        assert float(ours) == pytest.approx(float(theirs), rel=1e-5, abs=1e-7)
+
+
+def test_the_second_monitor_writes_the_same_sheets(both):
+    sheets = [{file.name: csv_rows(file) for file in root.glob("v2/rank_0/*")} for root in both]
+    assert len(sheets[1]) == 4
+    # msprobe writes no unreduced gradients for a plain optimizer.
+    gradients = sheets[0]["weight_grad_step1-2.csv"]
+    assert {row["micro_step"] for row in gradients if row["scope"] == "unreduced"} == {"1", "2"}
+    gradients[:] = [row for row in gradients if row["scope"] == "reduced"]
+    for rows in (rows for side in sheets for rows in side.values()):
+        rows.sort(key=lambda row: ([*row.values()][:4], row.get("micro_step")))
+    assert_close(*sheets)
+
+
+@pytest.mark.parametrize("name", job.CROPS)
+def test_slices_and_requests_crop_the_same_elements(both, name):
+    files = [only(root, f"{name}/step1/*/dump.json") for root in both]
+    ours, theirs = (json.loads(file.read_text())["data"] for file in files)
+    shapes = set()
+    for entry in (entry for entry in theirs if "parameters_grad" not in entry):
+        for side in theirs[entry].keys() & {"input_args", "input", "output"}:
+            for pair in zip(ours[entry][side], theirs[entry][side], strict=True):
+                assert_close(*pair)
+                if pair[1] and "data_name" in pair[1]:
+                    paths = [f.parent / "dump_tensor_data" / pair[1]["data_name"] for f in files]
+                    assert torch.equal(*map(torch.load, paths))
+                    shapes.add(tuple(pair[1]["shape"]))
+    assert {"sliced": (2, 2), "request": (3, 4)}[name] in shapes
+
+
+def test_single_saves_and_their_comparison(both):
+    names = [sorted(f.relative_to(root) for f in root.glob("saved2/**/*.*")) for root in both]
+    assert names[0] == names[1] != []
+    for name in names[1]:
+        if name.suffix == ".npy":
+            np.testing.assert_array_equal(*(np.load(root / name) for root in both), strict=True)
+        else:
+            assert_close(*(json.loads((root / name).read_text()) for root in both))
+    for tag in ("x", "both"):
+        assert_close(*(xlsx_sheets(root / f"compared/{tag}.xlsx") for root in both))
+    assert xlsx_sheets(both[0] / "compared/x.xlsx")["Sheet1"][0]["首个不匹配元素索引"] == 4
+
+
+def test_random_calls_are_listed_alike(both):
+    ours, theirs = (csv_rows(only(root, "draws/random_proc*.csv")) for root in both)
+    assert [row["api_name"] for row in ours] == [row["api_name"] for row in theirs] != []
+    assert ours[0]["stack"].splitlines()[:2] == theirs[0]["stack"].splitlines()[:2]
+
+
+def test_the_compile_checker_has_the_same_rows(both):
+    assert_close(*(csv_rows(root / "compiled.csv")[1:] for root in both))
+
+
+def test_tensorboard_reads_the_same_curves(both):
+    ours, theirs = json.loads((both[1] / "scalars.json").read_text())
+    assert ours == theirs != {}
+
+
+def query(path, text):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.row_factory = sqlite3.Row
+        rows = [dict(row) for row in database.execute(text)]
+    rows = [{key: row[key] for key in sorted(row) if not key.endswith("_id")} for row in rows]
+    assert rows
+    return sorted(rows, key=repr)
+
+
+@pytest.mark.parametrize("folder", ["true", "false"])
+@pytest.mark.parametrize("kind", ["dump", "monitor"])
+def test_data2db_fills_the_same_tables(both, folder, kind):
+    files = [root / folder / f"{kind}_data.trend.db" for root in both]
+    named = "join monitoring_targets using (target_id) join monitoring_metrics using (metric_id)"
+    for source in ("trend_data", "tag_target_mapping join monitoring_tags using (tag_id)"):
+        ours, theirs = (query(file, f"select * from {source} {named}") for file in files)
+        if folder == "true":  # msprobe then drops the calls outside all modules.
+            ours = [row for row in ours if not row["target_name"].startswith("Tensor.sum")]
+            # It also makes another target of a parameter's gradient in each micro-step.
+            for row in theirs:
+                row["micro_step"] *= row["metric_name"] != "parameters_grad"
+        assert set(map(repr, ours)) == set(map(repr, theirs))
+    totals = (query(file, "select * from global_stats")[0].items() for file in files)
+    ours, theirs = ({key: set(str(one).split(",")) for key, one in side} for side in totals)
+    assert ours == theirs
+
+
+def test_csv2db_fills_the_same_tables(both):
+    def content(file):
+        metrics = dict(sqlite3.connect(file).execute("select * from monitoring_metrics"))
+        sources = {
+            name: f"metric_{number}_step_0_9 join monitoring_targets using (target_id)"
+            for number, name in metrics.items()
+        }
+        sources["ops"] = "metric_stats join monitoring_metrics using (metric_id)"
+        sources["totals"] = "global_stats"
+        return {name: query(file, f"select * from {one}") for name, one in sources.items()}
+
+    ours, theirs = (content(root / "db8/monitor_metrics.db") for root in both)
+    assert ours == theirs
+
+
+def test_the_earliest_anomalies_are_the_same(both):
+    ours, theirs = (json.loads((root / "anomaly_analyse.json").read_text()) for root in both)
+    assert ours == theirs != {}
+    # msprobe puts a step's gradients of parameters before its forward pass.
+    assert [key for key in ours if "/actv" in key] == [key for key in theirs if "/actv" in key]
+
+
+def test_compare_as_a_function_has_the_same_rows(both):
+    sheets = (xlsx_sheets(only(root, "compared8/*.xlsx")).popitem()[1] for root in both)
+    names = ([(row["NPU Name"], *row) for row in sheet] for sheet in sheets)
+    ours, theirs = ({row for row in side if "parameters_grad" not in row[0]} for side in names)
+    assert ours == theirs != set()
+
+
+def test_parse_converts_atb_files(both, tmp_path):
+    for number in (0, 27, 9):
+        stems = [Path(root, f"parsed/in{number}") for root in both]
+        np.testing.assert_array_equal(*(np.load(f"{stem}.npy") for stem in stems), strict=True)
+        torch.testing.assert_close(*(torch.load(f"{stem}.pt") for stem in stems), rtol=0, atol=0)
+    (tmp_path / "cut.bin").write_bytes((both[0] / "atb/in0.bin").read_bytes()[:-1])
+    done = numprobe_command("msprobe", "parse", "-d", tmp_path, cwd=tmp_path)
+    assert (done.returncode, "cut.bin" in done.stderr) == (2, True)
