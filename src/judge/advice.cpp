@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <ranges>
-
 #include "base/shell_word.h"
 #include "graph/kernel_precision.h"
 #include "graph/tolerances.h"
@@ -150,6 +148,12 @@ void advise_following(RunComparison& result, const Run& golden, const Run& targe
       target.first().is_imported() || (result.tokens && result.tokens->regroups) ||
       (result.followed && result.followed->substitutes.empty()))
     return;
+  // Only modules that are called can be given other tensors.
+  for (const Run* run : {&golden, &target}) {
+    if (!run->first().fact(kCompiledFact).empty() ||
+        run->first().fact("framework").starts_with("ONNX"))
+      return;
+  }
   const auto beside = [](const Run& run, std::string_view suffix) {
     const std::filesystem::path path = (run.path() / "").parent_path();
     return shell_word(path.string().append(suffix));
@@ -176,13 +180,10 @@ void advise_following(RunComparison& result, const Run& golden, const Run& targe
   commands.push_back(fmt::format("numprobe run -o {} {} --follow {}{} -- TARGET_COMMAND", own,
                                  steps, kept, substitutes));
   commands.push_back(fmt::format("numprobe compare {} {}", kept, own));
-  result.advice.push_back(
-      fmt::format("{}: {}",
-                  can_confirm ? "To confirm it, replace this module's results by the golden ones"
-                              : "Or judge each module on the golden inputs",
-                  commands[0]));
-  for (const std::string& command : commands | std::views::drop(1))
-    result.advice.push_back("  then " + command);
+  result.advice.emplace_back(
+      can_confirm ? "To confirm it, replace this module's results by the golden ones:"
+                  : "Or judge each module on the golden inputs:");
+  for (const std::string& command : commands) result.advice.push_back("  " + command);
 }
 
 }  // namespace numprobe

@@ -358,7 +358,7 @@ void conclude(TrainingComparison& result, const Run& golden, const Run& target, 
   if (!result.culprits.empty()) {
     const int64_t step = result.culprits[0].place.step;
     result.verdict = Verdict::kDiverged;
-    result.summary = fmt::format("The runs part in step {}.", step);
+    result.summary = fmt::format("The runs first differ by more than rounding in step {}.", step);
     result.advice.push_back(fmt::format(
         "To find the operator, record both with `numprobe run --steps {}` and compare those.",
         step == 0 ? "0" : fmt::format("0-{}", step)));

@@ -185,7 +185,15 @@ std::vector<SettingPair> settings_that_differ(const Trace& golden, const Trace& 
   std::vector<SettingPair> pairs =
       pair_settings(configuration_of(golden), configuration_of(target));
   std::erase_if(pairs, [](const SettingPair& pair) { return pair.is_same; });
-  for (SettingPair& pair : pairs) pair.may_explain = may_explain(pair, result, sees_forward);
+  const auto framework_of = [](const Run& run) {
+    const std::string_view fact = run.first().fact("framework");
+    return fact.substr(0, fact.find(' '));
+  };
+  // That one framework lacks the other's flags and packages explains nothing.
+  const bool are_alike = framework_of(golden) == framework_of(target);
+  for (SettingPair& pair : pairs)
+    pair.may_explain =
+        (are_alike || (pair.golden && pair.target)) && may_explain(pair, result, sees_forward);
   return pairs;
 }
 

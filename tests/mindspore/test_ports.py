@@ -231,8 +231,12 @@ class Layers(nn.Cell):
 def record_layers(path, compiled, **settings):
     model = seeded(Layers(**settings)).set_train()
     image = ms.Tensor(np.random.default_rng(0).normal(1, 1, (4, 3, 6, 6)), ms.float32)
+
+    def forward(x):
+        return model(x)
+
     with numprobe.record(path, model):
-        (ms.jit(lambda x: model(x)) if compiled else model)(image)
+        (ms.jit(forward) if compiled else model)(image)
 
 
 @pytest.mark.parametrize("golden_is_compiled", [False, True])
@@ -248,7 +252,8 @@ def record_layers(path, compiled, **settings):
 def test_a_graph_names_the_attribute_that_differs(
     runs, golden_is_compiled, settings, module, words
 ):
-    record_layers(runs[0], golden_is_compiled)
+    # In PyNative mode the exact GELU is a formula, which has no such argument.
+    record_layers(runs[0], golden_is_compiled or module == "act")
     record_layers(runs[1], True, **settings)
     culprit = numprobe.compare(*runs).culprit
     assert culprit.module == module

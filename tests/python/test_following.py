@@ -362,7 +362,7 @@ def test_the_printed_commands_confirm_the_culprit(tmp_path):
     for name, command in zip(("金 run", "port"), commands.values(), strict=True):
         numprobe_command("run", "-o", name, "--", *command, cwd=tmp_path)
     report = numprobe_command("compare", "金 run", "port", cwd=tmp_path).stdout
-    lines = report[report.index("To confirm it") :].splitlines()
+    lines = report[report.index("To confirm it") :].splitlines()[1:]
     assert len(lines) == 3
     for line in lines:
         words = shlex.split(line.partition("numprobe ")[2])

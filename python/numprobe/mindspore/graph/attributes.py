@@ -14,10 +14,8 @@ def attributes_of(cell: Any) -> dict[str, object]:
     """In the form in which its operators would take them."""
     own = {name: vars(cell).get(name) for name in _NAMES}
     found = {name: one for name, one in own.items() if isinstance(one, (int, float, str))}
-    if isinstance(cell, nn.GELU):
-        found["approximate"] = "tanh" if cell.approximate else "none"
-    if "momentum" in found and hasattr(cell, "moving_mean"):
-        found["momentum"] = round(1 - cell.momentum, 15)
+    if isinstance(momentum := found.get("momentum"), float):
+        found["momentum"] = round(momentum, 15)  # A batch norm holds 1 minus what it was given.
     if isinstance(cell, nn.Conv2d):
         found |= {name: cell.conv2d.attrs.get(name) for name in _WINDOW}
         found["pad_mode"] = cell.pad_mode
