@@ -52,7 +52,7 @@ def training(tmp_path_factory):
 def test_a_healthy_region_passes_with_what_it_recorded(training):
     result = check(training)
     assert result.verdict == "passed", result
-    assert "What the run itself recorded was judged for 2" in str(result)
+    assert result.coverage["recorded"] == 2
 
 
 def test_a_healthy_region_passes_in_16_bits_with_dropout_on_made_inputs(tmp_path):
