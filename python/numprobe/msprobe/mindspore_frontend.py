@@ -96,8 +96,8 @@ class MindSporeFrontend:
     def require_graphs(self) -> None:
         if not private.has_compiled_graphs():
             raise ValueError(
-                "Level L2 dumps the kernels of compiled graphs, and this step ran in PyNative mode, "
-                "where it needs Ascend's toolchain. Use jit or graph mode, or level L1."
+                "Level L2 dumps the kernels of compiled graphs, and this step ran in PyNative "
+                "mode, where it needs Ascend's toolchain. Use jit or graph mode, or level L1."
             )
 
     def apis(self) -> Iterator[Api]:
