@@ -185,8 +185,8 @@ std::vector<SettingPair> settings_that_differ(const Trace& golden, const Trace& 
   std::vector<SettingPair> pairs =
       pair_settings(configuration_of(golden), configuration_of(target));
   std::erase_if(pairs, [](const SettingPair& pair) { return pair.is_same; });
-  const auto framework_of = [](const Run& run) {
-    const std::string_view fact = run.first().fact("framework");
+  const auto framework_of = [](const Trace& trace) {
+    const std::string_view fact = trace.fact("framework");
     return fact.substr(0, fact.find(' '));
   };
   // That one framework lacks the other's flags and packages explains nothing.
