@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from numprobe._native import Capture, Kind, Phase, Ticket
@@ -32,6 +32,8 @@ class _Opened(NamedTuple):
     edges: list[_Edge]
     #: APIs inside the call that returned one of its arguments as it is.
     idle: list[tuple[int, str, Ticket]]
+    #: Those of integers, which MindSpore gives a node and no gradient.
+    without_gradient: Collection[_Edge] = ()
 
 
 class GradientShares:
@@ -57,7 +59,9 @@ class GradientShares:
         else:
             self._found.update((self._graph.key_of(node), node) for node in nodes)
         edges = [self._edge(*source) for source in map(self._graph.source_of, args) if source]
-        self._open.append(_Opened(len(self._found), edges, []))
+        integers = (arg for arg in args if "int" in str(getattr(arg, "dtype", "")).lower())
+        constant = [self._edge(*source) for source in map(self._graph.source_of, integers) if source]
+        self._open.append(_Opened(len(self._found), edges, [], constant))
         return self._open[-1]
 
     def after(
@@ -70,7 +74,7 @@ class GradientShares:
             self._explore(node for node, _ in reversed(results))
             entry = self._entry(name, forward, opened, len(results))
             for place, edge in enumerate(opened.edges):
-                for use in self._uses.get(edge, ()):
+                for use in () if edge in opened.without_gradient else self._uses.get(edge, ()):
                     if use.moment >= opened.moment:
                         entry.await_share(place, use, edge)
             for place, source in enumerate(results):
