@@ -1,11 +1,14 @@
 // The monitors and the commands that numprobe.msprobe offers as Python functions.
 #include <nanobind/stl/map.h>
 
+#include "base/text.h"
+#include "base/yaml_file.h"
 #include "bindings/bindings.h"
 #include "bindings/tensor_reader.h"
 #include "monitor/tables.h"
 #include "msprobe/commands/commands.h"
 #include "msprobe/export/tensor_files.h"
+#include "settings/configuration.h"
 
 namespace numprobe {
 
@@ -41,6 +44,25 @@ ConsoleLines compare_dumps(const std::filesystem::path& target, const std::files
   return lines;
 }
 
+// Dicts, lists, None, and each scalar as text. `left` bounds what aliases can unfold to.
+nb::object yaml_object(const YAML::Node& node, int depth, ptrdiff_t& left) {
+  constexpr int kDeepest = 64;
+  if (depth > kDeepest || --left < 0) refuse(node, "it is nested too deeply, or is too large");
+  if (node.IsScalar()) return nb::cast(valid_utf8(node.Scalar()));
+  nb::dict members;
+  nb::list items;
+  for (const auto& part : node) {
+    if (node.IsMap()) {
+      members[nb::cast(valid_utf8(part.first.Scalar()))] =
+          yaml_object(part.second, depth + 1, left);
+    } else {
+      items.append(yaml_object(part, depth + 1, left));
+    }
+  }
+  if (node.IsMap()) return members;
+  return node.IsSequence() ? nb::object(items) : nb::none();
+}
+
 }  // namespace
 
 void bind_msprobe(nb::module_& m) {
@@ -56,6 +78,16 @@ void bind_msprobe(nb::module_& m) {
         return lines;
       },
       nb::call_guard<nb::gil_scoped_release>());
+  m.def("compare_packs", [](Path golden, Path target, Path output) {
+    ConsoleLines lines;
+    msprobe::check_config(golden, target, output, console_into(lines));
+    return lines;
+  });
+  m.def("read_yaml", [](Path path) {
+    ptrdiff_t left = kMostYamlValues;
+    return read_yaml(path, [&](const YAML::Node& root) { return yaml_object(root, 0, left); });
+  });
+  m.def("without_secrets", &without_secrets);
   m.def("write_npy", [](Path path, nb::handle description) {
     const TensorView view = view_of_description(description);
     write_npy(path, view, view.layout.shape);

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/json_option.h"
+#include "cli/child_process.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/output.h"
@@ -145,8 +146,23 @@ void add_precision_compare(CLI::App& app, Paths& paths) {
 struct ConfigFlags {
   std::vector<std::string> packed;
   std::vector<std::string> compared;
+  std::vector<std::string> logs;
   std::string output;
+  std::string python;
 };
+
+// The logs hold Python's literals, so Python reads them. Returns the exit code.
+int compare_logs(const std::string& flag, const ConfigFlags& flags) {
+  if (flags.logs.size() != 2) {
+    throw Error(flag +
+                " needs two files. For --verl-verify the first lists the values wanted: numprobe "
+                "has no list of its own.");
+  }
+  const int status = run_child({flags.python, "-m", "numprobe.msprobe.training_logs", flag,
+                                flags.logs[0], flags.logs[1], flags.output},
+                               {});
+  return status == 0 ? kNothingFound : kCannotTell;
+}
 
 void add_config_check(CLI::App& app, ConfigFlags& flags, int& code) {
   CLI::App* command = app.add_subcommand(
@@ -154,22 +170,30 @@ void add_config_check(CLI::App& app, ConfigFlags& flags, int& code) {
   CLI::Option* dump =
       command->add_option("-d,--dump", flags.packed, "Pack, with these scripts and YAML files")
           ->expected(0, -1);
-  command->add_option("-c,--compare", flags.compared, "The golden one, then the target")
-      ->expected(2)
-      ->excludes(dump);
+  CLI::Option* compare =
+      command->add_option("-c,--compare", flags.compared, "The golden one, then the target")
+          ->expected(2)
+          ->excludes(dump);
   command->add_option("-o,--output", flags.output, "The file or folder for the result");
-  static constexpr std::array kForLogs{"--verl-compare", "--verl-verify", "--slime-compare"};
-  for (const char* name : kForLogs) command->add_option(name)->expected(1, 2)->group("");
-  command->callback([&flags, &code, dump, command] {
-    for (const char* name : kForLogs) {
-      if (command->count(name) == 0) continue;
-      throw Error(std::string(name) +
-                  " is not supported: numprobe reads no training logs. Give the jobs' YAML files "
-                  "or launch scripts to `numprobe config compare`.");
+  const auto add_for_logs = [&](const char* name, const char* help) {
+    return command->add_option(name, flags.logs, help)->expected(1, 2)->excludes(dump, compare);
+  };
+  const std::array for_logs{
+      add_for_logs("--verl-compare", "(-vc) Two logs of verl's: the target, then the golden one"),
+      add_for_logs("--verl-verify", "(-vv) A YAML file of the values wanted, then a log of verl's"),
+      add_for_logs("--slime-compare", "(-sc) Two logs of slime's or Megatron's")};
+  for_logs[0]->excludes(for_logs[1], for_logs[2]);
+  for_logs[1]->excludes(for_logs[2]);
+  add_python(*command, flags.python, "An interpreter that has numprobe");
+  command->callback([&flags, &code, dump, for_logs] {
+    for (const CLI::Option* option : for_logs) {
+      if (option->count() == 0) continue;
+      code = compare_logs(option->get_name(), flags);
+      return;
     }
     if (dump->count() > 0) {
       std::erase(flags.packed, "");
-      code = pack_configuration(python_beside_program(),
+      code = pack_configuration(flags.python,
                                 flags.output.empty() ? "config_check_pack.zip" : flags.output,
                                 flags.packed);
       return;

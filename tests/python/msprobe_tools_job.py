@@ -123,6 +123,14 @@ def compiled():
     checker.report(checker.collect(step(model)), csv_path="compiled.csv")
 
 
+def compare_packs():
+    from msprobe.core.config_check import ConfigChecker
+
+    for name, rate in (("a", 0.1), ("b", 0.2)):
+        ConfigChecker(shell_path=[written("job.json", {"lr": rate})], output_zip_path=f"{name}.zip")
+    ConfigChecker.compare("a.zip", "b.zip", "packs")
+
+
 def command(*words):
     sys.argv = ["msprobe", *map(str, words)]
     entry_points(group="console_scripts")["msprobe"].load()()
@@ -153,6 +161,9 @@ def commands(source):
             yield "data2db", "--data", f"{source}/{name}", "--db", flag, "--micro_step", flag
     for kind in ("npy", "pt"):
         yield "parse", "-d", f"{source}/atb", "-t", kind, "-o", "parsed"
+    for flag, first in {"-vc": "verl0.log", "-vv": "wanted.yaml", "-sc": "slime0.log"}.items():
+        second = "slime1.log" if flag == "-sc" else "verl1.log"
+        yield "config_check", flag, f"{source}/{first}", f"{source}/{second}", "-o", f"logs{flag}"
 
 
 def scalars(folder):
@@ -185,6 +196,7 @@ def main(source=None, version="26"):
         in_child(first_monitor)
         in_child(dump, "whole", {})
         convert_as_8(".")
+        in_child(compare_packs)
         return convert(".")
     convert(source)
     import msprobe.msprobe  # noqa: F401

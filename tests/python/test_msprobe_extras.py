@@ -185,6 +185,17 @@ def test_folders_of_saved_files_are_compared_by_name_and_order(tmp_path):
     ]
 
 
+def test_a_log_gives_away_no_key_and_a_cut_one_is_refused(tmp_path):
+    log = "{'actor_rollout_ref': {'lr': 1},\r\n 'wandb_key': 'hunter2'}"
+    (tmp_path / "日志 a.log").write_text(log, encoding="utf-8-sig")
+    (tmp_path / "cut.log").write_text(log[:-1])
+    words = ["msprobe", "config_check", "--python", sys.executable, "-vc", "日志 a.log"]
+    assert "0 of 2 settings differ" in numprobe_command(*words, "日志 a.log", cwd=tmp_path).stdout
+    assert "hunter2" not in only(tmp_path, "*/*.csv").read_text()
+    done = numprobe_command(*words, "cut.log", cwd=tmp_path)
+    assert (done.returncode, "cut.log: the settings from line 1" in done.stderr) == (2, True)
+
+
 def test_the_prompt_of_parse_shows_and_compares_files(tmp_path):
     np.save(tmp_path / "a 1.npy", np.array([[1, 2], [3, 4.5]], "float32"))
     np.save(tmp_path / "b.npy", np.array([[1, 2.1], [3, 4]], "float32"))

@@ -61,9 +61,6 @@ def test_every_command_asks_for_its_flags_or_is_refused(name):
 
 def test_an_unknown_command_is_named():
     assert "not expected: comprae" in numprobe_command("msprobe", "comprae").stderr
-    assert (
-        "--verl-compare is not" in numprobe_command("msprobe", "config_check", "-vc", 1, 2).stderr
-    )
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pprint
 import sqlite3
 import subprocess
 import sys
@@ -29,6 +30,28 @@ def write_atb(path, number, tensor):
     path.write_bytes(f"{head}$End=1\n".encode() + tensor.view(torch.uint8).numpy().tobytes())
 
 
+def write_logs(folder):
+    """As Ray passes on what verl prints, with another process's lines between."""
+    prefix = "\x1b[36m(TaskRunner pid=7)\x1b[0m "
+    for side, rate in enumerate((1e-06, 2e-06)):
+        actor = {"optim": {"lr": rate, "betas": [0.9, 0.999]}, "shuffle": False, "kwargs": {}}
+        actor |= {"files": [f"/data/{'long' * 12}{i}.parquet" for i in range(2)], "path": None}
+        settings = {"actor_rollout_ref": {"actor": actor}, "ray_init": side, f"only{side}": "a"}
+        lines = [prefix + line for line in pprint.pformat(settings).splitlines()]
+        lines.insert(4, "(Worker pid=8) {loading}")
+        (folder / f"verl{side}.log").write_text("\n".join(["start", *lines, f"{prefix}step 1"]))
+        table = {"lr": rate, "bf16": True, "profile": side, "name": "a b", "load": None}
+        lines = [f"  {name} {'.' * 20} {value}" for name, value in table.items()]
+        lines = [
+            f"{'-' * 24} arguments {'-' * 24}",
+            *lines,
+            f"{'-' * 20} end of arguments {'-' * 21}",
+        ]
+        (folder / f"slime{side}.log").write_text("\n".join(lines))
+    actor = "{shuffle: false, path: null, optim: {lr: 1.0e-6, betas: [0.9, 0.999]}}"
+    (folder / "wanted.yaml").write_text(f"actor_rollout_ref:\n  actor: {actor}\nabsent: 0\n")
+
+
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
     """The converters of both read what numprobe wrote."""
@@ -36,9 +59,16 @@ def both(tmp_path_factory):
     (ours / "atb").mkdir()
     for number, dtype in {0: torch.float32, 27: torch.bfloat16, 9: torch.int64}.items():
         write_atb(ours / f"atb/in{number}.bin", number, torch.arange(8, 14).view(2, 3).to(dtype))
+    write_logs(ours)
     run(*AS_MSPROBE, job.__file__, cwd=ours)
     for words in job.commands("."):
-        run(PROGRAM, "msprobe", *words, *["--python", sys.executable] * ("--db" in words), cwd=ours)
+        run(
+            PROGRAM,
+            "msprobe",
+            *words,
+            *["--python", sys.executable] * ("parse" not in words),
+            cwd=ours,
+        )
     processor = ["-m", "msprobe.core.monitor.anomaly_processor", "-o", ".", "-k", "99"]
     run(*AS_MSPROBE, *processor, "-d", "monitor_output/anomaly_detected", cwd=ours)
     run(MSPROBE_PYTHON, job.__file__, ours, cwd=theirs)
@@ -169,6 +199,18 @@ def test_compare_as_a_function_has_the_same_rows(both):
     names = ([(row["NPU Name"], *row) for row in sheet] for sheet in sheets)
     ours, theirs = ({row for row in side if "parameters_grad" not in row[0]} for side in names)
     assert ours == theirs != set()
+
+
+@pytest.mark.parametrize("flag", ["-vc", "-vv", "-sc"])
+def test_the_settings_in_logs_are_compared_alike(both, flag):
+    ours, theirs = (csv_rows(only(root, f"logs{flag}/*.csv")) for root in both)
+    assert ours == theirs
+    assert {row["是否一致"] for row in ours} == {"是", "否"}
+
+
+def test_packs_are_compared_from_python(both):
+    summary = xlsx_sheets(both[0] / "packs/result.xlsx")["summary"]
+    assert {"filename": "hyperparameters", "pass_check": "error"} in summary
 
 
 def test_parse_converts_atb_files(both, tmp_path):

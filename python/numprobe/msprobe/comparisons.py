@@ -65,6 +65,11 @@ class SingleComparator:
         _show(*_native.compare_saved(dir1, dir2, output_path))
 
 
+def compare_packs(bench_zip_path: StrPath, cmp_zip_path: StrPath, output_path: StrPath) -> None:
+    """Write ``result.xlsx`` for two packs of ``ConfigChecker``."""
+    _show(*_native.compare_packs(bench_zip_path, cmp_zip_path, output_path))
+
+
 def _show(lines: list[str], warnings: list[str]) -> None:
     for warning in warnings:
         warn(warning)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from numprobe import _native
-from numprobe.msprobe.comparisons import SingleComparator
+from numprobe.msprobe.comparisons import SingleComparator, compare_packs
 from numprobe.msprobe.configuration import warn
 from numprobe.msprobe.single_save import SingleSave
 from numprobe.options import StrPath
@@ -54,6 +54,7 @@ class ConfigChecker:
     """Packs a job's configuration, with the model's first weights and inputs."""
 
     _random_calls: ClassVar[RandomCalls | None] = None
+    compare = staticmethod(compare_packs)
 
     def __init__(
         self,
