@@ -249,3 +249,11 @@ def test_a_correct_port_passes_against_a_dump_of_pytorch_and_its_primitives_are_
     verdicts = {row[0].split(".")[-2]: row[1:3] for row in [*csv.reader(sheet.open())][1:]}
     for name in ("Conv2D", "BiasAdd", "AvgPool", "MatMul"):
         assert verdicts[name] == ["pass", "pass"], sheet.read_text()
+
+
+def test_primitives_have_entries_without_a_model(debugger, tmp_path):
+    one, net = debugger(level="L1"), Net()
+    one.start()
+    gradients(net)
+    one.stop()
+    assert "Primitive.join.Concat.0.forward" in dumped(tmp_path / "dump")[1]

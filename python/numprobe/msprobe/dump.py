@@ -69,11 +69,14 @@ class Dump:
             return
         self._roots = [*map(id, roots.values())]
         self._adapter.models.adopt(roots)
-        for api, name_of in self._frontend.callables_in(roots.values()):
-            self._apis.add(api, name_of)
+        self.add_callables_in(*roots.values())
         wrapper = "" in roots and self._frontend.anatomy.wrapped_name(roots[""])
         self._capture.add_fact("msprobe roots", "one" if "" in roots else "list")
         self._capture.add_fact("msprobe wrapper", wrapper or "")
+
+    def add_callables_in(self, *roots: object) -> None:
+        for api, name_of in self._frontend.callables_in(roots):
+            self._apis.add(api, name_of)
 
     def report_models_to(self, on_model: Callable[[object], None] | None) -> None:
         self._adapter.report_to(on_model, None)

@@ -68,6 +68,9 @@ class Session:
         elif (dump := self._chosen_dump()) and self._configuration.current.level != "debug":
             dump.take_names_from(self._model)
             if token_range is None:
+                # Many of MindSpore's cells call only primitives, which are found through a model.
+                if self._model is None and self._frontend.name != "pytorch":
+                    dump.report_models_to(dump.add_callables_in)
                 dump.resume(self.step, self._scheduled_tokens)
             else:
                 dump.report_models_to(self._token_counter(dump, *token_range))

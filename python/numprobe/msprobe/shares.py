@@ -60,7 +60,9 @@ class GradientShares:
             self._found.update((self._graph.key_of(node), node) for node in nodes)
         edges = [self._edge(*source) for source in map(self._graph.source_of, args) if source]
         integers = (arg for arg in args if "int" in str(getattr(arg, "dtype", "")).lower())
-        constant = [self._edge(*source) for source in map(self._graph.source_of, integers) if source]
+        constant = [
+            self._edge(*source) for source in map(self._graph.source_of, integers) if source
+        ]
         self._open.append(_Opened(len(self._found), edges, [], constant))
         return self._open[-1]
 
