@@ -66,34 +66,34 @@ nb::object yaml_object(const YAML::Node& node, int depth, ptrdiff_t& left) {
 }  // namespace
 
 void bind_msprobe(nb::module_& m) {
-  using Path = const std::filesystem::path&;
+  using PathArgument = const std::filesystem::path&;
   m.def("compare_dumps", &compare_dumps, "target"_a, "golden"_a, "output"_a,
         "stack_folder"_a.none(), "is_fuzzy"_a, "data_mapping"_a.none(), "finds_first_difference"_a,
         nb::call_guard<nb::gil_scoped_release>());
   m.def(
       "compare_saved",
-      [](Path first, Path second, Path output) {
+      [](PathArgument first, PathArgument second, PathArgument output) {
         ConsoleLines lines;
         msprobe::compare_saved(first, second, output, console_into(lines));
         return lines;
       },
       nb::call_guard<nb::gil_scoped_release>());
-  m.def("compare_packs", [](Path golden, Path target, Path output) {
+  m.def("compare_packs", [](PathArgument golden, PathArgument target, PathArgument output) {
     ConsoleLines lines;
     msprobe::check_config(golden, target, output, console_into(lines));
     return lines;
   });
-  m.def("read_yaml", [](Path path) {
+  m.def("read_yaml", [](PathArgument path) {
     ptrdiff_t left = kMostYamlValues;
     return read_yaml(path, [&](const YAML::Node& root) { return yaml_object(root, 0, left); });
   });
   m.def("without_secrets", &without_secrets);
-  m.def("write_npy", [](Path path, nb::handle description) {
+  m.def("write_npy", [](PathArgument path, nb::handle description) {
     const TensorView view = view_of_description(description);
     write_npy(path, view, view.layout.shape);
   });
   m.def("write_scalar_events",
-        [](Path folder, int rank, const std::string& subfolder,
+        [](PathArgument folder, int rank, const std::string& subfolder,
            const std::map<int64_t, std::vector<std::pair<std::string, double>>>& steps) {
           EventFiles files(folder, {}, subfolder);
           for (const auto& [step, tags] : steps) files.add_scalars(rank, step, tags);

@@ -88,7 +88,7 @@ std::pair<std::string, std::string> v2_place_of(const Observation& one) {
 
 // "fc.grad_output.0" for the gradient of "fc:output", and "fc.weight.exp_avg".
 std::string v2_name_of(const Observation& one, std::string_view scope) {
-  const std::string name = one.name.substr(0, one.name.rfind('#'));
+  std::string name = one.name.substr(0, one.name.rfind('#'));
   const size_t colon = name.find(':');
   if (colon == std::string::npos) return name;
   const std::string side = name.substr(colon + 1);
