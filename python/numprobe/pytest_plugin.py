@@ -48,7 +48,8 @@ class GoldenTrace:
         target = self._scratch / f"trace{self._count}"
         with record(target, model, **options) as run:
             yield run
-        result = compare(target if self._updates else golden, target, tolerate=tolerate)
+        # Asking for all steps makes one that either run lacks a failure.
+        result = compare(target if self._updates else golden, target, steps="0-", tolerate=tolerate)
         if result.verdict not in ("identical", "equivalent"):
             way_out = "" if self._updates else f"\nIf the change is intended: pytest {_FLAG}"
             pytest.fail(f"{result}{way_out}", pytrace=False)

@@ -35,8 +35,8 @@ std::string_view remedy(Cause cause, Phase phase) {
       return "Seed both runs alike and keep the generator's state when checkpointing. Across "
              "devices, turn dropout off.";
     case Cause::kUnseen:
-      return "Look for a kernel here that writes with no operator, as those of Triton do. Or "
-             "record this part at level 'operator', uncompiled, with nothing in it excluded.";
+      return "Record this part at level 'operator', uncompiled, with nothing in it excluded. If it "
+             "was, look for a kernel here that writes with no operator, as those of Triton do.";
     case Cause::kInside:
       return "Record this part at level 'operator', uncompiled, with nothing in it excluded.";
     case Cause::kOneSided:

@@ -77,6 +77,12 @@ void blame_work(const StepDiff& diff, Region golden, Region target, Suspect& sus
       return diff.sides.target.calls[id].phase != Phase::kOptimizer;
     });
   }
+  // Constants are arguments of the work, unless they are all that there is.
+  for (auto [step, work] :
+       {std::pair(&diff.sides.golden, &golden.work), std::pair(&diff.sides.target, &target.work)}) {
+    const auto is_argument = [&step = *step](CallId id) { return is_constant(step.calls[id]); };
+    if (!std::ranges::all_of(*work, is_argument)) std::erase_if(*work, is_argument);
+  }
   const bool only_rearranges = golden.work.empty() && target.work.empty();
   suspect.golden_work = std::move(only_rearranges ? golden.rearrangements : golden.work);
   suspect.target_work = std::move(only_rearranges ? target.rearrangements : target.work);

@@ -124,6 +124,7 @@ class Rerouting {
       ++first_unpaired_draw_;
     const ErrorTrack& track = diff.target;
     std::vector<bool> is_chosen(step_.values.size());
+    const std::vector<bool> may_be_rounding = find_rounding(diff);
     for (ValueId id = 1; id < step_.values.size(); ++id) {
       const bool follows_choice = std::ranges::any_of(
           track.flow.sources(id), [&](ValueId source) { return is_chosen[source]; });
@@ -135,7 +136,7 @@ class Rerouting {
       if (is_inexact(step_.values[id].dtype) || track.error(id) == 0) continue;
       is_chosen[id] =
           follows_choice || std::ranges::any_of(track.flow.sources(id), [&](ValueId source) {
-            return is_inexact(step_.values[source].dtype) && track.error(source) > 0;
+            return may_be_rounding[source] && track.error(source) > 0;
           });
     }
   }
@@ -172,6 +173,25 @@ class Rerouting {
   }
 
  private:
+  // The values whose error could flip a choice on a tie. One that is made of sizes and constants
+  // alone, such as a mask, has not met the rounding of the data.
+  static std::vector<bool> find_rounding(const StepDiff& diff) {
+    const Graph& step = diff.sides.target;
+    std::vector<bool> has_data(step.values.size());
+    std::vector<bool> rounds(step.values.size());
+    for (ValueId id = 1; id < step.values.size(); ++id) {
+      const Value& value = step.values[id];
+      const auto sources = diff.target.flow.sources(id);
+      const bool is_given =
+          value.producer == 0 && sources.empty() && value.origin != Origin::kUninitialized;
+      has_data[id] = (is_given && is_inexact(value.dtype)) || is_unseen(step, id) ||
+                     step.calls[value.producer].has(kRandom) ||
+                     std::ranges::any_of(sources, [&](ValueId source) { return has_data[source]; });
+      rounds[id] = has_data[id] && is_inexact(value.dtype);
+    }
+    return rounds;
+  }
+
   [[nodiscard]] bool is_inside(CallId call) const {
     const CallId forward = forward_of(step_, call);
     for (CallId scope = forward; scope != 0; scope = step_.calls[scope].parent) {

@@ -18,12 +18,8 @@
 namespace numprobe {
 namespace {
 
-std::string names_of(const Graph& step, std::vector<CallId> calls) {
+std::string names_of(const Graph& step, const std::vector<CallId>& calls) {
   constexpr size_t kMostNames = 6;
-  const auto is_constant = [&](CallId id) {
-    return tensors_in(step.calls[id].inputs).empty() && !step.calls[id].has(kRandom);
-  };
-  if (!std::ranges::all_of(calls, is_constant)) std::erase_if(calls, is_constant);
   std::string names;
   for (const CallId id : calls | std::views::take(kMostNames)) {
     const Call& call = step.calls[id];
@@ -159,7 +155,7 @@ class Explainer {
         : location.is_gradient_stop && suspect_.link != nullptr
             ? location.remark.substr(1)
             : reason(location) + location.remark;
-    finding.reason += settings() + tied_weights(finding.place);
+    finding.reason += settings() + tied_weights(finding.place) + optimizer_steps();
     if (const Link* link = suspect_.link; link != nullptr) {
       finding.reason += suspect_.has_wrong_norm ? wrong_norm() : describe_difference(sides_, *link);
       finding.exact = link->measure.exact.copy();
@@ -191,6 +187,15 @@ class Explainer {
   [[nodiscard]] bool is_output_of(const Call& own) const {
     return std::ranges::any_of(own.outputs,
                                [&](const Slot& slot) { return &slot == suspect_.link->slot; });
+  }
+
+  [[nodiscard]] std::string optimizer_steps() const {
+    const auto golden = std::ranges::count(sides_.golden.calls, CallKind::kOptimizer, &Call::kind);
+    const auto target = std::ranges::count(sides_.target.calls, CallKind::kOptimizer, &Call::kind);
+    if (golden == target || golden == 0 || target == 0 || diff_.context.layouts_differ) return "";
+    return fmt::format(
+        " This step has {} in the target and {} in the golden run: is a run.step() missing?",
+        counted(target, "optimizer step"), golden);
   }
 
   // The attributes that differ where operators are not seen, and what to know of such arguments.
@@ -225,7 +230,8 @@ class Explainer {
     for (const CallId id : suspect_.golden_work) {
       if (sides_.golden.calls[id].module == module) return sides_.golden.source_of(id);
     }
-    return sides_.golden.source_of(diff_.pairing.golden_of[sides_.target.calls[place.call].parent]);
+    const CallId outer = sides_.target.calls[place.call].parent;
+    return module.empty() ? nullptr : sides_.golden.source_of(diff_.pairing.golden_of[outer]);
   }
 
   [[nodiscard]] bool is_of_work() const {

@@ -29,4 +29,21 @@ CallId maker_of(const Graph& step, const DataFlow& flow, ValueId value) {
   return flow.state_of(value) != 0 ? flow.state_of(value) : step.values[value].producer;
 }
 
+std::vector<bool> calls_within_either(Sides sides, const Pairing& pairing,
+                                      const std::string& pattern) {
+  std::vector<bool> within = calls_within(sides.target, {pattern});
+  const auto is_exported = [](const Call& call) { return call.has(kFromMetadata); };
+  if (std::ranges::none_of(sides.target.calls, is_exported)) return within;
+  const std::vector<bool> in_golden = calls_within(sides.golden, {pattern});
+  std::vector<std::string> modules;
+  for (CallId id = 1; id < sides.target.call_end(); ++id) {
+    const Call& call = sides.target.calls[id];
+    if (is_exported(call) && !within[id] && !call.module.empty() && pairing.golden_of[id] != 0 &&
+        in_golden[pairing.golden_of[id]])
+      modules.emplace_back(call.module);
+  }
+  modules.push_back(pattern);
+  return calls_within(sides.target, modules);
+}
+
 }  // namespace numprobe

@@ -174,7 +174,7 @@ void StepDiff::link_replacements(Workers& workers) {
 
 void StepDiff::find_tolerated() {
   for (const auto& [pattern, error] : context.tolerated) {
-    const std::vector<bool> within = calls_within(sides.target, {pattern});
+    const std::vector<bool> within = calls_within_either(sides, pairing, pattern);
     tolerated_.resize(within.size());
     for (CallId id = 1; id < within.size(); ++id)
       tolerated_[id] = std::max(tolerated_[id], within[id] ? error : 0);

@@ -163,7 +163,7 @@ void Totals::add_following(const StepDiff& diff, const Audit& audit, const Blame
   std::vector<std::string> patterns = diff.context.substitutes;
   for (const Tolerated& tolerated : diff.context.tolerated) patterns.push_back(tolerated.pattern);
   for (const std::string& pattern : patterns) {
-    const std::vector<bool> within = calls_within(diff.sides.target, {pattern});
+    const std::vector<bool> within = calls_within_either(diff.sides, diff.pairing, pattern);
     if (std::ranges::count(within, true) > 0) used_patterns[pattern] = true;
   }
 }
@@ -348,7 +348,8 @@ void Totals::finish() {
        "Runs of compiled graphs: {0} (first called at {1}). Their cells are seen, not their "
        "operators; level 'kernel' shows those.");
   note(unpaired_state_,
-       "Parameters with no counterpart of their shape, not compared: {0} (first: {1}).");
+       "Parameters with no counterpart of their shape, not compared: {0} (first: {1}). Results "
+       "that depend on them are compared all the same.");
   note(by_statistics_,
        "Tensors compared by max, min, mean and norm alone: {0}. Those cannot show elements in "
        "another order, or an error that averages out, and their errors are lower bounds.");

@@ -17,9 +17,10 @@ namespace {
 std::string why_unrelated(const Run& golden, const Run& target, const CompareOptions& options,
                           const Totals& totals) {
   if (totals.result.coverage.steps == 0) {
-    return fmt::format("The runs have no step in common{}: the golden run has {}, the target {}.",
-                       options.steps.text().empty() ? "" : " among " + options.steps.text(),
-                       format_ranges(golden.steps()), format_ranges(target.steps()));
+    return fmt::format(
+        "The runs have no step in common{}: the golden run's steps are {}, the target's {}.",
+        options.steps.text().empty() ? "" : " among " + options.steps.text(),
+        format_ranges(golden.steps()), format_ranges(target.steps()));
   }
   if (totals.result.coverage.ranks == 0) return "The runs have no chosen rank in common.";
   if (golden.first().fact("level") == "structure" || target.first().fact("level") == "structure")

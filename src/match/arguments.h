@@ -25,4 +25,9 @@ std::vector<SlotPair> paired_outputs(Sides sides, const Call& golden, const Call
 // Scalars of the same name with other values. Dtypes and devices do not count, nor 2 against 2.0.
 std::vector<SlotPair> differing_scalars(Sides sides, const Call& golden, const Call& target);
 
+// An exported graph's constant has nothing to pair by. It is measured where it is used.
+inline bool is_constant(const Call& call) {
+  return call.inputs.size() == 1 && call.inputs[0].name == kNodeArgument;
+}
+
 }  // namespace numprobe

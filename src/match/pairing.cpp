@@ -58,11 +58,6 @@ class Side {
   bool is_target_;
 };
 
-// A graph's constant has nothing to pair by. It is measured where it is used.
-bool is_constant(const Call& call) {
-  return call.inputs.size() == 1 && call.inputs[0].name == kNodeArgument;
-}
-
 class Pairer {
  public:
   Pairer(Sides sides, Pairing& pairing)

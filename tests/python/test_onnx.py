@@ -181,6 +181,47 @@ def test_both_exporters_pass_and_their_faults_are_placed(runs, tmp_path, build, 
                 assert ".py:" in result.culprit.source
 
 
+class Windows(nn.Module):
+    """Attends within shifted windows, under a mask that it makes from the shift."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.project, self.shift = nn.Linear(16, 16), 2
+
+    def forward(self, x):
+        regions = (torch.arange(16) >= 16 - self.shift).to(x.dtype).view(4, 4)
+        mask = (regions[:, None] - regions[..., None] != 0) * -100.0
+        windows = self.project(x.roll(-self.shift, 0)).view(4, 4, 16)
+        mixed = (windows @ windows.mT / 4 + mask.to(x.dtype)).softmax(-1) @ windows
+        return (x + 0.03 * mixed.view(16, 16).roll(self.shift, 0),)
+
+
+def test_a_mask_that_differs_is_no_tie_in_float16(runs, tmp_path):
+    image = torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
+    subject = models.Subject(Windows(), {"x": image}, [])
+    record_torch(runs[0], subject)
+    for shift, verdict in ((2, "equivalent"), (1, "diverged")):
+        subject.model.shift = shift
+        file = models.export(subject, tmp_path / "model.onnx", False)
+        half = convert_float_to_float16(onnx.load(file), keep_io_types=True)
+        record_onnx(runs[1], half, subject.inputs)
+        assert numprobe.compare(*runs).verdict == verdict
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_int8_layers_are_tolerated_by_their_class(runs, tmp_path, dynamo):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 8)).eval(), torch.tensor(X)
+    with torch.no_grad(), numprobe.record(runs[0], model):
+        model(x)
+    torch.onnx.export(model, (x,), tmp_path / "a.onnx", dynamo=dynamo, input_names=["x"])
+    quantize_dynamic(tmp_path / "a.onnx", tmp_path / "b.onnx", reduce_range=True)
+    record_onnx(runs[1], tmp_path / "b.onnx", {"x": X})
+    numprobe.assert_equivalent(*runs, tolerate={"Linear": 0.05})
+    assert numprobe.compare(*runs, tolerate={"Linear": 0.001}).culprit.module == "0"
+
+
 def test_nan_names_the_node(runs):
     record_onnx(runs[0], layer("Log"), {"x": X})
     origin = numprobe.find_nan(runs[0]).culprit
@@ -235,6 +276,7 @@ def test_a_subgraph_is_counted_as_not_seen_and_a_fault_in_it_is_its_node(runs):
         ({"inputs": {}}, "'x' is missing"),
         ({"inputs": {"x": X.astype(float)}}, "'x' is float64, and the model takes float32"),
         ({"inputs": {"x": X.T}}, r"'x' has shape \[16, 3\], and the model takes \[batch, 16\]"),
+        ({"inputs": {"x": torch.ones(3, 16).bfloat16()}}, "'x' is no array of float32"),
         ({"inputs": X}, r"takes a dict with the keys \['x'\]"),
         ({"providers": ["CUDA"]}, "no provider 'CUDA'"),
         ({"optimization": "fast"}, "optimization takes one of"),

@@ -13,8 +13,10 @@ def test_model(golden_trace, name):
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
     x = torch.linspace(0, len(name) + ord(name[1]) / 50, 16).reshape(4, 4)
     for scale in (1, float(os.environ.get("SCALE", 2))):
-        with golden_trace(model):
-            model(x * scale)
+        with golden_trace(model) as run:
+            for _ in range(int(os.environ.get("STEPS", 2))):
+                model(x * scale)
+                run.step()
             assert "RAISES" not in os.environ
 """
 
@@ -47,3 +49,11 @@ def test_a_block_that_raises_replaces_nothing(run, monkeypatch):
         changed.setenv("RAISES", "1")
         run("--update-golden").assert_outcomes(failed=2)
     run().assert_outcomes(passed=2)
+
+
+def test_fewer_steps_fail(run, monkeypatch):
+    run("--update-golden").assert_outcomes(passed=2)
+    monkeypatch.setenv("STEPS", "1")
+    result = run()
+    result.assert_outcomes(failed=2)
+    assert "lacks step 1" in result.stdout.str()

@@ -72,7 +72,10 @@ class Model:
 
 def _checked(name: str, value: Any, declared: onnx.TypeProto.Tensor) -> Array:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
-    array = numpy.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    try:
+        array = numpy.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The input {name!r} is no array of {dtype}: {error}") from error
     if not hasattr(value, "dtype") and numpy.can_cast(array.dtype, dtype, "same_kind"):
         array = array.astype(dtype)
     if array.dtype != dtype and dtype.kind != "O":

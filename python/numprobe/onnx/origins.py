@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
@@ -27,15 +27,33 @@ class Origin(NamedTuple):
     frames: list[SourceFrame]
 
 
-def origins_of(nodes: Sequence[onnx.NodeProto]) -> list[Origin]:
-    """A quantiser names what it adds after the tensor, though it serves the node that takes it."""
+def origins_of(nodes: Sequence[onnx.NodeProto], initializers: Collection[str]) -> list[Origin]:
+    """A quantiser's nodes have no metadata, and are named after the tensor that they take."""
     origins = [*map(_origin_of, nodes)]
+    known = {
+        module.path: one.modules[: at + 1]
+        for one in origins
+        for at, module in enumerate(one.modules)
+    }
     users: dict[str, Origin] = {}
     for at, node in reversed([*enumerate(nodes)]):
-        if node.op_type.lower().endswith("quantizelinear"):
+        is_bare = not node.metadata_props and "/" not in node.name
+        weights = (name for name in node.input if name in initializers and "::" not in name)
+        path = next((name.rpartition(".")[0] for name in weights if "." in name), "")
+        if is_bare and path:
+            origins[at] = Origin(_modules_at(path, known), [])
+        elif node.op_type.lower().endswith("quantizelinear") or (is_bare and "quant" in node.name):
             origins[at] = users.get(node.output[0], origins[at])
         users.update(dict.fromkeys(node.input, origins[at]))
     return origins
+
+
+def _modules_at(path: str, known: Mapping[str, tuple[Module, ...]]) -> tuple[Module, ...]:
+    outer = path
+    while outer and outer not in known:
+        outer = outer.rpartition(".")[0]
+    own = () if outer == path else (Module(path, path.rpartition(".")[2]),)
+    return known.get(outer, ()) + own
 
 
 def _origin_of(node: onnx.NodeProto) -> Origin:

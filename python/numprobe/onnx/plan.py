@@ -32,10 +32,10 @@ def written_name(name: str) -> str:
 class Plan:
     def __init__(self, written: Model, seen: Model) -> None:
         self._nodes = list(written.graph.node)
-        self._origins = origins_of(self._nodes)
+        self.initializers = initializers_of(written)
+        self._origins = origins_of(self._nodes, self.initializers)
         self._makers = {name: at for at, node in enumerate(self._nodes) for name in node.output}
         self._makers.pop("", None)
-        self.initializers = initializers_of(written)
         self.weights = weights_of(self._nodes, self._origins, self.initializers)
         #: What the optimiser has computed beforehand, and its copies of ``Constant`` nodes.
         self.folded = {
