@@ -29,8 +29,8 @@ class Persistence {
           returns_parts)
         continue;
       for (const SlotPair output : paired_outputs(diff.sides, diff.partner_of(id), call)) {
-        const Link* link = diff.link_of(output);
-        if (!may_be_other_stage(output, link)) results_.emplace(output.target->value, link);
+        if (!may_be_other_stage(id, output))
+          results_.emplace(output.target->value, diff.link_of(output));
       }
     }
     for (const Outcome& outcome : diff.target_outcomes) {
@@ -77,12 +77,21 @@ class Persistence {
 
  private:
   // A compiler may have moved work across a boundary that it shows only by metadata. The two values
-  // are then far apart, and what follows decides.
-  [[nodiscard]] bool may_be_other_stage(SlotPair output, const Link* link) const {
-    return (output.golden->name == kUnnamed || output.target->name == kUnnamed) &&
-           link != nullptr &&
-           link->measure.error() > kTolerances.matching.near_result * link->measure.scale &&
-           !diff_.target.flow.products(link->target).empty();
+  // are then far apart, and what follows decides. An error that came in as well is not of this
+  // kind.
+  [[nodiscard]] bool may_be_other_stage(CallId module, SlotPair output) const {
+    const auto is_far = [&](SlotPair slots) {
+      const Link* link = diff_.link_of(slots);
+      return link != nullptr &&
+             link->measure.error() > kTolerances.matching.near_result * link->measure.scale;
+    };
+    const auto is_wrong = [&](SlotPair input) {
+      return is_far(input) && wrong_[input.target->value];
+    };
+    return (output.golden->name == kUnnamed || output.target->name == kUnnamed) && is_far(output) &&
+           !diff_.target.flow.products(output.target->value).empty() &&
+           std::ranges::none_of(
+               paired_inputs(diff_.sides, diff_.partner_of(module), step_.calls[module]), is_wrong);
   }
 
   [[nodiscard]] bool is_returned_as(ValueId id, const Link& link) const {

@@ -115,6 +115,10 @@ std::vector<bool> ErrorTrack::find_wrong(const std::vector<double>& measured) co
   std::vector<double> healthy;
   // What the other ranks were measured to send includes their faults.
   sweep(healthy, false, [&](ValueId id, double predicted) {
+    // A choice that was made from wrong numbers has not flipped on a tie.
+    if (!is_inexact(step.values[id].dtype) &&
+        std::ranges::any_of(flow.sources(id), [&](ValueId source) { return wrong[source]; }))
+      predicted = 0;
     wrong[id] = measured[id] > kTolerances.unpaired.margin *
                                    (predicted + rounding_error(sizes_[id], step.values[id].dtype));
     return measured[id] >= 0 && !wrong[id] ? measured[id] : predicted;

@@ -193,7 +193,7 @@ class Windows(nn.Module):
         regions = (torch.arange(16) >= 16 - self.shift).to(x.dtype).view(4, 4)
         mask = (regions[:, None] - regions[..., None] != 0) * -100.0
         windows = self.project(x.roll(-self.shift, 0)).view(4, 4, 16)
-        mixed = (windows @ windows.mT / 4 + mask.to(x.dtype)).softmax(-1) @ windows
+        mixed = (windows @ windows.transpose(1, 2) / 4 + mask.to(x.dtype)).softmax(-1) @ windows
         return (x + 0.03 * mixed.view(16, 16).roll(self.shift, 0),)
 
 
