@@ -80,18 +80,19 @@ class Persistence {
   // are then far apart, and what follows decides. An error that came in as well is not of this
   // kind.
   [[nodiscard]] bool may_be_other_stage(CallId module, SlotPair output) const {
-    const auto is_far = [&](SlotPair slots) {
+    const auto error_of = [&](SlotPair slots) {
       const Link* link = diff_.link_of(slots);
-      return link != nullptr &&
-             link->measure.error() > kTolerances.matching.near_result * link->measure.scale;
+      return link != nullptr && link->measure.is_known() ? link->measure.relative() : 0;
     };
-    const auto is_wrong = [&](SlotPair input) {
-      return is_far(input) && wrong_[input.target->value];
+    const double error = error_of(output);
+    const auto came_in = [&](SlotPair input) {
+      return error_of(input) > kTolerances.blame.cancelled * error;
     };
-    return (output.golden->name == kUnnamed || output.target->name == kUnnamed) && is_far(output) &&
+    return (output.golden->name == kUnnamed || output.target->name == kUnnamed) &&
+           error > kTolerances.matching.near_result &&
            !diff_.target.flow.products(output.target->value).empty() &&
            std::ranges::none_of(
-               paired_inputs(diff_.sides, diff_.partner_of(module), step_.calls[module]), is_wrong);
+               paired_inputs(diff_.sides, diff_.partner_of(module), step_.calls[module]), came_in);
   }
 
   [[nodiscard]] bool is_returned_as(ValueId id, const Link& link) const {

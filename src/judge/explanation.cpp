@@ -417,7 +417,7 @@ class Explainer {
     return std::ranges::any_of(work, [&](CallId id) {
       const Call& sum = track.step.calls[id];
       return sum.phase == Phase::kForward && track.step.op(id).kind == OperatorKind::kSum &&
-             tensors_in(sum.inputs).size() == 2 &&
+             tensors_in(sum.inputs).size() == 2 && is_inexact(coarsest_type(track.step, sum)) &&
              track.step.item(sum.outputs.at(0).value).has_value();
     });
   }

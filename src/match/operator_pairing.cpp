@@ -20,13 +20,15 @@ struct Round {
   double tolerance;  // For the results' relative distance; kFar goes by data flow.
   bool same_scalars;
   bool same_result_shapes = true;
+  bool same_makers = false;  // Operators of the same names have made the inputs.
 };
 
-constexpr std::array<Round, 7> kRounds{{
+constexpr std::array<Round, 8> kRounds{{
     {kTolerances.matching.same_result, true},
     {kTolerances.matching.near_result, true},
     {kTolerances.matching.related_result, true},
     {kTolerances.matching.near_result, false},
+    {kFar, true, true, true},
     {kFar, true},
     {kFar, false},
     {kFar, false, false},
@@ -159,6 +161,11 @@ class OperatorMatcher {
       if (distance < 0 || is_small) distance = std::max(distance, farthest(inputs));
       return distance >= 0 && distance <= round.tolerance ? distance : kFar;
     }
+    const auto has_same_maker = [&](SlotPair pair) {
+      return sides_.golden.op(sides_.golden.values[pair.golden->value].producer).name ==
+             sides_.target.op(sides_.target.values[pair.target->value].producer).name;
+    };
+    if (round.same_makers && !std::ranges::all_of(inputs, has_same_maker)) return kFar;
     const auto unrelated =
         std::ranges::count_if(inputs, [&](SlotPair pair) { return !are_related(pair); });
     const bool is_elsewhere = pairing_.names.to_golden(target.module) != golden.module;

@@ -67,7 +67,8 @@ def test_a_healthy_graph_passes_and_shows_the_modules_of_eager_mode(runs, way):
     record(runs[1], WAYS[way](Net()))
     numprobe.assert_equivalent(*runs)
     eager, traced = ([call["module"] for call in calls_of(run, kind="module")] for run in runs)
-    assert [path for path in traced if not path.startswith("_guards")] == eager
+    # The graph is a module too, with the model's own path.
+    assert [path for path in traced if path and path != "_guards_fn"] == [*filter(None, eager)]
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -206,7 +206,8 @@ def test_a_mask_that_differs_is_no_tie_in_float16(runs, tmp_path):
         file = models.export(subject, tmp_path / "model.onnx", False)
         half = convert_float_to_float16(onnx.load(file), keep_io_types=True)
         record_onnx(runs[1], half, subject.inputs)
-        assert numprobe.compare(*runs).verdict == verdict
+        result = numprobe.compare(*runs)
+        assert result.verdict == verdict, result
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
@@ -297,3 +298,31 @@ def test_it_needs_no_pytorch(runs, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, runs[0], tmp_path / "model.onnx"], check=True)
     assert calls_of(runs[0], name="onnx.Relu")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("way", ["onnx", "export"])
+def test_a_wrong_shift_that_the_residual_dilutes_is_placed(runs, tmp_path, way, dtype):
+    from transformers import SwinConfig, SwinForImageClassification
+
+    def swin(shift, dtype):
+        torch.manual_seed(0)
+        sizes = {"image_size": 16, "patch_size": 2, "embed_dim": 16, "window_size": 4}
+        model = SwinForImageClassification(SwinConfig(depths=[2], num_heads=[2], **sizes)).eval()
+        model.swin.encoder.layers[0].blocks[1].shift_size = shift
+        inputs = {"pixel_values": torch.randn(2, 3, 16, 16).to(dtype)}
+        return models.Subject(model.to(dtype), inputs, [])
+
+    def compare(shift):
+        subject = swin(shift, dtype)
+        if way == "onnx":
+            file = models.export(subject, tmp_path / "model.onnx", False)
+            record_onnx(runs[1], file, subject.inputs)
+        else:
+            graph = torch.export.export(subject.model, (), subject.inputs).module()
+            record_torch(runs[1], models.Subject(graph, subject.inputs, []))
+        return numprobe.compare(*runs)
+
+    record_torch(runs[0], swin(2, torch.float32))
+    assert compare(2).verdict in ("identical", "equivalent")
+    assert compare(1).culprit.module.endswith("swin.encoder.layers.0.blocks.1")
