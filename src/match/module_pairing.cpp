@@ -129,14 +129,16 @@ class SiblingMatcher {
   // it has the name of one of those.
   static bool unwrap(const ModuleTree& tree, Calls& calls, const ModuleTree& other_tree,
                      const Calls& others) {
-    if (calls.size() != 1 || others.size() < 2) return false;
+    if (calls.size() != 1 || others.empty()) return false;
+    if (others.size() == 1 && tree.local_name(calls[0]) == other_tree.local_name(others[0]))
+      return false;
     std::unordered_set<std::string_view> names;
     for (const CallId id : others) names.insert(other_tree.local_name(id));
     const Calls& children = tree.children(calls[0]);
     const auto shared = std::ranges::count_if(children, [&](CallId id) {
       return is_named(tree.local_name(id)) && names.erase(tree.local_name(id)) > 0;
     });
-    if (shared < 2) return false;
+    if (shared < std::min<ptrdiff_t>(2, std::ssize(others))) return false;
     calls = children;
     return true;
   }
