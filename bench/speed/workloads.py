@@ -73,7 +73,7 @@ class Decoding(NamedTuple):
     def step(self) -> None:
         token = torch.ones(1, 1, dtype=torch.int64)
         for _ in range(8):
-            token = self.model(token, cache=self.cache).logits.argmax(-1)
+            token = self.model(token, past_key_values=self.cache).logits.argmax(-1)
         self.cache.crop(-8)
 
 

@@ -27,6 +27,7 @@ class Rare {
   [[nodiscard]] bool has_value() const { return held_ != nullptr; }
   const T& operator*() const { return *held_; }
   const T* operator->() const { return held_.get(); }
+  [[nodiscard]] T value_or(T other) const { return held_ ? *held_ : other; }
   [[nodiscard]] std::optional<T> copy() const {
     return held_ ? std::optional(*held_) : std::nullopt;
   }

@@ -91,7 +91,7 @@ void CaseReader::read_region(const Call& call, ReplayCase& into) const {
     return;
   }
   for (const Slot& slot : step_.calls[named->second].outputs) {
-    if (const auto* text = std::get_if<std::string>(&slot.scalar))
+    if (const auto* text = slot.as<std::string>())
       (slot.name == "file" ? into.graph : into.skip_reason) = *text;
   }
   for (const Slot& slot : step_.calls[forward].inputs) into.arguments.push_back(argument_of(slot));

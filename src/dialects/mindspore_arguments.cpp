@@ -47,7 +47,7 @@ bool is_own(const Call& call) {
 std::optional<Dims> even_padding(const Call& call) {
   const auto sizes = [&](std::string_view name) {
     const Slot* slot = find_slot(call.inputs, name);
-    const Dims* dims = slot != nullptr ? std::get_if<Dims>(&slot->scalar) : nullptr;
+    const Dims* dims = slot != nullptr ? slot->as<Dims>() : nullptr;
     return dims != nullptr && dims->size() >= 2 ? Dims{(*dims)[dims->size() - 2], dims->back()}
                                                 : Dims{};
   };
@@ -62,23 +62,25 @@ std::optional<Dims> even_padding(const Call& call) {
 // Sizes of a window come with those of the batch and the channels, and padding in two arguments.
 void restate_window(Call& call) {
   const Slot* pad = find_slot(call.inputs, "pad");
-  const Dims* sides = pad != nullptr ? std::get_if<Dims>(&pad->scalar) : nullptr;
+  const Dims* sides = pad != nullptr ? pad->as<Dims>() : nullptr;
   for (Slot& slot : call.inputs) {
-    auto* sizes = std::get_if<Dims>(&slot.scalar);
-    if (sizes != nullptr && sizes->size() == 4 && &slot != pad) *sizes = {(*sizes)[2], (*sizes)[3]};
+    const Dims* sizes = slot.as<Dims>();
+    if (sizes != nullptr && sizes->size() == 4 && &slot != pad)
+      slot.scalar = Dims{(*sizes)[2], (*sizes)[3]};
     // Some operators keep the mode as its number in MindSpore's enumeration.
     constexpr std::array kModes{"pad", "same", "valid"};
-    const auto* number = slot.name == "pad_mode" ? std::get_if<int64_t>(&slot.scalar) : nullptr;
+    const auto* number = slot.name == "pad_mode" ? slot.as<int64_t>() : nullptr;
     if (number != nullptr && *number >= 0 && *number < std::ssize(kModes))
       slot.scalar = std::string(kModes.at(static_cast<size_t>(*number)));
-    auto* mode = slot.name == "pad_mode" ? std::get_if<std::string>(&slot.scalar) : nullptr;
-    if (mode == nullptr) continue;
-    std::ranges::transform(*mode, mode->begin(), [](unsigned char c) { return std::tolower(c); });
-    if (*mode == "valid") {
+    if (slot.name != "pad_mode" || slot.as<std::string>() == nullptr) continue;
+    std::string mode = *slot.as<std::string>();
+    std::ranges::transform(mode, mode.begin(), [](unsigned char c) { return std::tolower(c); });
+    if (mode == "valid") {
       slot.scalar = Dims{0, 0};
-
-    } else if (*mode == "pad" && sides != nullptr && sides->size() == 4) {
+    } else if (mode == "pad" && sides != nullptr && sides->size() == 4) {
       slot.scalar = Dims{(*sides)[0], (*sides)[2]};
+    } else {
+      slot.scalar = std::move(mode);
     }
   }
 }

@@ -16,8 +16,8 @@ std::vector<const Slot*> tensors_in(const std::vector<Slot>& slots) {
 bool scatters_into_new_memory(const Graph& step, const Call& call) {
   if (step.op(call).kind != OperatorKind::kScatter || call.inputs.empty()) return false;
   const Value& into = step.values[call.inputs[0].value];
-  return into.origin == Origin::kUnseen && !into.parents.empty() &&
-         step.values[into.parents.back()].origin == Origin::kUninitialized &&
+  return into.origin == Origin::kUnseen && !into.parents->empty() &&
+         step.values[into.parents->back()].origin == Origin::kUninitialized &&
          std::any_of(call.inputs.begin() + 1, call.inputs.end(), [&](const Slot& source) {
            return source.value != 0 && step.values[source.value].shape() == into.shape();
          });
@@ -65,28 +65,33 @@ std::unordered_map<CallId, CollectiveKey> collective_keys(const Graph& step) {
     const Call& call = step.calls[id];
     if (call.kind != CallKind::kCollective) continue;
     const Slot* slot = find_slot(call.inputs, "group");
-    const Dims* ranks = slot != nullptr ? std::get_if<Dims>(&slot->scalar) : nullptr;
+    const Dims* ranks = slot != nullptr ? slot->as<Dims>() : nullptr;
     const Dims group = ranks != nullptr ? *ranks : Dims{};
     keys.emplace(id, CollectiveKey{group, step.op(call).has(kPointToPoint) ? -1 : counts[group]++});
   }
   return keys;
 }
 
+DataFlow::Edges::Edges(const Lists& lists) : starts_(lists.size() + 1) {
+  for (size_t id = 0; id < lists.size(); ++id)
+    starts_[id + 1] = starts_[id] + static_cast<uint32_t>(lists[id].size());
+  ends_.reserve(starts_.back());
+  for (const auto& list : lists) ends_.insert(ends_.end(), list.begin(), list.end());
+}
+
 DataFlow::DataFlow(const Graph& step)
-    : step_(step),
-      sources_(step.values.size()),
-      products_(step.values.size()),
-      first_use_(step.values.size()),
-      state_(step.values.size()) {
+    : step_(step), first_use_(step.values.size()), state_(step.values.size()) {
+  Lists sources(step.values.size());
+  Lists products(step.values.size());
   for (CallId id = 1; id < step.call_end(); ++id) {
     const Call& call = step.calls[id];
     for (const Slot& output : call.outputs) {
       if (output.value == 0) continue;
       if (call.is_state() && state_[output.value] == 0)
         state_[output.value] = state_[step.own_value(output.value)] = id;
-      if (step.values[output.value].producer != id || !sources_[output.value].empty()) continue;
+      if (step.values[output.value].producer != id || !sources[output.value].empty()) continue;
       for (const Slot* input : inputs_for(step, call, output))
-        sources_[output.value].push_back(input->value);
+        sources[output.value].push_back(input->value);
     }
     if (call.has(kView) || call.kind == CallKind::kBackward || call.kind == CallKind::kApi)
       continue;
@@ -98,19 +103,21 @@ DataFlow::DataFlow(const Graph& step)
       }
     }
   }
-  link_backend_buffers();
+  link_backend_buffers(sources);
   for (ValueId id = 1; id < step.values.size(); ++id) {
     const Value& value = step.values[id];
-    if (value.producer == 0 && sources_[id].empty()) {
-      sources_[id] = value.base != 0
-                         ? SmallVector<ValueId, 2>{value.base}
-                         : SmallVector<ValueId, 2>(value.parents.begin(), value.parents.end());
+    if (value.producer == 0 && sources[id].empty()) {
+      sources[id] = value.base != 0
+                        ? SmallVector<ValueId, 2>{value.base}
+                        : SmallVector<ValueId, 2>(value.parents->begin(), value.parents->end());
     }
-    for (const ValueId source : sources_[id]) products_[source].push_back(id);
+    for (const ValueId source : sources[id]) products[source].push_back(id);
   }
+  sources_ = Edges(sources);
+  products_ = Edges(products);
 }
 
-void DataFlow::link_backend_buffers() {
+void DataFlow::link_backend_buffers(Lists& sources) {
   for (CallId id = 1; id + 1 < step_.call_end(); ++id) {
     const Call& collective = step_.calls[id];
     const Call& next = step_.calls[id + 1];
@@ -123,7 +130,7 @@ void DataFlow::link_backend_buffers() {
       continue;
     backend_buffers_.emplace(buffer, id);
     for (const Slot* input : tensors_in(collective.inputs)) {
-      if (input->value < buffer) sources_[buffer].push_back(input->value);
+      if (input->value < buffer) sources[buffer].push_back(input->value);
     }
   }
 }

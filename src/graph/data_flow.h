@@ -15,11 +15,9 @@ class DataFlow {
   explicit DataFlow(const Graph& step);
 
   // The values that `value` was computed or assembled from.
-  [[nodiscard]] std::span<const ValueId> sources(ValueId value) const {
-    return {sources_[value].begin(), sources_[value].size()};
-  }
+  [[nodiscard]] std::span<const ValueId> sources(ValueId value) const { return sources_.of(value); }
   [[nodiscard]] std::span<const ValueId> products(ValueId value) const {
-    return {products_[value].begin(), products_[value].size()};
+    return products_.of(value);
   }
 
   // The first call that computes with `value` or with a view of it; 0 if there is none.
@@ -33,12 +31,29 @@ class DataFlow {
   [[nodiscard]] CallId collective_of(ValueId value) const;
 
  private:
-  void link_backend_buffers();
+  using Lists = std::vector<SmallVector<ValueId, 2>>;
+
+  // The lists of all values, end to end.
+  class Edges {
+   public:
+    Edges() = default;
+    explicit Edges(const Lists& lists);
+
+    [[nodiscard]] std::span<const ValueId> of(ValueId value) const {
+      return std::span(ends_).subspan(starts_[value], starts_[value + 1] - starts_[value]);
+    }
+
+   private:
+    std::vector<uint32_t> starts_;
+    std::vector<ValueId> ends_;
+  };
+
+  void link_backend_buffers(Lists& sources);
 
   const Step& step_;
   std::unordered_map<ValueId, CallId> backend_buffers_;
-  std::vector<SmallVector<ValueId, 2>> sources_;
-  std::vector<SmallVector<ValueId, 2>> products_;
+  Edges sources_;
+  Edges products_;
   std::vector<CallId> first_use_;
   std::vector<CallId> state_;
 };

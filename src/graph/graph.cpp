@@ -56,15 +56,15 @@ void Graph::undo_needless_reread(Value& value) {
     value.relation = std::max(value.relation, values[value.base].relation);
     value.base = values[value.base].base;
   }
-  if (value.origin != Origin::kUnseen || value.parents.size() != 1 || !value.summary) return;
-  const Value& before = values[value.parents[0]];
+  if (value.origin != Origin::kUnseen || value.parents->size() != 1 || !value.summary) return;
+  const Value& before = values[value.parents->front()];
   if (!before.summary || before.summary->digest != value.summary->digest ||
-      before.dtype != value.dtype || before.layout != value.layout)
+      before.dtype != value.dtype || *before.layout != *value.layout)
     return;
   value.origin = Origin::kResult;
-  value.base = before.base != 0 ? before.base : value.parents[0];
+  value.base = before.base != 0 ? before.base : value.parents->front();
   value.relation = std::max(Relation::kReshaped, before.relation);
-  value.parents.clear();
+  value.parents = Shared<std::vector<ValueId>>();
 }
 
 CallId Graph::raw_writer_of(ValueId value) const {
@@ -92,9 +92,10 @@ ValueId Graph::add_part(Part part, std::shared_ptr<const Summary> summary) {
   values.push_back({.dtype = values[part.whole].dtype,
                     .origin = Origin::kAssembled,
                     .layout = Layout::row_major(shape),
-                    .parents = {part.whole},
+                    .parents = std::vector{part.whole},
                     .shard = {},
-                    .summary = std::move(summary)});
+                    .summary = std::move(summary),
+                    .rows = {}});
   return parts_.emplace(values.size() - 1, std::move(part)).first->first;
 }
 

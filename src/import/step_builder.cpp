@@ -52,7 +52,7 @@ ValueId StepBuilder::find(const ImportedTensor& tensor, Origin origin, CallId pr
   }
   if (value.shape() == tensor.shape) return known;
   const ValueId reshaped = add(tensor, Origin::kAssembled);
-  step_.values[reshaped].parents = {known};
+  step_.values[reshaped].parents = std::vector{known};
   return reshaped;
 }
 

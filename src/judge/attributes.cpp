@@ -53,8 +53,8 @@ std::vector<SlotPair> differing_attributes(const StepDiff& diff, CallId module) 
       continue;
     const auto amounts_to = [](const Scalars& side, const Slot* mode, const Slot* sizes) {
       const Slot* same = side.find("same_padding");
-      return same != nullptr && mode->scalar == Scalar(std::string("same")) &&
-             same->scalar == sizes->scalar;
+      return same != nullptr && *mode->scalar == Scalar(std::string("same")) &&
+             *same->scalar == *sizes->scalar;
     };
     if (!amounts_to(target, own, other) && !amounts_to(golden, other, own))
       differing.push_back({other, own});

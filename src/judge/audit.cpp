@@ -138,7 +138,7 @@ class Auditor {
   [[nodiscard]] bool is_left_to_tokens(const Outcome& outcome, const Graph& step) const {
     const Value& value = step.values[outcome.value()];
     if (!diff_.context.token_level) return false;
-    if (!diff_.context.regroups) return outcome.kind == kOutput && value.rows.data != nullptr;
+    if (!diff_.context.regroups) return outcome.kind == kOutput && value.rows->data != nullptr;
     const bool is_loss = is_inexact(value.dtype) && value.shape().empty();
     return (outcome.kind == kOutput && !is_loss) || outcome.kind == kWrite ||
            outcome.kind == kLastResult;
@@ -231,7 +231,7 @@ class Auditor {
     audit_.numbers_differ = true;
     const bool is_real =
         golden && target &&
-        (std::holds_alternative<double>(own) || !std::holds_alternative<int64_t>(partner->scalar));
+        (std::holds_alternative<double>(own) || !std::holds_alternative<int64_t>(*partner->scalar));
     const double error =
         is_real ? std::abs(*golden - *target) / std::abs(*golden != 0 ? *golden : *target)
                 : HUGE_VAL;

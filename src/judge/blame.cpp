@@ -174,8 +174,8 @@ class Rerouting {
         return call.has(kView) || !is_one_operator;
       case Cause::kArgument:
         return std::ranges::all_of(suspect.scalars, [](SlotPair pair) {
-          return std::holds_alternative<int64_t>(pair.target->scalar) ||
-                 std::holds_alternative<Dims>(pair.target->scalar);
+          return std::holds_alternative<int64_t>(*pair.target->scalar) ||
+                 std::holds_alternative<Dims>(*pair.target->scalar);
         });
       default:
         return is_structural(suspect.cause);

@@ -26,26 +26,29 @@ DType coarsest_type(const Graph& step, const Call& call) {
 }
 
 ErrorTrack::ErrorTrack(const Graph& own, RunContext run, KernelPrecision kernels)
-    : step(own),
-      flow(own),
-      run_(run),
-      kernels_(kernels),
-      collective_keys_(collective_keys(own)),
-      sizes_(own.values.size()) {
+    : step(own), flow(own), run_(run), kernels_(kernels), collective_keys_(collective_keys(own)) {
   for (const Call& call : step.calls) {
     if (!is_initial_state(call) || call.outputs.empty()) continue;
     for (const std::string_view path : paths_around(call.module))
       weights_below_[path].push_back(call.outputs[0].value);
   }
   for (ValueId id = 1; id < step.values.size(); ++id) {
-    Magnitude& size = sizes_[id] = Magnitude::of(step, id);
-    if (size.is_known) continue;
+    Magnitude guess = Magnitude::of(step, id);
+    if (guess.is_known || flow.sources(id).empty()) continue;
     for (const ValueId source : flow.sources(id)) {
-      size.norm = std::max(size.norm, sizes_[source].rms() * std::sqrt(size.count));
-      size.peak = std::max(size.peak, sizes_[source].peak);
+      guess.norm = std::max(guess.norm, size(source).rms() * std::sqrt(guess.count));
+      guess.peak = std::max(guess.peak, size(source).peak);
     }
+    guessed_sizes_.emplace(id, guess);
   }
   find_roundoffs();
+}
+
+Magnitude ErrorTrack::size(ValueId value) const {
+  if (value == 0) return {};
+  const Magnitude own = Magnitude::of(step, value);
+  const auto guess = own.is_known ? guessed_sizes_.end() : guessed_sizes_.find(value);
+  return guess == guessed_sizes_.end() ? own : guess->second;
 }
 
 // Its weights tell which kernels a module may have run.
@@ -95,9 +98,9 @@ void ErrorTrack::sweep(std::vector<double>& errors, bool with_peers, const Choos
     const bool is_guess = step.has_inferred_edges && step.values[id].origin == Origin::kUnseen &&
                           errors[id] == predicted;
     if (step.replacement_of(id) != 0) ambient = 0;
-    if (is_activation && !is_guess && sizes_[id].norm > 0) {
+    if (is_activation && !is_guess && size(id).norm > 0) {
       ambient = std::max(ambient * kTolerances.propagation.fading,
-                         std::min(relative(errors[id], sizes_[id]), 1.0));
+                         std::min(relative(errors[id], size(id)), 1.0));
     }
   }
 }
@@ -120,7 +123,7 @@ std::vector<bool> ErrorTrack::find_wrong(const std::vector<double>& measured) co
         std::ranges::any_of(flow.sources(id), [&](ValueId source) { return wrong[source]; }))
       predicted = 0;
     wrong[id] = measured[id] > kTolerances.unpaired.margin *
-                                   (predicted + rounding_error(sizes_[id], step.values[id].dtype));
+                                   (predicted + rounding_error(size(id), step.values[id].dtype));
     return measured[id] >= 0 && !wrong[id] ? measured[id] : predicted;
   });
   return wrong;
@@ -132,14 +135,14 @@ OperatorResult ErrorTrack::describe(CallId id, const Slot& output) const {
                         call,
                         step.op(id),
                         output,
-                        sizes_[output.value],
+                        size(output.value),
                         {},
                         step.values[output.value].dtype,
                         step.values[output.value].dtype,
                         kernels_};
   for (const Slot* input : inputs_for(step, call, output)) {
     const Value& value = step.values[input->value];
-    result.inputs.push_back({common_argument(input->name), &value, sizes_[input->value], 0});
+    result.inputs.push_back({common_argument(input->name), &value, size(input->value), 0});
     result.coarsest = coarser(result.coarsest, value.dtype);
   }
   return result;
@@ -148,7 +151,7 @@ OperatorResult ErrorTrack::describe(CallId id, const Slot& output) const {
 double ErrorTrack::predict(ValueId id, const std::vector<double>& errors, double ambient) const {
   const Value& value = step.values[id];
   if (value.origin == Origin::kUninitialized || is_scratch(step, id)) return 0;
-  if (step.replacement_of(id) != 0) return rounding_error(sizes_[id], value.dtype);
+  if (step.replacement_of(id) != 0) return rounding_error(size(id), value.dtype);
   if (is_unseen(step, id)) return predict_unseen(id, errors, ambient);
   if (value.producer == 0) {
     return flow.sources(id).empty() ? carried(id).value_or(0) : predict_assembled(id, errors);
@@ -167,12 +170,12 @@ double ErrorTrack::predict_assembled(ValueId id, const std::vector<double>& erro
   double error = 0;
   for (const ValueId source : flow.sources(id)) {
     error = std::hypot(error, errors[source]);
-    parts.norm = std::hypot(parts.norm, sizes_[source].norm);
-    parts.count += sizes_[source].count;
+    parts.norm = std::hypot(parts.norm, size(source).norm);
+    parts.count += size(source).count;
   }
   if (error == 0 || !std::isfinite(error) || parts.count == 0) return error;
-  const double share = std::sqrt(sizes_[id].count / parts.count);
-  const double in_proportion = parts.norm > 0 ? error * sizes_[id].norm / parts.norm : error;
+  const double share = std::sqrt(size(id).count / parts.count);
+  const double in_proportion = parts.norm > 0 ? error * size(id).norm / parts.norm : error;
   return std::max(error * share, std::min(in_proportion, error));
 }
 
@@ -204,14 +207,13 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
     } else if (is_state) {
       // Weights count together: a bias near zero is relatively far off, and matters little.
       input_error = std::hypot(input_error, errors[source]);
-      inputs.norm = std::hypot(inputs.norm, sizes_[source].norm);
+      inputs.norm = std::hypot(inputs.norm, size(source).norm);
       if (common_argument(step.calls[flow.state_of(source)].name) == "bias" &&
           producer.phase == Phase::kForward) {
-        added =
-            std::max(added, errors[source] * std::sqrt(sizes_[id].count / sizes_[source].count));
+        added = std::max(added, errors[source] * std::sqrt(size(id).count / size(source).count));
       }
-    } else if (sizes_[source].norm > 0) {
-      ambient = std::max(ambient, relative(errors[source], sizes_[source]));
+    } else if (size(source).norm > 0) {
+      ambient = std::max(ambient, relative(errors[source], size(source)));
     }
   }
   if (!is_inexact(value.dtype)) return ambient > 0 ? kUnbounded : 0;
@@ -221,12 +223,12 @@ double ErrorTrack::predict_unseen(ValueId id, const std::vector<double>& errors,
   const Summary* summary = step.statistics_of(id);
   if (producer.phase == Phase::kBackward && summary != nullptr && summary->zeros > 0 &&
       ambient > 0) {
-    added += std::max(std::sqrt(ambient) * sizes_[id].norm, sizes_[id].peak) /
-             kTolerances.unpaired.margin;
+    added +=
+        std::max(std::sqrt(ambient) * size(id).norm, size(id).peak) / kTolerances.unpaired.margin;
   }
   const double kernels = roundoff_inside(producer.module);
-  return added + kTolerances.amplification.unseen * ((carried_over + kernels) * sizes_[id].norm +
-                                                     rounding_error(sizes_[id], coarsest));
+  return added + kTolerances.amplification.unseen * ((carried_over + kernels) * size(id).norm +
+                                                     rounding_error(size(id), coarsest));
 }
 
 double ErrorTrack::collective_error(CallId call, ValueId output) const {
@@ -234,11 +236,11 @@ double ErrorTrack::collective_error(CallId call, ValueId output) const {
   const auto found = run_.collectives->fed.find(key);
   if (found == run_.collectives->fed.end()) return kUnbounded;
   const CollectiveErrors::Fed& fed = found->second;
-  const Magnitude& size = sizes_[output];
+  const Magnitude own = size(output);
   const DType dtype = step.values[output].dtype;
-  if (key.second < 0) return size.is_known ? fed.relative * size.norm : kUnbounded;
+  if (key.second < 0) return own.is_known ? fed.relative * own.norm : kUnbounded;
   if (fed.ranks < std::ssize(key.first)) return kUnbounded;
-  return fed.error + rounding_error({size.count, std::max(fed.norm, size.norm)}, dtype);
+  return fed.error + rounding_error({own.count, std::max(fed.norm, own.norm)}, dtype);
 }
 
 void ErrorTrack::feed(CollectiveErrors& collectives) const {
@@ -246,9 +248,9 @@ void ErrorTrack::feed(CollectiveErrors& collectives) const {
     CollectiveErrors::Fed& fed = collectives.fed[key];
     ++fed.ranks;
     for (const Slot* input : tensors_in(step.calls[id].inputs)) {
-      fed.relative = std::max(fed.relative, relative(errors_[input->value], sizes_[input->value]));
+      fed.relative = std::max(fed.relative, relative(errors_[input->value], size(input->value)));
       fed.error += errors_[input->value];
-      fed.norm += sizes_[input->value].norm;
+      fed.norm += size(input->value).norm;
     }
   }
 }

@@ -27,7 +27,7 @@ class ErrorTrack {
   // What the value's sources explain, whatever was measured for the value itself.
   [[nodiscard]] double predicted(ValueId value) const { return predicted_[value]; }
   // For a value that was never read, a guess from its sources.
-  [[nodiscard]] const Magnitude& size(ValueId value) const { return sizes_[value]; }
+  [[nodiscard]] Magnitude size(ValueId value) const;
   // That of the coarsest arithmetic on the way to the value.
   [[nodiscard]] double roundoff(ValueId value) const { return roundoffs_[value]; }
 
@@ -59,7 +59,7 @@ class ErrorTrack {
   KernelPrecision kernels_;
   std::unordered_map<CallId, CollectiveKey> collective_keys_;
   std::unordered_map<std::string_view, std::vector<ValueId>> weights_below_;  // By module path.
-  std::vector<Magnitude> sizes_;
+  std::unordered_map<ValueId, Magnitude> guessed_sizes_;
   std::vector<float> roundoffs_;
   std::vector<double> errors_;
   std::vector<double> predicted_;

@@ -241,8 +241,8 @@ class OperatorJudge {
 
   // Statistics often cannot tell, as a sum over either axis has the same mean.
   [[nodiscard]] bool is_other_axis(SlotPair pair, const Call& call) const {
-    const auto* a = std::get_if<int64_t>(&pair.golden->scalar);
-    const auto* b = std::get_if<int64_t>(&pair.target->scalar);
+    const auto* a = pair.golden->as<int64_t>();
+    const auto* b = pair.target->as<int64_t>();
     const auto axes = std::ssize(sides_.target.values[call.inputs.front().value].shape());
     return pair.target->name == "dim" && a != nullptr && b != nullptr && std::abs(*a - *b) != axes;
   }
@@ -256,14 +256,14 @@ class OperatorJudge {
       const auto a = as_number(pair.golden->scalar);
       const auto b = as_number(pair.target->scalar);
       const std::string_view name = pair.target->name;
-      const bool is_operand = std::holds_alternative<double>(pair.golden->scalar) ||
-                              std::holds_alternative<double>(pair.target->scalar) ||
+      const bool is_operand = std::holds_alternative<double>(*pair.golden->scalar) ||
+                              std::holds_alternative<double>(*pair.target->scalar) ||
                               name == "other" || name == "alpha" || name == "exponent" ||
                               name == "correction";
       if (!a || !b || !is_operand) {
         const bool is_mode =
-            (std::holds_alternative<std::string>(pair.target->scalar) &&
-             std::holds_alternative<std::string>(pair.golden->scalar)) ||
+            (std::holds_alternative<std::string>(*pair.target->scalar) &&
+             std::holds_alternative<std::string>(*pair.golden->scalar)) ||
             (sides_.target.op(target).has(kComposite) && is_other_axis(pair, target)) ||
             name == "largest" || name == "descending";
         (is_mode ? sorted.decisive : sorted.other).push_back(pair);

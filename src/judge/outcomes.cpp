@@ -45,9 +45,9 @@ class OutcomeFinder {
   void follow_memory(ValueId id) {
     const Value& value = step_.values[id];
     const Call& producer = step_.calls[value.producer];
-    ValueId before = value.base != 0         ? value.base
-                     : value.parents.empty() ? 0
-                                             : value.parents.back();
+    ValueId before = value.base != 0          ? value.base
+                     : value.parents->empty() ? 0
+                                              : value.parents->back();
     if (value.producer != 0 && producer.is_operation() && producer.has(kView)) {
       before = flow_.sources(id).empty() ? 0 : flow_.sources(id)[0];
     } else if (value.producer != 0 &&

@@ -18,7 +18,7 @@ uint64_t key_of(SlotPair slots) {
 
 std::optional<uint64_t> number_in(const Call& call, std::string_view name) {
   const Slot* slot = find_slot(call.inputs, name);
-  const int64_t* number = slot != nullptr ? std::get_if<int64_t>(&slot->scalar) : nullptr;
+  const int64_t* number = slot != nullptr ? slot->as<int64_t>() : nullptr;
   return number != nullptr ? std::optional(static_cast<uint64_t>(*number)) : std::nullopt;
 }
 
@@ -66,6 +66,7 @@ StepDiff::StepDiff(Sides steps, const ModuleNames& names, const StepContext& kno
       context(known),
       pairing(pair_calls(steps, names, known.regroups ? Batches::kRegrouped : Batches::kUnknown)),
       tracks(coming.get()),
+      first_links_(steps.target.values.size(), kNoLink),
       golden_links_(steps.golden.values.size(), kNoLink),
       target_links_(steps.target.values.size(), kNoLink),
       nearest_links_(target_links_) {
@@ -198,11 +199,13 @@ void StepDiff::link_outcomes(Workers& workers) {
 }
 
 uint32_t StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& workers) {
-  const auto [known, is_new] = link_indices_.emplace(key_of(slots), links_.size());
-  const uint32_t index = known->second;
+  const uint32_t known = find_link(slots);
+  const uint32_t index = known != kNoLink ? known : static_cast<uint32_t>(links_.size());
   if (const auto outcome = outcome_links_.find(slots.target); outcome != outcome_links_.end())
     outcome->second = std::min(outcome->second, index);
-  if (!is_new) return index;
+  if (known != kNoLink) return index;
+  uint32_t& first = first_links_[slots.target->value];
+  (first == kNoLink ? first : further_links_[key_of(slots)]) = index;
   constexpr uint32_t kLinksBetweenReleases = 1U << 15U;
   for (const Graph* step : {&sides.golden, &sides.target}) {
     if (step->release_pages && index % kLinksBetweenReleases == 0) step->release_pages();
@@ -217,7 +220,7 @@ uint32_t StepDiff::add(SlotPair slots, Link::Role role, CallId call, Workers& wo
       GoldenValues::is_named_by(sides.golden, golden_value,
                                 sides.target.calls[sides.target.replacement_of(target_value)]))
     role = Link::Role::kReplaced;
-  links_.push_back({golden_value, target_value, role, call, slots.target, found});
+  links_.push_back({golden_value, target_value, role, false, call, slots.target, found});
   if (!found.is_known()) return index;
   if (role != Link::Role::kReplaced)
     golden_links_[golden_value] = std::min(golden_links_[golden_value], index);
@@ -266,10 +269,14 @@ std::vector<double> StepDiff::errors_of(const std::vector<uint32_t>& links) cons
   return errors;
 }
 
-const Link* StepDiff::link_of(SlotPair slots) const {
-  const auto found = link_indices_.find(key_of(slots));
-  return found == link_indices_.end() ? nullptr : &links_[found->second];
+uint32_t StepDiff::find_link(SlotPair slots) const {
+  const uint32_t first = first_links_[slots.target->value];
+  if (first == kNoLink || links_[first].golden == slots.golden->value) return first;
+  const auto found = further_links_.find(key_of(slots));
+  return found == further_links_.end() ? kNoLink : found->second;
 }
+
+const Link* StepDiff::link_of(SlotPair slots) const { return at(find_link(slots)); }
 
 double StepDiff::error_of(SlotPair slots) const {
   const Link* link = link_of(slots);

@@ -26,10 +26,10 @@ struct Link {
   ValueId golden;
   ValueId target;
   Role role;
+  bool is_outcome;
   CallId call;  // The target call at which they first meet.
   const Slot* slot;
   Measure measure;
-  bool is_outcome = false;
 };
 
 // Everything that was paired and measured in one step of one rank.
@@ -110,6 +110,7 @@ class StepDiff {
   [[nodiscard]] const Link* at(uint32_t index) const {
     return index == kNoLink ? nullptr : &links_[index];
   }
+  [[nodiscard]] uint32_t find_link(SlotPair slots) const;
   [[nodiscard]] std::vector<bool> covered(const ErrorTrack& track,
                                           const std::vector<uint32_t>& links) const;
   void link_results(Workers& workers);
@@ -121,7 +122,8 @@ class StepDiff {
   [[nodiscard]] std::vector<double> errors_of(const std::vector<uint32_t>& links) const;
 
   std::vector<Link> links_;
-  std::unordered_map<uint64_t, uint32_t> link_indices_;
+  std::vector<uint32_t> first_links_;  // By target value, measured or not.
+  std::unordered_map<uint64_t, uint32_t> further_links_;
   std::unordered_map<const Slot*, uint32_t> outcome_links_;
   std::vector<uint32_t> golden_links_;
   std::vector<uint32_t> target_links_;

@@ -200,7 +200,8 @@ void Totals::add_links(const StepDiff& diff, const Assessment& assessment) {
     ++coverage.values;
     coverage.identical += link.measure.state == Measure::State::kIdentical ? 1 : 0;
     // Rows have shown more of these than their statistics do.
-    const bool has_rows = diff.context.token_level && step.values[link.target].rows.data != nullptr;
+    const bool has_rows =
+        diff.context.token_level && step.values[link.target].rows->data != nullptr;
     if (link.measure.likely_distance && !has_rows) add_rough(diff, link);
     coverage.exactly += link.measure.exact ? 1 : 0;
     const bool is_given =

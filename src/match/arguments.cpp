@@ -157,7 +157,7 @@ std::vector<SlotPair> differing_scalars(Sides sides, const Call& golden, const C
   std::vector<SlotPair> differing;
   for (size_t i = 0; i < target.inputs.size(); ++i) {
     const Slot& slot = target.inputs[i];
-    if (slot.value != 0 || std::holds_alternative<Setting>(slot.scalar)) continue;
+    if (slot.value != 0 || std::holds_alternative<Setting>(*slot.scalar)) continue;
     const bool is_aligned = i < golden.inputs.size() && golden.inputs[i].index == slot.index &&
                             golden.inputs[i].name == slot.name;
     const Slot* other =
@@ -167,18 +167,18 @@ std::vector<SlotPair> differing_scalars(Sides sides, const Call& golden, const C
           golden.inputs, [&](const Slot& own) { return same_label(&own, &slot); });
       if (synonym != golden.inputs.end()) other = &*synonym;
     }
-    if (other == nullptr || other->value != 0 || other->scalar == slot.scalar) continue;
+    if (other == nullptr || other->value != 0 || *other->scalar == *slot.scalar) continue;
     const Slot* same = find_slot(target.inputs, "same_padding");
-    if (same != nullptr && slot.scalar == Scalar(std::string("same")) &&
-        same->scalar == other->scalar)
+    if (same != nullptr && *slot.scalar == Scalar(std::string("same")) &&
+        *same->scalar == *other->scalar)
       continue;
     const auto a = as_number(other->scalar);
     const auto b = as_number(slot.scalar);
     if (a && b && (*a == *b || (std::isnan(*a) && std::isnan(*b)))) continue;
     // Another source may keep its numbers in float32.
     if (a && b && static_cast<float>(*a) == static_cast<float>(*b) &&
-        (std::holds_alternative<double>(slot.scalar) ||
-         std::holds_alternative<double>(other->scalar)) &&
+        (std::holds_alternative<double>(*slot.scalar) ||
+         std::holds_alternative<double>(*other->scalar)) &&
         have_other_conventions(sides, golden, target))
       continue;
     differing.push_back({other, &slot});

@@ -29,13 +29,13 @@ struct Measure {
   };
 
   State state = State::kUnknown;
+  bool specials_differ = false;
   double distance = 0;  // Euclidean, over the ordinary elements.
   double scale = 0;     // The golden norm, or the target's if that is zero.
-  bool specials_differ = false;
   Rare<Difference> exact;
   // Set if only statistics were kept. `distance` is then a lower bound, and this a guess: infinite
   // if there are only checksums.
-  std::optional<double> likely_distance;
+  Rare<double> likely_distance;
 
   auto fields() {
     return std::tie(state, distance, scale, specials_differ, exact, likely_distance);

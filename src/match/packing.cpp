@@ -32,11 +32,11 @@ std::vector<Matrix> loose_weights(const Graph& step, const Graph& other,
     const Value& value = step.values[call.outputs[0].value];
     const std::vector<Slot>& partner = other.calls[partners[id]].outputs;
     ++order;
-    if (value.rows.data == nullptr ||
+    if (value.rows->data == nullptr ||
         (!partner.empty() && correspond(other.values[partner[0].value].shape(), value.shape())))
       continue;
-    const bool is_stack = value.shape().size() == 3 && value.shape()[2] == value.rows.cut.width;
-    found.push_back({{qualified_name(call), 0, value.rows.count, order},
+    const bool is_stack = value.shape().size() == 3 && value.shape()[2] == value.rows->cut.width;
+    found.push_back({{qualified_name(call), 0, value.rows->count, order},
                      value.rows,
                      id,
                      call.module,

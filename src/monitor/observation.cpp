@@ -29,7 +29,7 @@ void save(Recorder& recorder, std::string_view name, std::string_view subject, P
 template <typename T>
 std::optional<T> scalar_in(const Call& call, std::string_view name) {
   const Slot* slot = find_slot(call.outputs, name);
-  const T* value = slot != nullptr ? std::get_if<T>(&slot->scalar) : nullptr;
+  const T* value = slot != nullptr ? slot->as<T>() : nullptr;
   return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 

@@ -98,7 +98,7 @@ std::vector<std::string> describe_operands(const Step& step, const Call& call) {
   for (const Slot& slot : call.inputs) {
     if (lines.size() == kMostOperands) break;
     const Summary* summary = step.statistics_of(slot.value);
-    if (slot.value == 0 && (std::holds_alternative<double>(slot.scalar) || slot.name == "other")) {
+    if (slot.value == 0 && (std::holds_alternative<double>(*slot.scalar) || slot.name == "other")) {
       lines.push_back(fmt::format("{} = {}", slot_label(slot), to_string(slot.scalar)));
     }
     if (summary == nullptr) continue;

@@ -50,7 +50,7 @@ bool NanPropagation::is_on_purpose(ValueId id, const Summary& summary) const {
                          (states_[source] == kMask && input != nullptr && input->positive_infs > 0);
   }
   const bool is_argument = std::ranges::any_of(producer.inputs, [](const Slot& slot) {
-    const auto* number = std::get_if<double>(&slot.scalar);
+    const auto* number = slot.as<double>();
     return number != nullptr && std::isinf(*number);
   });
   // A constant times Inf is a way to write Inf. Data times Inf is a scale that has overflowed.

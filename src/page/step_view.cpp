@@ -84,9 +84,9 @@ class SideWriter {
   void add_value(ValueId id, ValueId previous) {
     const Value& value = step_.values[id];
     const Summary* summary = step_.statistics_of(id);
-    const ValueId source = value.base != 0         ? value.base
-                           : value.parents.empty() ? id
-                                                   : value.parents[0];
+    const ValueId source = value.base != 0          ? value.base
+                           : value.parents->empty() ? id
+                                                    : value.parents->front();
     values_.insert(
         values_.end(),
         {id - previous, id - source,

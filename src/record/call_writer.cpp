@@ -4,8 +4,18 @@
 #include <utility>
 
 namespace numprobe {
+namespace {
 
 using enum CallKind;
+
+Slot slot_of(const Argument& argument) {
+  Slot slot{argument.name, argument.index, 0, {}};
+  if (!std::holds_alternative<std::monostate>(argument.scalar)) slot.scalar = argument.scalar;
+  slot.requires_grad = argument.requires_grad;
+  return slot;
+}
+
+}  // namespace
 
 void CallWriter::begin_step(int64_t number) {
   written_.clear();
@@ -172,8 +182,7 @@ void CallWriter::read_inputs(const Ticket& ticket, std::span<Argument> inputs,
   slots.clear();
   for (Argument& input : inputs) {
     recognise(input, true);
-    Slot& slot =
-        slots.emplace_back(Slot{input.name, input.index, 0, input.scalar, input.requires_grad});
+    Slot& slot = slots.emplace_back(slot_of(input));
     if (const auto* number = std::get_if<double>(&input.scalar)) non_finite.add(*number);
     if (!input.tensor) continue;
     slot.value = values_.find(*input.tensor, request);
@@ -184,7 +193,7 @@ void CallWriter::read_inputs(const Ticket& ticket, std::span<Argument> inputs,
 }
 
 Slot CallWriter::read_output(const Ticket& ticket, const Argument& output) {
-  Slot slot{output.name, output.index, 0, output.scalar, output.requires_grad};
+  Slot slot = slot_of(output);
   if (!output.tensor) return slot;
   const ValueRequest request = output_request(ticket);
   const bool pending =

@@ -87,7 +87,7 @@ void ValueTable::adopt(Storage& storage, const Operand& operand) {
   }
   Value value;
   value.origin = Origin::kAssembled;
-  value.parents = {known.id};
+  value.parents = std::vector{known.id};
   complete(add(storage, std::move(entry), std::move(value)), operand, {Reading::kBoundary});
 }
 
@@ -230,7 +230,7 @@ ValueTable::Entry& ValueTable::replace_unseen(Storage& storage, const Operand& o
   Entry entry = describe(operand);
   Value value;
   value.origin = Origin::kUnseen;
-  value.parents = {previous};
+  value.parents = std::vector{previous};
   overwrite(storage, entry);
   return add(storage, std::move(entry), std::move(value));
 }
@@ -266,10 +266,9 @@ void ValueTable::overwrite(Storage& storage, const Entry& written) {
 
 ValueTable::Entry& ValueTable::add(Storage& storage, Entry entry, Value value) {
   value.dtype = entry.dtype;
-  value.layout = std::move(entry.layout);
+  value.layout = entry.layout;
   value.shard = entry.shard;
   entry.id = writer_.add_value(value);
-  entry.layout = std::move(value.layout);
   if (entry.base == 0) {
     entry.base = entry.id;
     entry.data = entry.base_data = std::make_shared<Data>();

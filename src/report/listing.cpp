@@ -77,7 +77,7 @@ std::string origin_text(const Step& step, const Value& value) {
     return fmt::format("call {}: {}", value.producer, call_title(step, value.producer));
   if (value.base != 0) return fmt::format("a view of %{}", value.base);
   if (value.origin == Origin::kAssembled)
-    return fmt::format("the memory of %{}", fmt::join(value.parents, ", %"));
+    return fmt::format("the memory of %{}", fmt::join(*value.parents, ", %"));
   return value.origin == Origin::kExternal ? "there before the step, or made outside the framework"
                                            : "work that was not recorded";
 }
@@ -215,7 +215,7 @@ std::string describe_value(const Step& step, ValueId id) {
   sheet.line(
       fmt::format("Tensor {} of step {}, rank {}", type_text(step, id), step.number, step.rank));
   sheet.row("From", origin_text(step, value));
-  sheet.row("Strides", to_string(Scalar(value.layout.strides)));
+  sheet.row("Strides", to_string(Scalar(value.layout->strides)));
   if (value.shard) {
     sheet.row("Shard", fmt::format("{} at {} of {}", value.shard->partial ? "a term" : "the part",
                                    to_string(Scalar(value.shard->offset)),

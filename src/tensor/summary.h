@@ -30,7 +30,7 @@ struct Summary {
   uint64_t digest = 0;   // Of all bits and their positions.
   uint64_t pattern = 0;  // Of the positions of special elements, whatever the dtype.
   HeldSketch sketch{};
-  std::optional<uint64_t> checksum{};  // Of its bytes, if that was asked for.
+  Rare<uint64_t> checksum{};  // Of its bytes, if that was asked for.
   // While recording, if they were asked for. A reader finds them in the Value.
   std::shared_ptr<const RowSketches> rows{};
 

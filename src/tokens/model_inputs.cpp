@@ -20,7 +20,7 @@ bool is_called(const Slot& slot, std::initializer_list<std::string_view> parts) 
 // For each token, or for each column of a batch, or as the number of its first column.
 std::vector<int64_t> positions_in(const Step& step, const Slot& slot, const ModelInputs& inputs) {
   std::vector<int64_t> given = integers_in(step, slot.value);
-  if (const auto* first = std::get_if<int64_t>(&slot.scalar)) {
+  if (const auto* first = slot.as<int64_t>()) {
     given.resize(static_cast<size_t>(inputs.shape[1]));
     std::iota(given.begin(), given.end(), std::clamp<int64_t>(*first, 0, INT32_MAX));
   }
@@ -127,13 +127,13 @@ std::optional<ModelInputs> model_inputs(const Step& step, CallId model, CallId e
   } else if (!tensors.empty()) {
     const Value& value = step.values[tensors[0]->value];
     const size_t axes = value.shape().size();
-    if (value.rows.data == nullptr || axes < 2 || axes > 3 ||
-        value.rows.cut.width != value.shape().back())
+    if (value.rows->data == nullptr || axes < 2 || axes > 3 ||
+        value.rows->cut.width != value.shape().back())
       return std::nullopt;
     inputs.shape = as_matrix(value.shape(), axes - 1);
     inputs.has_ids = false;
-    for (int64_t row = 0; row < value.rows.count; ++row) {
-      const RowSketch sketch = value.rows[row];
+    for (int64_t row = 0; row < value.rows->count; ++row) {
+      const RowSketch sketch = (*value.rows)[row];
       inputs.ids.push_back(std::bit_cast<int64_t>(mix(std::bit_cast<uint32_t>(sketch.norm)) +
                                                   std::bit_cast<uint32_t>(sketch.buckets[0])));
     }

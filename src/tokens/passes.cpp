@@ -20,9 +20,9 @@ using StageResults = std::multimap<std::pair<int64_t, uint64_t>, uint32_t>;
 
 bool has_token_rows(const Value& value) {
   const size_t axes = value.shape().size();
-  return value.rows.data != nullptr && (axes == 2 || axes == 3) &&
-         value.rows.cut == RowCut{value.shape().back()} && value.summary &&
-         value.rows.count <= INT32_MAX;
+  return value.rows->data != nullptr && (axes == 2 || axes == 3) &&
+         value.rows->cut == RowCut{value.shape().back()} && value.summary &&
+         value.rows->count <= INT32_MAX;
 }
 
 std::array<int32_t, 2> axes_of(const Dims& shape) {
@@ -157,7 +157,7 @@ class StepReader {
         all_.sites[site].takes_positions = true;
       if (!has_token_rows(value)) continue;
       if (subset.count == 0)
-        places_[id].is_first_to_take_input = taken_.insert(value.rows.data).second;
+        places_[id].is_first_to_take_input = taken_.insert(value.rows->data).second;
       add_rows(id, kInput, value, subset);
     }
     float gain = least_gain_;
@@ -199,8 +199,8 @@ class StepReader {
   void add_rows(CallId id, Boundary::Kind kind, const Value& value, Selected& given) {
     if (!is_quantised(value.dtype))
       all_.roundoff = std::max(all_.roundoff, info(value.dtype).roundoff);
-    Tensor tensor{*pass_, step_.rank, id, axes_of(value.shape()), value.rows.data};
-    const int64_t count = value.rows.count;
+    Tensor tensor{*pass_, step_.rank, id, axes_of(value.shape()), value.rows->data};
+    const int64_t count = value.rows->count;
     const bool is_whole = count == all_.passes[*pass_].inputs.count();
     // A result has the tokens of the input that has as many rows.
     const Selected& like =
@@ -216,12 +216,12 @@ class StepReader {
     } else if (is_whole) {
       // Experts that take all tokens come between a tensor and the next expert's rows of it.
       constexpr size_t kMostSources = 8;
-      std::list<Source>& sources = whole_tensors_[value.rows.cut.width];
+      std::list<Source>& sources = whole_tensors_[value.rows->cut.width];
       sources.remove_if([&](const Source& one) { return one.first.rows == tensor.rows; });
       sources.emplace_front(tensor, RowFinder(value.rows));
       if (sources.size() > kMostSources) sources.pop_back();
     }
-    add(places_[id].site, kind, value.rows.cut.width, tensor);
+    add(places_[id].site, kind, value.rows->cut.width, tensor);
   }
 
   // Looks for the tensor's rows in the latest ones that had all tokens.
@@ -231,8 +231,8 @@ class StepReader {
     // As many rows as tokens may still be a selection, filled up with repeats.
     const bool may_select = is_input && (tokens <= kSmallBatch ||
                                          step_.op(value.producer).kind == OperatorKind::kSelect);
-    if (value.rows.count >= tokens && !may_select) return false;
-    std::list<Source>& sources = whole_tensors_[value.rows.cut.width];
+    if (value.rows->count >= tokens && !may_select) return false;
+    std::list<Source>& sources = whole_tensors_[value.rows->cut.width];
     for (auto source = sources.begin();
          source != sources.end() && source->first.rows != tensor.rows; ++source) {
       std::optional<RowSubset> found = source->second.find(value.rows);
@@ -242,7 +242,7 @@ class StepReader {
         sources.splice(sources.begin(), sources, source);
         return true;
       }
-      if (value.rows.count >= tokens) break;
+      if (value.rows->count >= tokens) break;
     }
     return false;
   }
@@ -289,8 +289,8 @@ class StepReader {
         !differentiated_.emplace(call.forward, kind).second)
       return;
     all_.has_gradients = true;
-    add(place.site, kind, value.rows.cut.width,
-        {place.pass, step_.rank, call.forward, axes_of(value.shape()), value.rows.data});
+    add(place.site, kind, value.rows->cut.width,
+        {place.pass, step_.rank, call.forward, axes_of(value.shape()), value.rows->data});
   }
 
   void add(size_t site, Boundary::Kind kind, int64_t width, const Tensor& tensor) {

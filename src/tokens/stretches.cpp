@@ -34,7 +34,7 @@ std::vector<float> mixing_gains(const Graph& step) {
   const auto weighs = [&](ValueId id) {
     const Value& value = step.values[id];
     return is_weight[id] || is_weight[value.base] ||
-           (!value.parents.empty() && is_weight[value.parents.back()]);
+           (!value.parents->empty() && is_weight[value.parents->back()]);
   };
   std::vector<float> gains(step.calls.size());
   for (CallId id = 1; id < step.call_end(); ++id) {

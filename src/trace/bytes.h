@@ -7,9 +7,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "base/error.h"
+#include "base/shared.h"
 #include "tensor/layout.h"
 
 namespace numprobe {
@@ -103,6 +105,8 @@ class ByteReader {
 
   [[nodiscard]] bool is_at_end() const { return rest_.empty(); }
 
+  [[nodiscard]] std::span<const std::byte> rest() const { return rest_; }
+
   // The length of a list whose items take at least a byte each.
   size_t length() { return below<size_t>(rest_.size(), "length"); }
 
@@ -133,6 +137,22 @@ class ByteReader {
 
  private:
   std::span<const std::byte> rest_;
+};
+
+// Gives what is written alike one copy. The bytes must outlive it.
+template <typename T>
+class SharingReader {
+ public:
+  Shared<T> read(ByteReader& in, T (&decode)(ByteReader&)) {
+    const std::span<const std::byte> before = in.rest();
+    T value = decode(in);
+    const std::string_view bytes(reinterpret_cast<const char*>(before.data()),
+                                 before.size() - in.rest().size());
+    return known_.try_emplace(bytes, std::move(value)).first->second;
+  }
+
+ private:
+  std::unordered_map<std::string_view, Shared<T>> known_;
 };
 
 }  // namespace numprobe

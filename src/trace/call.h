@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/shared.h"
 #include "tensor/layout.h"
 
 namespace numprobe {
@@ -77,11 +78,23 @@ using Scalar = std::variant<std::monostate, bool, int64_t, double, std::string, 
 
 // One argument or result: a tensor if `value` is set, else `scalar`.
 struct Slot {
+  Slot() = default;
+  Slot(std::string_view label, uint32_t place, ValueId tensor, Shared<Scalar> other)
+      : name(label), index(place & kMaxIndex), value(tensor), scalar(std::move(other)) {}
+
+  static constexpr uint32_t kMaxIndex = INT32_MAX;
+
   std::string_view name;
-  uint32_t index = 0;  // 1 + the position in a list of that name; 0 if it is not in a list.
+  uint32_t index : 31 = 0;  // 1 + the position in a list of that name; 0 if it is not in a list.
+  bool requires_grad : 1 = false;  // Recorded only for calls of kind kApi and their modules.
   ValueId value = 0;
-  Scalar scalar;
-  bool requires_grad = false;  // Recorded only for calls of kind kApi and their modules.
+  Shared<Scalar> scalar;
+
+  // Null if it holds something else.
+  template <typename T>
+  [[nodiscard]] const T* as() const {
+    return std::get_if<T>(&*scalar);
+  }
 };
 
 // Its text belongs to the trace or recorder that it came from.

@@ -90,10 +90,10 @@ void write_value(ByteWriter& out, const Value& value) {
   out.natural(static_cast<uint64_t>(value.origin));
   out.natural(static_cast<uint64_t>(value.relation));
   out.natural(value.base);
-  out.integers(value.layout.shape);
-  out.integers(value.layout.strides);
-  out.natural(value.parents.size());
-  for (const ValueId parent : value.parents) out.natural(parent);
+  out.integers(value.layout->shape);
+  out.integers(value.layout->strides);
+  out.natural(value.parents->size());
+  for (const ValueId parent : *value.parents) out.natural(parent);
   if (!value.shard) {
     out.natural(static_cast<uint64_t>(ShardTag::kWhole));
     return;
@@ -104,21 +104,26 @@ void write_value(ByteWriter& out, const Value& value) {
   out.integers(value.shard->offset);
 }
 
-Value read_value(ByteReader& in, ValueId id) {
+Layout read_layout(ByteReader& in) {
+  Layout layout{in.integers(), in.integers()};
+  if (!within_limits(layout.shape) || layout.strides.size() != layout.shape.size() ||
+      !strides_in_range(layout)) {
+    throw Error("a tensor's shape is past the limits");
+  }
+  return layout;
+}
+
+Value read_value(ByteReader& in, ValueId id, SharingReader<Layout>& layouts) {
   Value value;
   value.dtype = in.enumerator<DType>("dtype");
   value.origin = in.enumerator<Origin>("origin");
   value.relation = in.enumerator<Relation>("relation");
   value.base = in.below(id, "base value");
   if ((value.base == 0) != (value.relation == Relation::kNone)) throw Error("a view has no base");
-  value.layout.shape = in.integers();
-  value.layout.strides = in.integers();
-  if (!within_limits(value.shape()) || value.layout.strides.size() != value.shape().size() ||
-      !strides_in_range(value.layout)) {
-    throw Error("a tensor's shape is past the limits");
-  }
-  value.parents.resize(in.length());
-  for (ValueId& parent : value.parents) parent = in.below(id, "parent value");
+  value.layout = layouts.read(in, read_layout);
+  std::vector<ValueId> parents(in.length());
+  for (ValueId& parent : parents) parent = in.below(id, "parent value");
+  if (!parents.empty()) value.parents = std::move(parents);
   if (const auto tag = in.enumerator<ShardTag>("shard type"); tag != ShardTag::kWhole) {
     value.shard = Shard{in.integers(), in.integers(), tag == ShardTag::kPartialSum};
     if (!fits(*value.shard, value.shape())) throw Error("a shard lies outside its tensor");

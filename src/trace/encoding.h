@@ -15,7 +15,8 @@ void write_scalar(ByteWriter& out, const Scalar& scalar);
 Scalar read_scalar(ByteReader& in);
 
 void write_value(ByteWriter& out, const Value& value);
-Value read_value(ByteReader& in, ValueId id);
+Layout read_layout(ByteReader& in);
+Value read_value(ByteReader& in, ValueId id, SharingReader<Layout>& layouts);
 
 void write_summary(ByteWriter& out, const Summary& summary, DType dtype);
 // It borrows its sketch from the bytes, and a copy does not.

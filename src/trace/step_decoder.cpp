@@ -64,7 +64,7 @@ Value& StepDecoder::read_value_id(ByteReader& in) {
 }
 
 void StepDecoder::decode_value(ByteReader& in) {
-  Value value = read_value(in, static_cast<ValueId>(step_.values.size()));
+  Value value = read_value(in, static_cast<ValueId>(step_.values.size()), layouts_);
   const Value& base = step_.values[value.base];
   if (value.base != 0 && (base.dtype != value.dtype || base.base != 0)) {
     throw Error("a view's base is of another type or is itself a view");
@@ -106,8 +106,8 @@ void StepDecoder::decode_rows(ByteReader& in) {
   const std::string_view numbers = in.string();
   if (cut.width == 0 || cut.buckets == 0 || count % cut.width != 0)
     throw Error("rows do not fit their tensor's shape");
-  value.rows = {reinterpret_cast<const std::byte*>(numbers.data()), count / cut.width, cut};
-  if (value.rows.bytes() != numbers.size()) throw Error("rows do not fit their tensor's shape");
+  value.rows = RowsView{reinterpret_cast<const std::byte*>(numbers.data()), count / cut.width, cut};
+  if (value.rows->bytes() != numbers.size()) throw Error("rows do not fit their tensor's shape");
 }
 
 std::vector<Slot> StepDecoder::read_slots(ByteReader& in) {
@@ -116,9 +116,9 @@ std::vector<Slot> StepDecoder::read_slots(ByteReader& in) {
   std::vector<Slot> slots(count);
   for (Slot& slot : slots) {
     slot.name = read_text(in);
-    slot.index = in.below(UINT32_MAX, "list index");
+    slot.index = in.below(Slot::kMaxIndex, "list index") & Slot::kMaxIndex;
     slot.value = in.below(step_.values.size(), "value");
-    if (slot.value == 0) slot.scalar = read_scalar(in);
+    if (slot.value == 0) slot.scalar = scalars_.read(in, read_scalar);
   }
   for (Slot& slot : slots) slot.requires_grad = !in.is_at_end() && in.natural() != 0;
   return slots;
@@ -158,7 +158,7 @@ void StepDecoder::finish() {
   const auto share = [](const Value& from, Value& to) {
     if (!to.summary) to.summary = from.summary;
     if (to.content == nullptr) to.content = from.content;
-    if (to.rows.data == nullptr) to.rows = from.rows;
+    if (to.rows->data == nullptr) to.rows = from.rows;
   };
   for (Value& value : step_.values) {
     if (value.relation == Relation::kReshaped) share(value, step_.values[value.base]);

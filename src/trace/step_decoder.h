@@ -43,6 +43,8 @@ class StepDecoder {
   Step& step_;
   std::span<const std::string_view> texts_;
   std::span<const std::byte> tensors_;
+  SharingReader<Layout> layouts_;
+  SharingReader<Scalar> scalars_;
   // In one piece, which all values own together.
   std::shared_ptr<std::vector<Summary>> summaries_ = std::make_shared<std::vector<Summary>>();
   std::vector<ValueId> first_value_after_{

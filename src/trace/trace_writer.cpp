@@ -70,7 +70,7 @@ void TraceWriter::write_slots(std::span<const Slot> slots) {
     record_.natural(slot.value);
     if (slot.value == 0) write_scalar(record_, slot.scalar);
   }
-  if (std::ranges::none_of(slots, &Slot::requires_grad)) return;
+  if (std::ranges::none_of(slots, [](const Slot& slot) { return slot.requires_grad; })) return;
   for (const Slot& slot : slots) record_.natural(slot.requires_grad ? 1 : 0);
 }
 

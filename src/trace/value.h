@@ -33,21 +33,21 @@ struct Value {
   DType dtype = DType::kOpaque;
   Origin origin = Origin::kResult;
   Relation relation = Relation::kNone;
+  bool has_exact_extremes = true;  // False for a sum that a reader added up from sketches.
   ValueId base = 0;
-  Layout layout;
-  std::vector<ValueId> parents;
+  Shared<Layout> layout;
+  Shared<std::vector<ValueId>> parents;
   Rare<Shard> shard;
 
   // Filled in by the reader.
   CallId producer = 0;
   std::shared_ptr<const Summary> summary;  // Null if it was never read.
   const std::byte* content = nullptr;      // Row-major elements, if they were kept.
-  RowsView rows{};                         // `data` is null unless they were recorded.
-  bool has_exact_extremes = true;          // False for a sum that was added up from sketches.
+  Shared<RowsView> rows;                   // `data` is null unless they were recorded.
 
-  [[nodiscard]] const Dims& shape() const { return layout.shape; }
+  [[nodiscard]] const Dims& shape() const { return layout->shape; }
   [[nodiscard]] TensorView content_view() const {
-    return {content, dtype, Layout::row_major(layout.shape)};
+    return {content, dtype, Layout::row_major(layout->shape)};
   }
 };
 

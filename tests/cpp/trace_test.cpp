@@ -56,7 +56,7 @@ TEST_F(TraceFile, ReadsBackWhatWasWritten) {
   const Call& product = step.calls[2];
   EXPECT_EQ(std::tie(product.name, product.module, product.parent),
             std::tuple("aten.mul", "block", 1));
-  EXPECT_EQ(product.inputs[1].scalar, Scalar(0.5));
+  EXPECT_EQ(*product.inputs[1].scalar, Scalar(0.5));
   const Value& result = step.values[product.outputs[0].value];
   EXPECT_EQ(result.producer, 2);
   EXPECT_EQ(result.summary->max, 3);

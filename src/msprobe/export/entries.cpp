@@ -25,7 +25,7 @@ constexpr std::string_view kRequest = "msprobe.request";
 
 std::string text_argument(const Call& call, std::string_view name) {
   const Slot* slot = find_slot(call.inputs, name);
-  const auto* text = slot != nullptr ? std::get_if<std::string>(&slot->scalar) : nullptr;
+  const auto* text = slot != nullptr ? slot->as<std::string>() : nullptr;
   return text != nullptr ? *text : "";
 }
 
@@ -33,7 +33,7 @@ std::string text_argument(const Call& call, std::string_view name) {
 std::optional<Crop> request_in(const Call& call) {
   const auto number = [&](std::string_view name) {
     const Slot* slot = find_slot(call.inputs, name);
-    const auto* value = slot != nullptr ? std::get_if<int64_t>(&slot->scalar) : nullptr;
+    const auto* value = slot != nullptr ? slot->as<int64_t>() : nullptr;
     return value != nullptr ? *value : 0;
   };
   if (number("size") == 0) return std::nullopt;

@@ -129,7 +129,7 @@ void EntryWriter::write_each(std::string_view key, const std::vector<Slot>& slot
                              const std::string& file) {
   json_.key(key).list([&] {
     for (size_t i = 0; i < slots.size(); ++i) {
-      const auto* list = std::get_if<Dims>(&slots[i].scalar);
+      const auto* list = slots[i].as<Dims>();
       if (slots.size() == 1 && list != nullptr && list->empty()) break;
       slots[i].value != 0 ? write_tensor(slots[i], fmt::format("{}.{}", file, i))
                           : write_scalar(slots[i].scalar);
