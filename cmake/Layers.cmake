@@ -59,7 +59,7 @@ add_layer(tokens USES match result
 add_layer(judge USES tokens
   SOURCES accounting advice arrival_judge attributes audit blame carried_errors doubts error_model
     error_track explanation followed_report host_numbers location masked_rows norm_test one_sided_judge
-    operator_judge outcome_pairing outcomes own_errors propagation rank_comparer region replicas
+    operator_judge outcome_pairing outcomes own_errors placement propagation rank_comparer region replicas
     run_comparison scopes state_judge step_diff token_blame tolerance_judge totals
     update_judge verdict)
 add_layer(nan USES graph result

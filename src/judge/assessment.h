@@ -24,6 +24,10 @@ struct Suspect {
   bool has_wrong_norm = false;  // Found by the norm test, and within `limit`.
   bool is_confirmed = false;    // The audit has traced an outcome that is far off to it.
   int64_t others = 0;           // Further parameters with the same difference.
+
+  [[nodiscard]] bool is_of_work() const {
+    return cause == Cause::kExtraWork || cause == Cause::kMissingWork || cause == Cause::kOtherWork;
+  }
 };
 
 // What holding each link of one step to its limit has found.

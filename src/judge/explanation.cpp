@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
-#include <unordered_set>
 
 #include "base/text.h"
 #include "graph/tolerances.h"
 #include "judge/attributes.h"
 #include "judge/location.h"
+#include "judge/placement.h"
 #include "match/folding.h"
 #include "match/tied_weights.h"
 #include "trace/following.h"
@@ -92,49 +92,6 @@ std::string describe_difference(Sides sides, const Link& link) {
   return "";
 }
 
-// Whether the step before had the value, with the same bits.
-bool is_carried_over(const StepDiff& diff, ValueId value) {
-  return diff.sides.target.values[value].origin == Origin::kExternal &&
-         diff.target.carried(value).has_value();
-}
-
-// Whether only data leads to a call: no module's work, no weight.
-bool prepares_input(const StepDiff& diff, const Link& link) {
-  const Graph& step = diff.sides.target;
-  std::vector<ValueId> pending{link.target};
-  std::unordered_set<ValueId> seen;
-  while (!pending.empty()) {
-    const ValueId id = pending.back();
-    pending.pop_back();
-    const Call& producer = step.calls[step.values[id].producer];
-    if (!seen.insert(id).second) continue;
-    if (producer.parent != 0 || producer.kind == CallKind::kModule ||
-        producer.phase != Phase::kForward || diff.target.flow.state_of(id) != 0 ||
-        step.values[id].origin == Origin::kUnseen || is_carried_over(diff, id) ||
-        step.replacement_of(id) != 0) {
-      return false;
-    }
-    for (const ValueId source : diff.target.flow.sources(id)) pending.push_back(source);
-  }
-  return std::ranges::any_of(step.calls,
-                             [](const Call& call) { return call.kind == CallKind::kModule; });
-}
-
-// The gradient that `value` becomes, if it becomes nothing else.
-const Call* gradient_made_of(const StepDiff& diff, ValueId value) {
-  const std::vector<Call>& calls = diff.sides.target.calls;
-  for (int hops = 0; hops < 8; ++hops) {
-    const auto found = std::ranges::find_if(calls, [&](const Call& call) {
-      return call.kind == CallKind::kGradient && !call.outputs.empty() &&
-             call.outputs[0].value == value;
-    });
-    if (found != calls.end()) return &*found;
-    if (diff.target.flow.products(value).size() != 1) break;
-    value = diff.target.flow.products(value)[0];
-  }
-  return nullptr;
-}
-
 class Explainer {
  public:
   Explainer(const StepDiff& diff, const Suspect& suspect)
@@ -143,8 +100,8 @@ class Explainer {
   [[nodiscard]] Finding explain() const {
     Finding finding;
     finding.cause = suspect_.cause;
-    const Location location = narrow();
-    finding.place = locate(location);
+    const Location location = narrow(diff_, suspect_);
+    finding.place = place_of(diff_, suspect_, location);
     if (location.is_gradient_stop && suspect_.cause == Cause::kWiring)
       finding.cause = Cause::kMissingWork;
     const bool is_batch = finding.place.phase == Phase::kInput &&
@@ -171,8 +128,9 @@ class Explainer {
           finding.error_limit = suspect_.limit / link->measure.scale;
       }
     }
-    if (const Frame* line =
-            finding.place.source.file.empty() ? golden_line(finding.place) : nullptr) {
+    if (const Frame* line = finding.place.source.file.empty()
+                                ? golden_line(diff_, suspect_, finding.place)
+                                : nullptr) {
       finding.place.source = {std::string(line->file), line->line, std::string(line->code)};
       finding.reason += " The source line is the golden run's.";
     }
@@ -183,11 +141,6 @@ class Explainer {
 
  private:
   [[nodiscard]] const Call& call() const { return sides_.target.calls[suspect_.call]; }
-
-  [[nodiscard]] bool is_output_of(const Call& own) const {
-    return std::ranges::any_of(own.outputs,
-                               [&](const Slot& slot) { return &slot == suspect_.link->slot; });
-  }
 
   [[nodiscard]] std::string optimizer_steps() const {
     const auto golden = std::ranges::count(sides_.golden.calls, CallKind::kOptimizer, &Call::kind);
@@ -221,123 +174,9 @@ class Explainer {
     return text;
   }
 
-  // For a node of a graph that was exported without its lines.
-  [[nodiscard]] const Frame* golden_line(const Place& place) const {
-    if (place.node.empty() || place.call == 0) return nullptr;
-    const CallId partner = diff_.pairing.golden_of[place.call];
-    if (partner != 0) return sides_.golden.source_of(partner);
-    const std::string module = diff_.pairing.names.to_golden(place.module);
-    for (const CallId id : suspect_.golden_work) {
-      if (sides_.golden.calls[id].module == module) return sides_.golden.source_of(id);
-    }
-    const CallId outer = sides_.target.calls[place.call].parent;
-    return module.empty() ? nullptr : sides_.golden.source_of(diff_.pairing.golden_of[outer]);
-  }
-
-  [[nodiscard]] bool is_of_work() const {
-    return suspect_.cause == Cause::kExtraWork || suspect_.cause == Cause::kMissingWork ||
-           suspect_.cause == Cause::kOtherWork;
-  }
-
-  [[nodiscard]] Location narrow() const {
-    const Call& own = suspect_.call != 0 ? call() : sides_.golden.calls[suspect_.golden_call];
-    if (own.phase == Phase::kBackward &&
-        (is_of_work() || suspect_.cause == Cause::kOneSided || suspect_.cause == Cause::kWiring)) {
-      if (Location stop = where_gradient_stops(diff_, suspect_); stop.call != 0) return stop;
-    }
-    if (is_of_work()) return first_own_work(diff_, suspect_);
-    return {suspect_.call != 0 ? suspect_.call : suspect_.golden_call, suspect_.call == 0, ""};
-  }
-
-  [[nodiscard]] Place locate(const Location& location) const {
-    const Graph& step = location.in_golden ? sides_.golden : sides_.target;
-    Place place = location.in_golden || location.call != suspect_.call
-                      ? place_of(step, location.call)
-                      : locate_in_target();
-    if (suspect_.cause == Cause::kOneSided && step.calls[location.call].is_state())
-      place = place_at_first_use(location);
-    // A gradient that stops in forward is missed in backward.
-    const Graph& own = suspect_.call != 0 ? sides_.target : sides_.golden;
-    const CallId blamed = suspect_.call != 0 ? suspect_.call : suspect_.golden_call;
-    if (own.calls[blamed].phase == Phase::kBackward) place.phase = Phase::kBackward;
-    if (suspect_.cause == Cause::kOneSided) place.parameter = qualified_name(own.calls[blamed]);
-    if (location.in_golden) {
-      place.rank = sides_.target.rank;
-      place.call = 0;
-      place.module = diff_.pairing.names.to_target(place.module);
-    }
-    if (suspect_.call == 0) place.parameter = diff_.pairing.names.to_target(place.parameter);
-    if (suspect_.link != nullptr && suspect_.cause != Cause::kWeight &&
-        step.calls[location.call].parent == 0 && place.phase == Phase::kForward &&
-        is_batch_input(step.calls[location.call]))
-      place.phase = Phase::kInput;
-    return with_parameter(place);
-  }
-
-  [[nodiscard]] Place place_at_first_use(const Location& location) const {
-    const ErrorTrack& track = location.in_golden ? diff_.golden : diff_.target;
-    return place_of(track.step,
-                    track.flow.first_use(track.step.calls[location.call].outputs[0].value));
-  }
-
-  [[nodiscard]] bool is_batch_input(const Call& blamed) const {
-    if (blamed.kind == CallKind::kSaved || suspect_.cause == Cause::kInside ||
-        sides_.target.calls[suspect_.link->call].is_state())
-      return false;
-    return (suspect_.cause == Cause::kInput && !is_carried_over(diff_, suspect_.link->target)) ||
-           ((!suspect_.link->is_outcome ||
-             sides_.target.calls[suspect_.link->call].name == kFollowedInput) &&
-            prepares_input(diff_, *suspect_.link));
-  }
-
-  [[nodiscard]] Place locate_in_target() const {
-    if (suspect_.cause == Cause::kWeight) {
-      Place place = place_of(sides_.target, first_use_of_state(diff_, suspect_.call));
-      place.phase = Phase::kForward;
-      place.module = call().module;
-      place.parameter = qualified_name(call());
-      return place;
-    }
-    CallId id = suspect_.call;
-    // What reaches a module from unseen work was made in the module around it.
-    if (suspect_.cause == Cause::kUnseen && call().kind == CallKind::kModule &&
-        call().phase == Phase::kForward && call().parent != 0 && !is_output_of(call())) {
-      id = call().parent;
-    }
-    Place place = place_of(sides_.target, id);
-    if (is_replacement(call())) place.op = sides_.target.calls[call().parent].name;
-    if (id != suspect_.call) place.source = place_of(sides_.target, suspect_.call).source;
-    if (call().kind == CallKind::kUpdate && suspect_.link != nullptr) {
-      if (const CallId inside = operator_behind_update(diff_, suspect_))
-        place.source = place_of(sides_.target, inside).source;
-    }
-    return place;
-  }
-
-  // Work on the way to one parameter's gradient is blamed on that parameter.
-  [[nodiscard]] Place with_parameter(Place place) const {
-    if (suspect_.link == nullptr || suspect_.cause == Cause::kBatching) return place;
-    const Outcome* outcome = outcome_of(*suspect_.link);
-    const Call* owner =
-        &sides_.target.calls[outcome != nullptr && outcome->state != 0 ? outcome->state
-                                                                       : suspect_.link->call];
-    if (owner->is_operation() && owner->phase == Phase::kOptimizer)
-      owner = gradient_made_of(diff_, suspect_.link->target);
-    if (owner == nullptr || !concerns_parameter(owner->kind)) return place;
-    place.parameter = qualified_name(*owner);
-    if (place.module.empty()) place.module = owner->module;
-    return place;
-  }
-
-  [[nodiscard]] const Outcome* outcome_of(const Link& link) const {
-    const auto found = std::ranges::find(diff_.target_outcomes, &link,
-                                         [&](const Outcome& one) { return diff_.link_of(one); });
-    return found == diff_.target_outcomes.end() ? nullptr : &*found;
-  }
-
   [[nodiscard]] std::string subject() const {
     const Call& met_at = sides_.target.calls[suspect_.link->call];
-    if (const Outcome* outcome = outcome_of(*suspect_.link))
+    if (const Outcome* outcome = diff_.outcome_of(*suspect_.link))
       return describe(sides_.target, *outcome);
     if (is_replacement(met_at)) return describe_replaced(sides_.target, suspect_.link->call);
     if (met_at.is_state()) return qualified_name(met_at);
@@ -346,7 +185,7 @@ class Explainer {
                          qualified_name(met_at));
     if (met_at.kind == CallKind::kGradient) return "the gradient of " + qualified_name(met_at);
     if (met_at.kind == CallKind::kSaved) return fmt::format("the saved value '{}'", met_at.name);
-    const bool is_output = is_output_of(met_at);
+    const bool is_output = suspect_.link->is_output_of(met_at);
     if (is_output && met_at.outputs.size() == 1)
       return fmt::format("the output of {}", met_at.name);
     if (suspect_.link->slot->name == kUnnamed)
@@ -390,7 +229,7 @@ class Explainer {
   // A sentence if the culprit concerns a weight that only one run ties to another.
   [[nodiscard]] std::string tied_weights(const Place& place) const {
     const bool concerns_weight =
-        !place.parameter.empty() || (place.phase == Phase::kBackward && is_of_work());
+        !place.parameter.empty() || (place.phase == Phase::kBackward && suspect_.is_of_work());
     for (const UntiedWeight& weight :
          concerns_weight ? tied_on_one_side(sides_, diff_.pairing) : std::vector<UntiedWeight>{}) {
       const Graph& step = weight.in_target ? sides_.target : sides_.golden;
@@ -410,7 +249,7 @@ class Explainer {
   // Whether the work adds one more single number to the loss.
   [[nodiscard]] bool adds_loss_term(const ErrorTrack& track,
                                     const std::vector<CallId>& work) const {
-    const Outcome* outcome = outcome_of(*suspect_.link);
+    const Outcome* outcome = diff_.outcome_of(*suspect_.link);
     if (sides_.target.calls[suspect_.link->call].is_state()) return false;
     if (outcome != nullptr && (outcome->state != 0 || outcome->kind == Outcome::Kind::kWrite))
       return false;
@@ -530,7 +369,7 @@ class Explainer {
   [[nodiscard]] std::string reason(const Location& location) const {
     if (suspect_.link == nullptr && !suspect_.scalars.empty()) return number();
     const bool is_given = suspect_.cause == Cause::kInput || suspect_.cause == Cause::kWeight;
-    if (is_given && is_carried_over(diff_, suspect_.link->target)) {
+    if (is_given && diff_.is_carried_over(suspect_.link->target)) {
       return fmt::format(
           "The step before left {} different, through work that the runs do not share.",
           suspect_.cause == Cause::kWeight ? qualified_name(call()) : subject());

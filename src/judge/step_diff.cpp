@@ -236,6 +236,12 @@ const Link* StepDiff::link_of(const Outcome& outcome) const {
   return found == outcome_links_.end() ? nullptr : at(found->second);
 }
 
+const Outcome* StepDiff::outcome_of(const Link& link) const {
+  const auto found =
+      std::ranges::find(target_outcomes, &link, [&](const Outcome& one) { return link_of(one); });
+  return found == target_outcomes.end() ? nullptr : &*found;
+}
+
 std::vector<bool> StepDiff::covered(const ErrorTrack& track,
                                     const std::vector<uint32_t>& links) const {
   std::vector<bool> is_covered(links.size());

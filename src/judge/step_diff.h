@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <future>
 #include <unordered_map>
@@ -30,6 +31,10 @@ struct Link {
   CallId call;  // The target call at which they first meet.
   const Slot* slot;
   Measure measure;
+
+  [[nodiscard]] bool is_output_of(const Call& own) const {
+    return std::ranges::any_of(own.outputs, [&](const Slot& output) { return &output == slot; });
+  }
 };
 
 // Everything that was paired and measured in one step of one rank.
@@ -56,6 +61,15 @@ class StepDiff {
 
   // The link of a target outcome to its partner; null if it has none.
   [[nodiscard]] const Link* link_of(const Outcome& outcome) const;
+
+  // The target outcome that has this link; null if there is none.
+  [[nodiscard]] const Outcome* outcome_of(const Link& link) const;
+
+  // Whether the step before had the target value, with the same bits.
+  [[nodiscard]] bool is_carried_over(ValueId value) const {
+    return sides.target.values[value].origin == Origin::kExternal &&
+           target.carried(value).has_value();
+  }
 
   // By value: whether it was measured, or leads to one that was.
   [[nodiscard]] std::vector<bool> covered_in_golden() const {
