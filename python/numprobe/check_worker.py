@@ -92,8 +92,6 @@ class Worker:
     def _write(self, task: str, trial: Trial) -> Path:
         case, kernels, call = self._case, self._kernels, trial.call()
         label, reason = trial.flaw or (next(iter(trial.reference), ""), "")
-        if call.gradients and trial.results:
-            kernels.run(call, False)  # That marks the inputs whose gradients the script must take.
         if self._tensors is not None:
             self._save_tensors(self._tensors, trial, [call.args, call.kwargs, call.gradients])
         expected, label = None, label.partition(" ")[0]

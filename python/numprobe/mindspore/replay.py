@@ -172,6 +172,9 @@ class MindSporeKernels:
             self._guessed = recorded, guess_settings(kind, args, result, elements)
         return dict(self._guessed[1])
 
+    def backward_of(self, call: Call, gradients: Sequence[Any]) -> Call:
+        return call._replace(gradients=gradients)
+
     def run(self, call: Call, wide: bool) -> dict[str, Any]:
         written = set(call.written.values())
 

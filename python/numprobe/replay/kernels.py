@@ -87,6 +87,9 @@ class Kernels(Protocol):
     ) -> Call:
         """``values`` are by name, or for an API by position. ``reference`` is the user's."""
 
+    def backward_of(self, call: Call, gradients: Sequence[Tensor]) -> Call:
+        """``gradients`` are those of its results. It can be run, or written as a script."""
+
     def run(self, call: Call, wide: bool) -> dict[str, Tensor]:
         """The results under the labels that a trace has for them. It changes no argument."""
 

@@ -45,7 +45,7 @@ class Trial:
         own = self._own_reference if wide else None
         call = kernels.bind(self._case.name, _nested(values, True), self._recorded, wide, own)
         gradients = [value_of(*rest) for _, *rest in self._case.values(True, form)]
-        return call._replace(gradients=gradients)
+        return kernels.backward_of(call, gradients) if gradients else call
 
     def run(self) -> None:
         """Raises CannotReplay if the device or the reference cannot run it."""

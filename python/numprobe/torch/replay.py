@@ -119,11 +119,13 @@ class TorchKernels:
             call = bind_operator(name, values, recorded, device, wide)
         return call._replace(function=reference or call.function)
 
+    def backward_of(self, call: Call, gradients: Sequence[torch.Tensor]) -> Call:
+        for tensor in _tensors_in((call.args, call.kwargs)):
+            tensor.requires_grad_(tensor.is_floating_point() and _is_learnt(tensor, call))
+        return call._replace(gradients=gradients)
+
     def run(self, call: Call, wide: bool) -> dict[str, torch.Tensor]:
         args, kwargs = [*call.args], dict(call.kwargs)
-        if call.gradients:
-            for tensor in _tensors_in((args, kwargs)):
-                tensor.requires_grad_(tensor.is_floating_point() and _is_learnt(tensor, call))
         inputs = [tensor for tensor in _tensors_in((args, kwargs)) if tensor.requires_grad]
         changed: dict[str, Any] = {}
         for label, key in call.written.items():
