@@ -88,7 +88,9 @@ add_layer(msprobe USES page dialects LIBRARIES ${EXPAT_LIBRARY}
     commands/earliest commands/entry_matching commands/file_pairs commands/first_difference
     commands/folder_compare commands/gap commands/grad_probe commands/graph_visualize commands/inspect_tensors
     commands/monitor_v2 commands/op_generate commands/parse commands/single_compare export/crop
-    commands/mappings commands/merge_result commands/overflow_check
+    commands/atb_compare commands/mappings commands/merge_result commands/overflow_check
+    commands/engine_compare commands/engine_pairs
+    commands/short_names dump/atb_tensor export/loaded_inputs
     commands/precision_compare commands/result_table commands/rows commands/spelling
     commands/statistic_metrics commands/tensor_metrics commands/trainer_monitor commands/xlsx_reader
     dump/api_signature dump/cases dump/dialect dump/dump_context dump/dump_file dump/dump_step

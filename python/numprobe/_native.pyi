@@ -271,6 +271,8 @@ class Observer:
 class TrainerConfig:
     ops: list[str]
     appended: Sequence[str]
+    code_lines: Sequence[str]
+    feature_targets: Mapping[str, Sequence[str]]
     warnings: Sequence[str]
     @staticmethod
     def read(path: Path, /) -> TrainerConfig: ...
@@ -284,6 +286,11 @@ class TrainerFiles:
     ) -> None: ...
     def follow(self, monitor: Monitor, /) -> None: ...
     def configure(self, config: TrainerConfig, /) -> None: ...
+    def learn_names(self, modules_and_parameters: Sequence[str], /) -> None: ...
+    def hooks_of(self, module: str, /) -> list[str]: ...
+    def add_features(
+        self, hook: str, module: str, micro_step: int | None, figures: Sequence[tuple[str, float]]
+    ) -> None: ...
     def metrics(
         self, monitor: Monitor, gradients: Mapping[str, Observation], /
     ) -> dict[str, dict[str, dict[str, float]]]: ...
@@ -292,12 +299,24 @@ class MonitorV2Config:
     framework: str
     output_dir: str
     follows_optimizer: bool
+    code_lines: Sequence[str]
+    only_lists_collectives: bool
     warnings: Sequence[str]
     @staticmethod
     def read(path: Path, /) -> MonitorV2Config: ...
     def monitor_options(self) -> str: ...
 
+def read_host_tensor(path: _Path, /) -> tuple[bytearray, str, list[int], list[int]]: ...
+
+class LoadedInputs:
+    entries: Sequence[str]
+    is_dumped: bool
+    def folder_for(self, step: int, rank: int, /) -> Path: ...
+    def chooses(self, step: int, rank: int, /) -> bool: ...
+
 class DumpConfig:
+    custom_op_namespaces: Sequence[str] | None
+    load: LoadedInputs | None
     task: str
     level: str
     dump_path: str

@@ -1,4 +1,5 @@
 #include "bindings/bindings.h"
+#include "import/stored_tensor.h"
 #include "msprobe/export/dump_writer.h"
 
 namespace numprobe {
@@ -27,9 +28,28 @@ class LiveDump {
   Trace trace_;
 };
 
+// Its memory, dtype, shape and strides.
+nb::tuple read_host_tensor(const std::filesystem::path& path) {
+  const StoredTensor stored = read_tensor_file(path);
+  const Layout& layout = stored.view.layout;
+  const auto count = static_cast<size_t>(element_count(layout.shape) == 0 ? 0 : extent(layout));
+  return nb::make_tuple(nb::bytearray(stored.view.data, count * info(stored.view.dtype).bytes),
+                        std::string(info(stored.view.dtype).name),
+                        std::vector<int64_t>(layout.shape.begin(), layout.shape.end()),
+                        std::vector<int64_t>(layout.strides.begin(), layout.strides.end()));
+}
+
 }  // namespace
 
 void bind_export(nb::module_& m) {
+  m.def("read_host_tensor", &read_host_tensor);
+  nb::class_<LoadedInputs>(m, "LoadedInputs")
+      .def_ro("entries", &LoadedInputs::entries)
+      .def_ro("is_dumped", &LoadedInputs::is_dumped)
+      .def("folder_for", &LoadedInputs::folder_for)
+      .def("chooses", [](const LoadedInputs& self, int64_t step, int rank) {
+        return self.steps.contains(step) && self.ranks.contains(rank);
+      });
   using Config = DumpConfig;
   nb::class_<Config>(m, "DumpConfig")
       .def_static("read", &Config::read, "file"_a.none(), "overrides"_a)
@@ -40,6 +60,8 @@ void bind_export(nb::module_& m) {
       .def_ro("low_precision", &Config::low_precision)
       .def_ro("enable_dataloader", &Config::enable_dataloader)
       .def_ro("dump_enable", &Config::dump_enable)
+      .def_ro("custom_op_namespaces", &Config::custom_op_namespaces)
+      .def_prop_ro("load", [](const Config& self) { return self.load; })
       .def_ro("list", &Config::list)
       .def_prop_ro("names_files", &Config::names_files)
       .def("wants_files", &Config::wants_files)

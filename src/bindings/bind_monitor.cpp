@@ -117,6 +117,8 @@ void bind_msprobe_monitors(nb::module_& m) {
       .def("set", &TrainerConfig::set)
       .def_prop_rw(
           "ops", [](const TrainerConfig& self) { return self.ops; }, &TrainerConfig::set_ops)
+      .def_ro("code_lines", &TrainerConfig::code_lines)
+      .def_ro("feature_targets", &TrainerConfig::feature_targets)
       .def_ro("appended", &TrainerConfig::appended)
       .def_ro("warnings", &TrainerConfig::warnings);
   nb::class_<TrainerFiles>(m, "TrainerFiles")
@@ -132,11 +134,26 @@ void bind_msprobe_monitors(nb::module_& m) {
            })
       .def("configure", [](const TrainerFiles& self,
                            const TrainerConfig& config) { self.files->configure(config); })
+      .def("learn_names",
+           [](const TrainerFiles& self, const std::vector<std::string>& names) {
+             self.files->learn_names(names);
+           })
+      .def("hooks_of", [](const TrainerFiles& self,
+                          const std::string& module) { return self.files->hooks_of(module); })
+      .def(
+          "add_features",
+          [](const TrainerFiles& self, const std::string& hook, const std::string& module,
+             std::optional<int64_t> micro_step, const msprobe::TrainerFiles::Figures& figures) {
+            self.files->add_features(hook, module, micro_step, figures);
+          },
+          "hook"_a, "module"_a, "micro_step"_a.none(), "figures"_a)
       .def("metrics", &TrainerFiles::metrics);
   using msprobe::MonitorV2Config;
   nb::class_<MonitorV2Config>(m, "MonitorV2Config")
       .def_static("read", &MonitorV2Config::read)
       .def("monitor_options", &MonitorV2Config::monitor_options)
+      .def_ro("code_lines", &MonitorV2Config::code_lines)
+      .def_ro("only_lists_collectives", &MonitorV2Config::only_lists_collectives)
       .def_ro("framework", &MonitorV2Config::framework)
       .def_ro("output_dir", &MonitorV2Config::output_dir)
       .def_ro("follows_optimizer", &MonitorV2Config::follows_optimizer)

@@ -26,23 +26,23 @@ struct MsprobeCompareFlags {
   std::string layer_mapping;
 };
 
-// For comparisons of ONNX, ATB and verl runs.
-constexpr std::array<const char*, 10> kRefusedFlags{"--consistent_check",
-                                                    "--backend",
-                                                    "--fusion_rule_file",
-                                                    "--quant_fusion_rule_file",
-                                                    "--close_fusion_rule_file",
-                                                    "--onnx_fusion_switch",
-                                                    "--input_data",
-                                                    "--input_shape",
-                                                    "--output_size",
-                                                    "--dym_shape_range"};
+constexpr std::array<const char*, 8> kOfflineFlags{"--fusion_rule_file",
+                                                   "--quant_fusion_rule_file",
+                                                   "--close_fusion_rule_file",
+                                                   "--onnx_fusion_switch",
+                                                   "--input_data",
+                                                   "--input_shape",
+                                                   "--output_size",
+                                                   "--dym_shape_range"};
 
-[[noreturn]] void refuse(std::string_view what) {
-  throw Error(
-      fmt::format("{} is not supported: numprobe compares the dump.json and debug.json "
-                  "files of PyTorch and MindSpore. Use msprobe itself for this.",
-                  what));
+void refuse_unsupported(const CLI::App& command, const std::string& mode) {
+  constexpr std::string_view kNeedsCann = "it needs CANN. Use msprobe itself for this.";
+  if (mode != "auto" && mode != "atb")
+    throw Error(fmt::format("--mode {} is not supported: {}", mode, kNeedsCann));
+  for (const char* name : kOfflineFlags) {
+    if (command.count(name) > 0)
+      throw Error(fmt::format("{} is not supported: {}", name, kNeedsCann));
+  }
 }
 
 NumberSet numbers_in(const JsonNode& list) {
@@ -104,10 +104,7 @@ msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompa
                  "the stack's column is there whenever stack.json is");
   warn_of_unused(command, console, {"--highlight"}, "filter by the column of results instead");
   warn_of_unused(command, console, {"--compare_only"}, "no advisor's file is ever written");
-  if (flags.mode != "auto") refuse("--mode " + flags.mode);
-  for (const char* name : kRefusedFlags) {
-    if (command.count(name) > 0) refuse(name);
-  }
+  refuse_unsupported(command, flags.mode);
   msprobe::CompareRequest request;
   request.golden = flags.golden;
   request.target = flags.target;
@@ -118,13 +115,21 @@ msprobe::CompareRequest request_from(const CLI::App& command, const MsprobeCompa
   if (request.golden.empty() || request.target.empty()) {
     throw Error("compare needs two dumps. Give -tp TARGET -gp GOLDEN, or -i compare.json.");
   }
-  if (request.has_loose_files) {
+  if (request.has_loose_files || flags.mode == "atb") {
     warn_of_unused(command, console,
                    {"--fuzzy_match", "--api_mapping", "--cell_mapping", "--layer_mapping",
                     "--data_mapping", "--diff_analyze", "--xlsx", "--step", "--rank"},
-                   "\"common\" pairs all files by name, and writes CSV");
+                   flags.mode == "atb" ? "ATB's tensors all pair by name, into one XLSX file"
+                                       : "\"common\" pairs all files by name, and writes CSV");
   } else if (!request.file_names.empty()) {
     console.warn(R"(The key 'map_dict' has no effect without "common": true.)");
+  }
+  if (command.count("--consistent_check") > 0) {
+    if (flags.mode == "atb") throw Error("--consistent_check is for --mode auto.");
+    warn_of_unused(command, console,
+                   {"--fuzzy_match", "--api_mapping", "--cell_mapping", "--layer_mapping",
+                    "--data_mapping", "--diff_analyze"},
+                   "--consistent_check pairs by verl's names");
   }
   request.mappings = mappings_from(command, flags);
   request.is_version_8 = names_framework || !flags.input.empty();
@@ -161,18 +166,31 @@ void add_msprobe_compare(CLI::App& app, const msprobe::Console& console) {
   add_mapping("--layer_mapping", flags.layer_mapping, "(-lm) Pair by place in the model");
   add_value(*command, "--data_mapping", flags.data_mapping, "FILE",
             "(-dm) Pair single rows or entries");
+  command->add_option("-m,--mode", flags.mode, "auto, or atb for two folders of ATB's")
+      ->check(CLI::IsMember({"auto", "atb", "torchair", "offline_data", "offline_model"})
+                  .description(""));
+  CLI::Option* consistent =
+      command->add_flag("--consistent_check")
+          ->description("The target is verl's trainer, and the golden dump its inference engine");
+  CLI::Option* backend = command->add_option("--backend")
+                             ->description("That trainer")
+                             ->check(CLI::IsMember({"fsdp", "megatron"}));
+  consistent->needs(backend);
+  backend->needs(consistent);
   // An empty group hides them from the help.
-  command->add_option("-m,--mode", flags.mode)->group("");
   for (const char* name :
        {"--is_print_compare_log", "-s,--stack_mode", "--highlight", "-c,--compare_only"}) {
     command->add_flag(name)->group("");
   }
-  for (const char* name : kRefusedFlags) command->add_option(name)->expected(0, 1)->group("");
+  for (const char* name : kOfflineFlags) command->add_option(name)->expected(0, 1)->group("");
   command->footer("Exits with 0 if the files were written, whatever they say, and else with 2.");
   command->callback([&app, command, held, console] {
     // libzip makes a time of each member's date, and with no TZ that costs a system call.
     setenv("TZ", ":/etc/localtime", 0);
     const auto request = request_from(*command, *held, app.count("--framework") > 0, console);
+    if (held->mode == "atb") return msprobe::compare_atb(request, console);
+    if (command->count("--consistent_check") > 0)
+      return msprobe::compare_with_engine(request, console);
     (request.has_loose_files ? msprobe::compare_folders : msprobe::compare)(request, console);
   });
 }

@@ -14,6 +14,7 @@ from numprobe.msprobe.core.monitor_v2.trainer import TrainerMonitorV2
 import msprobe_names
 from numprobe.msprobe import aliases
 from numprobe.msprobe.core import SingleSave
+from numprobe.msprobe.feature_formulas import of_attention
 from numprobe.msprobe.mindspore import TrainerMon, save, save_grad, step
 
 X = numpy.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
@@ -124,6 +125,26 @@ def test_the_second_monitor(tmp_path):
     rows = rows_of(tmp_path, "rank_0/weight_grad_step1-1.csv")
     biases = {row["scope"]: float(row["max"]) for row in rows if row["module_name"] == "0.bias"}
     assert biases == {"unreduced": 3, "reduced": 3}
+
+
+def test_a_monitor_measures_features(tmp_path, monkeypatch):
+    monkeypatch.setenv("MONITOR_OUTPUT_DIR", str(tmp_path))
+    hooks = {"linear_hook": [], "moe_router_logit_hook": ["0:0"], "moe_router_weight_hook": ["0:0"]}
+    config = {"recording_l2_features": True, "l2_targets": hooks}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    net, optimizer, train = dense_step()
+    weight = net[0].weight.asnumpy().copy()
+    monitor = TrainerMon(tmp_path / "config.json")
+    monitor.set_monitor(net.set_train(), optimizer)
+    train()
+    monitor.close()
+    (row,) = rows_of(tmp_path, "*/linear_hook_0-0.csv")
+    assert float(row["kernel_norm"]) == pytest.approx(numpy.linalg.norm(weight, 2), rel=0.02)
+    for kind in ("logit", "weight"):
+        assert len(rows_of(tmp_path, f"*/moe_router_{kind}_hook_0-0.csv")) == 1
+    # Equal scores: a row has the entropy log(n), and the largest share 1 / n.
+    figures = of_attention(mindspore.ops.zeros((2, 4)), mindspore.ops.zeros((2, 4)))
+    assert figures == pytest.approx({"entropy": numpy.log(2) / 2, "softmax_max": 0.75}, rel=1e-4)
 
 
 def test_a_monitor_is_changed_and_asked_while_it_runs(tmp_path, monkeypatch):

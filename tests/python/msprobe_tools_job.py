@@ -4,6 +4,7 @@ With a folder as its argument, the converters take their input from there.
 """
 
 import json
+import os
 import random
 import sys
 from importlib.metadata import entry_points
@@ -90,6 +91,62 @@ def dump(name, section):
         debugger.step()
 
 
+class Attention(nn.Module):
+    def forward(self, query, key):
+        return query * key
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention, self.router = Attention(), nn.Linear(4, 3)
+        # msprobe's three power iterations need one singular value that stands out.
+        self.router.weight.data += 5
+
+    def forward(self, x):
+        return self.router(self.attention(x, x + 1))
+
+
+def features():
+    from msprobe.pytorch import TrainerMon
+
+    torch.manual_seed(0)
+    model = nn.Sequential()
+    model.decoder = nn.Sequential()
+    model.decoder.layers = nn.Sequential(Layer())
+    hooks = {"attention_hook": ["0:layers.0.attention"], "linear_hook": []}
+    hooks |= {f"moe_router_{kind}_hook": ["0:layers.0.router"] for kind in ("weight", "logit")}
+    config = {"recording_l2_features": True, "l2_targets": hooks, "sa_order": "b,s,h,d"}
+    config |= {"squash_name": True, "param_distribution": True, "targets": {"0:layers.0": {}}}
+    os.environ["MONITOR_OUTPUT_DIR"] = "features"
+    optimizer = torch.optim.Adam(model.parameters())
+    monitor = TrainerMon(written("features.json", config))
+    monitor.set_monitor(model, optimizer, grad_acc_steps=2)
+    for batches in torch.randn(3, 2, 2, 5, 3, 4) / 4:
+        for batch in batches:
+            model(batch).sum().backward()
+        optimizer.step()
+
+
+def loaded():
+    """The last layer gets the input that `dump` has left, and a custom operator gets an entry."""
+    from msprobe.pytorch import PrecisionDebugger
+
+    library = torch.library.Library("own", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: x * 2, "CompositeImplicitAutograd")
+    load = {"path": "whole", "modules": ["Module.0.2.Linear.forward.1"], "dump_after_load": True}
+    config = {"task": "statistics", "dump_path": "loaded", "level": "mix", "statistics": {}}
+    config |= {"load": load | {"step": [1]}, "custom_op_namespaces": ["own"]}
+    model, debugger = nn.Sequential(mlp()), PrecisionDebugger(written("config.json", config))
+    for _ in range(2):
+        debugger.start(model)
+        for _ in range(2):
+            torch.ops.own.twice(model(torch.ones(5, 4))).sum().backward()
+        debugger.stop()
+        debugger.step()
+
+
 def save(name, factor):
     from msprobe.core import SingleSave
 
@@ -161,6 +218,12 @@ def commands(source):
             yield "data2db", "--data", f"{source}/{name}", "--db", flag, "--micro_step", flag
     for kind in ("npy", "pt"):
         yield "parse", "-d", f"{source}/atb", "-t", kind, "-o", "parsed"
+    for kind in ("stats", "tensor"):
+        paths = "-tp", f"{source}/atb_{kind}1", "-gp", f"{source}/atb_{kind}0"
+        yield "compare", "-m", "atb", *paths, "-o", "atb_results"
+    for backend in ("fsdp", "megatron"):
+        paths = "-tp", f"{source}/{backend}/dump.json", "-gp", f"{source}/engine/dump.json"
+        yield "compare", *paths, "--consistent_check", "--backend", backend, "-o", f"{backend}_out"
     for flag, first in {"-vc": "verl0.log", "-vv": "wanted.yaml", "-sc": "slime0.log"}.items():
         second = "slime1.log" if flag == "-sc" else "verl1.log"
         yield "config_check", flag, f"{source}/{first}", f"{source}/{second}", "-o", f"logs{flag}"
@@ -186,15 +249,16 @@ def main(source=None, version="26"):
     import_for_children()
     torch.set_num_threads(1)
     torch.optim.SGD([torch.zeros(1)])  # Its imports take seconds, and each child would repeat them.
-    for work in (second_monitor, draws, compiled):
+    for work in (second_monitor, features, draws, compiled):
         in_child(work)
     for name, section in CROPS.items():
         in_child(dump, name, section)
+    in_child(dump, "whole", {})
+    in_child(loaded)
     in_child(save, "saved1", 1)
     in_child(save, "saved2", 1.005)
     if source is None:
         in_child(first_monitor)
-        in_child(dump, "whole", {})
         convert_as_8(".")
         in_child(compare_packs)
         return convert(".")

@@ -345,8 +345,9 @@ def test_malformed_dumps_are_named(tmp_path, out, text, message):
 def test_wrong_requests_say_what_to_do(runs, tmp_path, out):
     dump = write_dump(runs[0], {"Torch.a.0.forward": ONE})
     compare = ("compare", "-tp", dump, "-gp", dump, "-o", out)
-    assert "--consistent_check is not supported" in refused(*compare, "--consistent_check")
-    assert "--mode atb is not supported" in refused(*compare, "-m", "atb")
+    assert "requires --backend" in refused(*compare, "--consistent_check")
+    assert "is not supported: it needs CANN" in refused(*compare, "-m", "torchair")
+    assert "statistic.csv" in refused(*compare, "-m", "atb")
     assert "line 2: " in refused(*compare, "-dm", mapping(tmp_path, "a: b\nc: [d]\n"))
     assert "-tp TARGET -gp GOLDEN" in refused("compare", "-tp", dump)
     assert "no dump.json" in refused("overflow_check", "-i", tmp_path)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import subprocess
 import sys
 
@@ -12,20 +13,21 @@ from numprobe.msprobe.pytorch.compile_accuracy_checker.precision_checker import 
 from numprobe.msprobe.pytorch.online_dispatch import PtdbgDispatch
 from torch import nn
 
+import numprobe
 from command import numprobe_command
-from msprobe_dumps import csv_rows, only
+from msprobe_dumps import call, csv_rows, only, tensor, write_dump, xlsx_sheets
 from msprobe_tools_job import mlp
 from numprobe.msprobe import GradComparator
-from numprobe.msprobe.pytorch import TrainerMon
-from test_msprobe_debugger import debugger, entries, one_step  # noqa: F401
+from numprobe.msprobe.pytorch import TrainerMon, compare_distributed
+from test_msprobe_debugger import debugger, end_process, entries, one_step  # noqa: F401
 
 
 class Watched:
-    def __init__(self, folder, **config):
+    def __init__(self, folder, params_have_main_grad=True, **config):
         (folder / "monitor.json").write_text(json.dumps({"wg_distribution": True, **config}))
         self.model = mlp()
-        self.optimizer = torch.optim.SGD(self.model.parameters())
-        self.monitor = TrainerMon(folder / "monitor.json")
+        self.optimizer = torch.optim.Adam(self.model.parameters())
+        self.monitor = TrainerMon(folder / "monitor.json", None, params_have_main_grad)
         self.monitor.set_wrapped_optimizer(self.optimizer)
         self.monitor.monitor_gnorm_with_ad(self.model, grad_acc_steps=1)
 
@@ -44,6 +46,68 @@ def watched(tmp_path, monkeypatch):
     yield lambda **config: made.append(Watched(tmp_path, **config)) or made[-1]
     for one in made:
         one.monitor.close()
+
+
+@pytest.mark.parametrize(("has_main", "largest"), [(True, "7.0"), (False, "3.0")])
+def test_params_have_main_grad_chooses_the_gradient(watched, tmp_path, has_main, largest):
+    job = watched(params_have_main_grad=has_main, ops=["max"])
+    job.model[2].bias.main_grad = torch.full([2], 7.0)
+    job.step()
+    assert csv_rows(only(tmp_path, "*/grad_reduced_0-0.csv"))[-1]["max"] == largest
+
+
+def test_a_dynamic_monitor_that_is_on_starts_at_once(watched, tmp_path, monkeypatch):
+    monkeypatch.setenv("DYNAMIC_MONITOR", "True")
+    watched(dynamic_on=True).step()
+    assert len(csv_rows(only(tmp_path, "*/grad_reduced_0-0.csv"))) == 4
+
+
+def test_ur_distribution_writes_histograms_of_adams_steps(watched, tmp_path, capsys):
+    job = watched(ur_distribution=True, format="tensorboard")
+    job.step(), job.step()
+    job.monitor.close()
+    events = only(tmp_path, "*/rank0/ur_distribution/events*").read_bytes()
+    assert b"moment/2.bias:adam_update" in events
+    assert b"moment/2.bias:adam_ratio" in events
+    # Adam's first step is the gradient's sign.
+    numprobe_command("monitor", only(tmp_path, "*-rank0-*"), "--csv", tmp_path / "all.csv")
+    (row,) = (row for row in csv_rows(tmp_path / "all.csv") if row["name"] == "2.bias:adam_ratio")
+    assert float(row["mean"]) == pytest.approx(1, rel=1e-4)
+    watched(ur_distribution=True)
+    assert "needs the format 'tensorboard'" in capsys.readouterr().err
+
+
+@pytest.fixture
+def one_rank(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def reduce_twice():
+    def chosen_site():
+        torch.distributed.all_reduce(torch.ones(1))
+
+    chosen_site()
+    torch.distributed.all_reduce(torch.full([1], 2.0))
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_collectives_are_chosen_by_their_line_or_only_listed(watched, tmp_path, capsys):
+    job = watched(cc_distribution={"enable": True, "cc_log_only": True})
+    job.step(reduce_twice), job.step(reduce_twice)
+    job.monitor.close()
+    _, listed = capsys.readouterr().out.splitlines()
+    first, _ = json.loads(listed)["all_reduce"]
+    assert first[0].endswith("chosen_site")
+    assert not [*tmp_path.glob("*/other_*.csv")]
+    watched(cc_distribution={"enable": True, "cc_codeline": [re.escape(first[0])]}).step(
+        reduce_twice
+    )
+    assert [row["norm"] for row in csv_rows(only(tmp_path, "*/other_0-0.csv"))] == ["1.0"]
+    with pytest.raises(ValueError, match="cc_codeline takes"):
+        watched(cc_distribution={"enable": True, "cc_codeline": ["["]})
 
 
 def test_ops_and_reload_xy_change_a_running_monitor(watched, tmp_path):
@@ -148,10 +212,10 @@ def test_op_generate_writes_a_script_that_shows_a_wrong_kernel(debugger, tmp_pat
         words = ["-f", "pytorch", "op_generate", "-i", "op.json", "-o", "脚本 out"]
         return numprobe_command("msprobe", *words, "--python", sys.executable, cwd=tmp_path)
 
-    def exit_code(name, prelude=""):
+    def exit_code(name, prelude="", sets=1):
         script = f"import runpy; runpy.run_path({str(tmp_path / '脚本 out' / name)!r})"
         done = subprocess.run([sys.executable, "-c", prelude + script], capture_output=True)
-        assert b"Relative distance" in done.stdout, done.stderr
+        assert done.stdout.count(b"Relative distance") == sets, done.stderr
         return done.returncode
 
     dump = str(only(debugger.path, "step0/*/dump.json"))
@@ -160,8 +224,47 @@ def test_op_generate_writes_a_script_that_shows_a_wrong_kernel(debugger, tmp_pat
     assert done.returncode == 0, done.stderr
     assert exit_code("Functional.gelu.0.forward.py", WRONG_GELU) == 1
     done = generate(propagation="backward", iter_times=2)
-    assert (done.returncode, "iter_times has no effect" in done.stderr) == (0, True), done.stderr
-    assert exit_code("Functional.gelu.0.backward.py") == 0
+    assert (done.returncode, done.stderr) == (0, "")
+    assert exit_code("Functional.gelu.0.backward.py", sets=2) == 0
+    sets = [torch.load(file)[0] for file in tmp_path.glob("脚本 out/*.backward/**/tensors.pt")]
+    assert not torch.equal(*sets)
+
+
+def test_the_script_of_a_backward_that_crashed_takes_gradients(debugger, tmp_path):  # noqa: F811
+    one_step(debugger("tensor", {"list": ["gelu"]}, level="L1"), mlp())
+    crash = WRONG_GELU.replace('"gelu"', '"gelu_backward"').replace("x.relu()", "os._exit(9)")
+    (tmp_path / "crash.py").write_text("import os" + crash.replace("lambda x", "lambda _, x"))
+    (culprit,) = numprobe.check(debugger.path, imports=tmp_path / "crash.py").culprits
+    assert culprit.cause == "crash"
+    assert subprocess.run([sys.executable, culprit.script]).returncode == 9
+
+
+def test_loading_alone_dumps_nothing_and_names_what_is_missing(debugger, tmp_path, capsys):  # noqa: F811
+    model, seen = nn.Sequential(nn.Linear(4, 4), nn.ReLU(inplace=True), nn.Linear(4, 1)), []
+    model[2].register_forward_pre_hook(lambda _, args: seen.append(args[0].detach().clone()))
+    one_step(debugger("tensor", level="L0"), model)
+    end_process()
+    source = debugger.path.rename(tmp_path / "source")
+    only(source, "**/Module.0.Linear.forward.0.input.0.pt").write_bytes(b"damaged")
+    modules = [f"Module.{name}" for name in ("0.Linear.forward.0", "1.ReLU.forward.0")]
+    load = {"path": str(source), "modules": [*modules, "Module.7.Linear.forward.0"]}
+    loader = debugger(load=load)
+    for _ in range(2):
+        one_step(loader, model, -torch.ones(3, 4))
+    assert (torch.equal(seen[0], seen[1]), torch.equal(seen[0], seen[2])) == (True, False)
+    warnings = capsys.readouterr().err
+    assert all(part in warnings for part in ("input.0.pt", "no call Module.7", "step1 has 0"))
+    assert not debugger.path.exists()
+
+
+def test_compare_distributed_writes_a_sheet_for_each_rank(tmp_path):
+    for side, values in {"npu": (1.0, 2.0), "bench": (1.0, 1.0)}.items():
+        for rank, value in enumerate(values):
+            entries = {"Torch.abs.0.forward": call([tensor()], [tensor(value)])}
+            write_dump(tmp_path / side / f"step0/rank{rank}", entries)
+    compare_distributed(tmp_path / "npu/step0", tmp_path / "bench/step0", tmp_path / "out")
+    sheets = [xlsx_sheets(only(tmp_path, f"out/*_rank{rank}_*.xlsx")) for rank in (0, 1)]
+    assert [sheet["Sheet1"][-1]["Result"] for sheet in sheets] == ["pass", "error"]
 
 
 def test_folders_of_saved_files_are_compared_by_name_and_order(tmp_path):
@@ -263,3 +366,12 @@ def test_the_compile_checker_leaves_the_training_as_it_is():
     assert checker.collect(loss).all_pass
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=0)
     assert torch.equal(model[0][0].weight.grad, block[0].weight.grad)
+
+
+def test_the_compile_checker_runs_with_inductor():
+    model, checker = nn.Sequential(nn.Linear(4, 4), nn.GELU()), PrecisionChecker("inductor")
+    checker.wrap(model[1])
+    checker.install(model)
+    result = checker.collect(loss_of(model))
+    (compared,) = (one for one in result.diffs if not one.note)
+    assert (result.all_pass, len(compared.fwd_output), len(compared.grad_input)) == (True, 1, 1)

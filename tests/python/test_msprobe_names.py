@@ -80,7 +80,7 @@ def test_a_flag_without_effect_is_named(tmp_path, command, flags):
 
 
 def test_a_key_without_effect_is_named(tmp_path):
-    keys = {"async_dump": True, "precision": "low", "custom_op_namespaces": ["a"], "load": {"a": 1}}
+    keys = {"async_dump": True, "precision": "low"}
     section = {"check_mode": "aicore", "file_format": "bin", "slice": [{"end": 1}]}
     config = {"task": "overflow_check", "dump_path": "x", "overflow_check": section, **keys}
     (tmp_path / "config.json").write_text(json.dumps(config))
@@ -89,3 +89,20 @@ def test_a_key_without_effect_is_named(tmp_path):
         *keys,
         *section,
     }
+
+
+@pytest.mark.parametrize(
+    ("section", "keys", "message"),
+    [
+        ({"fuzz_device": "cpu"}, {}, "fuzz_device takes 'cpu' with"),
+        ({"fuzz_device": "npu", "pert_mode": "to_cpu"}, {}, "fuzz_device takes 'cpu' with"),
+        ({"fuzz_level": "L0"}, {}, "fuzz_level takes 'L1'"),
+        ({}, {"load": {"path": ".", "modules": ["Module.a.B.backward.0"]}}, "load.modules takes"),
+        ({}, {"load": {"path": "absent", "modules": ["Module.a.B.forward.0"]}}, "load.path takes"),
+    ],
+)
+def test_a_value_that_cannot_be_honoured_is_refused(tmp_path, section, keys, message):
+    config = {"task": "free_benchmark", "dump_path": "x", "free_benchmark": section, **keys}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match=message):
+        _native.DumpConfig.read(tmp_path / "config.json", "{}")

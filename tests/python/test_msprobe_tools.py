@@ -14,9 +14,10 @@ import torch
 
 import msprobe_tools_job as job
 from command import PROGRAM, numprobe_command
-from msprobe_dumps import MSPROBE_PYTHON, csv_rows, only, xlsx_sheets
+from msprobe_dumps import MSPROBE_PYTHON, call, csv_rows, only, tensor, write_dump, xlsx_sheets
 
 AS_MSPROBE = [PROGRAM, "run", "--as-msprobe", "--", sys.executable]
+FIGURES = ("Max", "Min", "Mean", "Norm")
 
 
 def run(*command, cwd):
@@ -28,6 +29,58 @@ def run(*command, cwd):
 def write_atb(path, number, tensor):
     head = f"$Version=1.0\nformat=2\ndtype={number}\ndims={','.join(map(str, tensor.shape))}\n"
     path.write_bytes(f"{head}$End=1\n".encode() + tensor.view(torch.uint8).numpy().tobytes())
+
+
+def write_atb_dump(folder, factor, has_tensors):
+    (folder / "0_Layer/1_Linear").mkdir(parents=True)
+    lines = [",".join("abcdefghijklmno")]
+    for index, x in enumerate((torch.arange(6.0).view(2, 3), torch.tensor([1.0, -3 * factor]))):
+        name = f"0_Layer/1_Linear/outtensor{index}.bin"
+        write_atb(folder / name, 0, x)
+        figures = ",".join(str(one.item()) for one in (x.max(), x.min(), x.mean(), x.norm()))
+        file = f"/elsewhere/atb_dump_data/data/0_7/0/{name}" if has_tensors else "N/A"
+        shape = "x".join(map(str, x.shape))
+        lines.append(f"0_7,0,Layer/Linear,Op,0_1,output,{index},float,nd,{shape},{figures},{file}")
+    (folder / "statistic.csv").write_text("\n".join(lines))
+
+
+def write_verl_dumps(folder):
+    """The engine fuses what FSDP's model computes apart, and its down_proj is wrong."""
+    torch.manual_seed(0)
+    x, fused, out = torch.randn(1, 5, 4), torch.randn(1, 5, 8), torch.randn(1, 5, 4)
+    layer = "model._fsdp_wrapped_module.model.layers.0._fsdp_wrapped_module"
+    modules = {
+        "fsdp": {
+            "model._fsdp_wrapped_module.embed_tokens.Embedding": x,
+            f"{layer}.mlp.gate_proj.Linear": fused[..., :4],
+            f"{layer}.mlp.up_proj.Linear": fused[..., 4:],
+            f"{layer}.mlp.down_proj.Linear": out,
+        },
+        "megatron": {
+            "0.module.module.embedding.word_embeddings.VocabParallelEmbedding": x,
+            "0.module.module.decoder.layers.0.mlp.linear_fc1.ColumnParallelLinear": fused,
+            "0.module.module.decoder.layers.0.mlp.linear_fc2.RowParallelLinear": out,
+        },
+        "engine": {
+            "model.embed_tokens.VocabParallelEmbedding": x[0],
+            "model.layers.0.mlp.gate_up_proj.MergedColumnParallelLinear": fused[0] * 1.0001,
+            "model.layers.0.mlp.down_proj.RowParallelLinear": out[0] * 2,
+        },
+    }
+    for side, outputs in modules.items():
+        entries, files = {}, {}
+        for module, output in outputs.items():
+            entry, leaves = f"Module.{module}.forward.0", []
+            for slot, value in (("input", x), ("output", output)):
+                files[name := f"{entry}.{slot}.0.pt"] = value.clone()
+                figures = {key: getattr(value, key.lower())().item() for key in FIGURES}
+                leaves.append(tensor(shape=value.shape, data_name=name) | figures)
+            entries[entry] = call(leaves[:1], leaves[1:])
+        file = write_dump(folder / side, entries, "tensor")
+        tensors = folder / side / "dump_tensor_data"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"dump_data_dir": str(tensors)}))
+        for name, value in files.items():
+            torch.save(value, tensors / name)
 
 
 def write_logs(folder):
@@ -59,6 +112,10 @@ def both(tmp_path_factory):
     (ours / "atb").mkdir()
     for number, dtype in {0: torch.float32, 27: torch.bfloat16, 9: torch.int64}.items():
         write_atb(ours / f"atb/in{number}.bin", number, torch.arange(8, 14).view(2, 3).to(dtype))
+    for kind in ("stats", "tensor"):
+        for side, factor in enumerate((1, 1.5)):
+            write_atb_dump(ours / f"atb_{kind}{side}", factor, kind == "tensor")
+    write_verl_dumps(ours)
     write_logs(ours)
     run(*AS_MSPROBE, job.__file__, cwd=ours)
     for words in job.commands("."):
@@ -66,7 +123,7 @@ def both(tmp_path_factory):
             PROGRAM,
             "msprobe",
             *words,
-            *["--python", sys.executable] * ("parse" not in words),
+            *["--python", sys.executable] * (words[0] not in ("parse", "compare")),
             cwd=ours,
         )
     processor = ["-m", "msprobe.core.monitor.anomaly_processor", "-o", ".", "-k", "99"]
@@ -78,15 +135,15 @@ def both(tmp_path_factory):
     return ours, theirs
 
 
-def assert_close(ours, theirs):
+def assert_close(ours, theirs, tolerance=1e-5):
     if isinstance(theirs, dict):
         assert ours.keys() == theirs.keys()
         ours, theirs = [ours[key] for key in theirs], [*theirs.values()]
     if isinstance(theirs, (list, tuple)):
         for pair in zip(ours, theirs, strict=True):
-            assert_close(*pair)
+            assert_close(*pair, tolerance)
     elif ours != theirs:
-        assert float(ours) == pytest.approx(float(theirs), rel=1e-5, abs=1e-7)
+        assert float(ours) == pytest.approx(float(theirs), rel=tolerance, abs=tolerance / 100)
 
 
 def test_the_second_monitor_writes_the_same_sheets(both):
@@ -115,6 +172,44 @@ def test_slices_and_requests_crop_the_same_elements(both, name):
                     assert torch.equal(*map(torch.load, paths))
                     shapes.add(tuple(pair[1]["shape"]))
     assert {"sliced": (2, 2), "request": (3, 4)}[name] in shapes
+
+
+def test_features_and_squashed_names_are_the_same(both):
+    ours, theirs = (only(root, "features/*-rank0-*") for root in both)
+    sheets = [*theirs.glob("*_hook_1-1.csv"), theirs / "param_updated_1-1.csv"]
+    assert len(sheets) == 5
+    for sheet in sheets:
+        assert_close(csv_rows(ours / sheet.name), csv_rows(sheet), 1e-4)
+
+
+def test_a_module_loads_its_input_and_a_custom_operator_has_entries(both):
+    ours, theirs = (
+        [json.loads(file.read_text())["data"] for file in sorted(root.glob("loaded/*/*/dump.json"))]
+        for root in both
+    )
+    for step in (0, 1):
+        forward = [name for name in theirs[step] if "forward" in name]
+        assert forward == [name for name in ours[step] if "forward" in name]
+        for name in ("Module.0.2.Linear.forward.1", "own.twice.1.forward"):
+            for side in ("input_args", "output"):
+                assert_close(ours[step][name][side], theirs[step][name][side])
+    outputs = [step["own.twice.1.forward"]["output"] for step in ours]
+    assert outputs[0] != outputs[1]
+
+
+@pytest.mark.parametrize("kind", ["stats", "tensor"])
+def test_atb_dumps_compare_alike(both, kind):
+    sheets = [xlsx_sheets(only(root, f"atb_results/atb_{kind}_*.xlsx")) for root in both]
+    assert len(sheets[0]["Sheet1"]) == 2
+    assert_close(*([*one.values()] for one in sheets))
+
+
+@pytest.mark.parametrize("backend", ["fsdp", "megatron"])
+def test_a_trainer_pairs_with_its_engine_alike(both, backend):
+    ours, theirs = (csv_rows(only(root, f"{backend}_out/*.csv")) for root in both)
+    titles = ("NPU Name", "Bench Name", "Cosine", "EucDist", "MaxAbsErr")
+    assert_close(*([[row[title] for title in titles] for row in rows] for rows in (ours, theirs)))
+    assert [row["Result"] for row in ours] == ["pass"] * 5 + ["warning"]
 
 
 def test_single_saves_and_their_comparison(both):

@@ -24,7 +24,16 @@ from numprobe.monitoring.watch import Parameters, Watch
 from numprobe.patch import Patch, Switch, turn
 from numprobe.silence import Silence
 
-__all__ = ["Anatomy", "Bridge", "Watcher", "before_calls", "check", "rank_and_world_size"]
+__all__ = [
+    "Anatomy",
+    "Bridge",
+    "Watcher",
+    "after_calls",
+    "as_constant",
+    "before_calls",
+    "check",
+    "rank_and_world_size",
+]
 
 
 def check(roots: Mapping[str, object], optimizers: Sequence[object]) -> None:
@@ -52,6 +61,35 @@ def before_calls(cell: Any, listener: Callable[[Any, Any], None]) -> Callable[[]
     patch = Patch(nn.Cell, "__call__", wrap)
     patch.install()
     return unhook
+
+
+def after_calls(
+    cells: Sequence[Any], listener: Callable[[Any, Any, Any], None]
+) -> Callable[[], None]:
+    """``listener`` takes a cell, its arguments and its result. Returns what unhooks it."""
+    wanted = {id(cell) for cell in cells}
+
+    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+        def __call__(cell: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(cell, *args, **kwargs)
+            if id(cell) in wanted:
+                listener(cell, args, result)
+            return result
+
+        return __call__
+
+    def unhook() -> None:
+        wanted.clear()
+        patch.remove()
+
+    patch = Patch(nn.Cell, "__call__", wrap)
+    patch.install()
+    return unhook
+
+
+def as_constant(tensor: Any) -> Any:
+    """In float32, and with no gradient."""
+    return mindspore.ops.stop_gradient(tensor).float()
 
 
 class Watcher:

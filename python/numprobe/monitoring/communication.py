@@ -55,6 +55,8 @@ class Communication:
 
         @functools.wraps(original)
         def communicate(*args: Any, **kwargs: Any) -> Any:
+            if not self._watch.admits_collective(name):
+                return original(*args, **kwargs)
             given = dict(zip(keys, args)) | kwargs
             taken, filled = (None if i is None else given.get(keys[i]) for i in _FUNCTIONS[name])
             self._observe(name, "input", taken)

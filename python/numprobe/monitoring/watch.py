@@ -35,6 +35,12 @@ class Watch:
         self.end_step = end_step
         #: Before the step.
         self.reads_moments_first = False
+        #: Megatron's ``main_grad``, where a parameter has one, and not its ``grad``.
+        self.reads_main_gradients = True
+        #: With the moments: the step that Adam makes of them.
+        self.reads_adam_steps = False
+        #: Asked as a collective is called, with its name.
+        self.admits_collective: Callable[[str], bool] = lambda name: True
         self._anatomy = anatomy
         self._tensor_type = bridge.tensor_type
         self._paths: dict[int, str] = {}
@@ -54,6 +60,11 @@ class Watch:
                 if is_parameter:
                     found.setdefault(id(tensor), (f"{path}.{name}".lstrip("."), tensor))
         return list(found.values())
+
+    def gradient_of(self, parameter: Any) -> Any:
+        if not self.reads_main_gradients and hasattr(parameter, "main_grad"):
+            return parameter.grad
+        return self._anatomy.gradient_of(parameter)
 
     def path_of(self, module: object) -> str | None:
         if not self._paths:

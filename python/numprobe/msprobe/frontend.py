@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Optional, Protocol
 
+from numprobe._native import LoadedInputs
 from numprobe.adapter import Adapter
 from numprobe.gradients import Handle, Listener
 from numprobe.models import Anatomy, Models, ModuleObserver
 from numprobe.patch import Patch, Switch
 from numprobe.perturbation import Perturber
+from numprobe.silence import Silence
 
 Node = Any
 #: Names a call by its object, or leaves it out.
@@ -29,6 +31,11 @@ class ObservableAdapter(Adapter, Protocol):
     perturber: Perturber
 
     def observe_modules(self, observer: ModuleObserver) -> None: ...
+
+
+class InputLoader(Switch, Protocol):
+    def finish(self) -> None:
+        """At the end of its step."""
 
 
 class Graph(Protocol):
@@ -60,6 +67,14 @@ class Frontend(Graph, Protocol):
         """After a step at level L2: raise ValueError if no kernel can have been dumped."""
 
     def apis(self) -> Iterable[Api]: ...
+
+    def custom_operators(self, namespaces: Sequence[str] | None) -> Iterable[Api]:
+        """Those that are registered by now. None stands for the default namespace."""
+
+    def input_loader(
+        self, load: LoadedInputs, folder: Path, stems: Mapping[int, str], silence: Silence
+    ) -> InputLoader:
+        """``stems`` has, by the id of each module, how the names of its entries begin."""
 
     def rank(self) -> int | None:
         """None for a process that is no part of a job."""

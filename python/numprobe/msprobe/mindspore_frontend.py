@@ -6,9 +6,9 @@ import contextlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import mindspore
 from mindspore import mint, ops
@@ -118,6 +118,14 @@ class MindSporeFrontend:
             module = importlib.import_module(path)
             collectives = (name for name in _functions_in(module) if name.startswith(_COLLECTIVES))
             yield from (Api(prefix, module, name) for name in collectives if "object" not in name)
+
+    def custom_operators(self, namespaces: Sequence[str] | None) -> Iterable[Api]:
+        if namespaces:
+            raise ValueError("custom_op_namespaces is for PyTorch. Use register_custom_api.")
+        return ()
+
+    def input_loader(self, *details: object) -> NoReturn:
+        raise ValueError("The key 'load' is for PyTorch. Use `numprobe run --follow`.")
 
     def rank(self) -> int | None:
         rank, world_size = rank_and_world_size()

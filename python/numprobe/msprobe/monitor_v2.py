@@ -8,6 +8,7 @@ from typing import Any
 
 from numprobe import _native
 from numprobe.frameworks import framework_of
+from numprobe.msprobe.collective_sites import CollectiveSites
 from numprobe.msprobe.configuration import warn
 from numprobe.options import StrPath
 from numprobe.training_monitor import Monitor
@@ -34,6 +35,7 @@ class TrainerMonitorV2:
         self._framework = (fr or self._config.framework).strip().lower()
         if self._framework and self._framework not in _FRAMEWORKS:
             raise ValueError(f"framework takes 'pytorch' or 'mindspore', not {self._framework!r}.")
+        self._sites = CollectiveSites(self._config.code_lines, self._config.only_lists_collectives)
         self._monitor: Monitor | None = None
         self._follows_optimizer = False
 
@@ -48,6 +50,8 @@ class TrainerMonitorV2:
             warn(f"framework has no effect: the model is one of {found}.")
         options = json.loads(self._config.monitor_options())
         self._monitor = Monitor(Path(self._config.output_dir, "trace"), model, optimizer, options)
+        self._monitor.watch.admits_collective = self._sites.admits
+        self._monitor.on_step = self._sites.print_if_grown
         has_stages = isinstance(model, (list, tuple))
         _native.write_as_monitor_v2(self._monitor.engine, self._config, has_stages, stated)
         self._follows_optimizer = optimizer is not None and self._config.follows_optimizer

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import distributed
 
+from numprobe._native import LoadedInputs
 from numprobe.adapter import Adapter
 from numprobe.gradients import Handle, Listener
 from numprobe.models import Anatomy
 from numprobe.msprobe.arguments import group_record
 from numprobe.msprobe.frontend import Api, NameOf, Node, ObservableAdapter
+from numprobe.msprobe.loaded_inputs import InputLoader
 from numprobe.patch import Patch, Switch
+from numprobe.silence import Silence
 from numprobe.torch import private, versions
 from numprobe.torch.adapter import TorchAdapter, rank_and_world_size
 from numprobe.torch.anatomy import TorchAnatomy
@@ -61,6 +64,21 @@ class TorchFrontend:
         for name in dir(npu):
             if name.startswith("npu_") and callable(getattr(npu, name)):
                 yield Api("NPU", npu, name)
+
+    def custom_operators(self, namespaces: Sequence[str] | None) -> Iterator[Api]:
+        chosen = ["_C_ascend"] if namespaces is None else namespaces
+        for namespace, name in private.operators_in(chosen):
+            owner = getattr(torch.ops, namespace)
+            packet = getattr(owner, name)
+            # The wrapper gets the overloads that have been looked up, such as `.default`.
+            for overload in getattr(packet, "overloads", list)():
+                getattr(packet, overload)
+            yield Api(namespace, owner, name)
+
+    def input_loader(
+        self, load: LoadedInputs, folder: Path, stems: Mapping[int, str], silence: Silence
+    ) -> InputLoader:
+        return InputLoader(load, folder, stems, silence)
 
     def rank(self) -> int | None:
         rank, world_size = rank_and_world_size()

@@ -19,7 +19,7 @@ from numprobe.models import checked_roots, named_modules
 from numprobe.msprobe.api_calls import ApiCalls
 from numprobe.msprobe.configuration import Configuration, kernel_options, trace_options, warn
 from numprobe.msprobe.dump import Dump
-from numprobe.msprobe.frontend import Frontend
+from numprobe.msprobe.frontend import Frontend, InputLoader
 from numprobe.options import encode
 from numprobe.patch import Patch, turn
 from numprobe.training_monitor import Monitor
@@ -47,6 +47,7 @@ class Session:
         self._has_started = False
         self._monitor: Monitor | None = None
         self._patches: list[Patch] = []
+        self._loader: InputLoader | None = None  # Of this step.
         config = configuration.current
         if config.level == "L2":
             options = encode(kernel_options(config))
@@ -63,6 +64,11 @@ class Session:
             checked_roots(model, self._frontend.anatomy)
             self._model = model
         self._rank = self._rank if rank is None else rank
+        for api in self._frontend.custom_operators(
+            self._configuration.current.custom_op_namespaces
+        ):
+            self.apis.add(api)
+        self._pause_loading()
         if self._kernels is not None:
             self._switch_kernels(self._kernels, True)
         elif (dump := self._chosen_dump()) and self._configuration.current.level != "debug":
@@ -74,12 +80,14 @@ class Session:
                 dump.resume(self.step, self._scheduled_tokens)
             else:
                 dump.report_models_to(self._token_counter(dump, *token_range))
+        self._resume_loading()
 
     def choose_request(self, scheduled_tokens: Mapping[str, int] | None) -> None:
         """For the next ``start``."""
         self._scheduled_tokens = dict(scheduled_tokens or {})
 
     def stop(self) -> None:
+        self._pause_loading()
         self.end_unit()
         if self._kernels is not None:
             self._switch_kernels(self._kernels, False)
@@ -92,6 +100,9 @@ class Session:
         self.stop()
         if self._dump is not None and self.step in self._dump.steps:
             self._dump.end_step()
+        if (loader := self._loader) is not None:
+            self._loader = None
+            loader.finish()
         self.step = number
 
     def save(self, name: str, value: object, with_gradient: bool) -> None:
@@ -130,6 +141,7 @@ class Session:
         patch.install()
 
     def close(self) -> None:
+        self._pause_loading()
         self._close_dump()
         self._cancel_marks()
         if self._monitor is not None:
@@ -150,10 +162,11 @@ class Session:
             self._dump.write()
             self._dump.configure(configuration.current)
         config = configuration.current
-        rank = self._rank if self._rank is not None else self._frontend.rank() or 0
+        rank = self._own_rank()
         if (
             config.task == "grad_probe"
             or not configuration.is_sound
+            or (config.load is not None and not config.load.is_dumped)
             or not config.chooses(self.step, rank)
         ):
             return None
@@ -167,6 +180,29 @@ class Session:
             self._settings, self._process = settings, os.getpid()
         return self._dump
 
+    def _own_rank(self) -> int:
+        return self._rank if self._rank is not None else self._frontend.rank() or 0
+
+    def _resume_loading(self) -> None:
+        config, place = self._configuration.current, (self.step, self._own_rank())
+        load = config.load
+        if self._loader is None and load and load.chooses(*place) and config.chooses(*place):
+            if self._model is None:
+                raise ValueError("The key 'load' needs the model. Give it to start.")
+            try:
+                folder = load.folder_for(*place)
+            except ValueError as error:
+                warn(f"load: {error} The modules keep their own inputs.")
+                return
+            stems = {id(module): stem for stem, _, module in self._modules()}
+            self._loader = self._frontend.input_loader(load, folder, stems, self.apis.silence)
+        if self._loader is not None:
+            self._loader.install()
+
+    def _pause_loading(self) -> None:
+        if self._loader is not None:
+            self._loader.remove()
+
     def _free_folder(self, root: Path) -> Path:
         """A trace has one set of options, and each step once. Another goes into a subfolder."""
         folder = root if root not in self._folders else root / f"trace{len(self._folders)}"
@@ -176,11 +212,16 @@ class Session:
     def _stems(self) -> Iterator[tuple[str, str]]:
         for name in self.apis.names:
             yield name, name
+        for stem, path, _ in self._modules():
+            if stem.count(".") > 1:
+                yield stem, glob.escape(path) or "*"
+
+    def _modules(self) -> Iterator[tuple[str, str, object]]:
+        """Each with how the names of its entries begin, and with its path."""
         word = "Cell" if self._frontend.name == "mindspore" else "Module"
         anatomy = self._frontend.anatomy
         for given, path, module in named_modules(checked_roots(self._model, anatomy), anatomy):
-            if given:
-                yield f"{word}.{given}.{type(module).__name__}", glob.escape(path) or "*"
+            yield ".".join(filter(None, [word, given, type(module).__name__])), path, module
 
     def _token_counter(self, dump: Dump, first: int, last: int) -> Callable[[object], None]:
         roots = checked_roots(self._model, self._frontend.anatomy).values()

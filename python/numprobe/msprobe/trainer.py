@@ -11,7 +11,9 @@ from typing import Any
 
 from numprobe import _native
 from numprobe.frameworks import framework_of, monitoring_of
+from numprobe.msprobe.collective_sites import CollectiveSites
 from numprobe.msprobe.configuration import warn
+from numprobe.msprobe.feature_hooks import FeatureHooks
 from numprobe.msprobe.model_outline import ModelOutline
 from numprobe.msprobe.monitor_sheets import rank_folders, time_tag
 from numprobe.options import StrPath
@@ -40,6 +42,8 @@ class _Output:
         self.files = _native.TrainerFiles(config, folder, self.has_stages, dtypes)
         self._options = config.monitor_options(step, self.has_stages)
         self.monitor = self._open(step)
+        watch = self.monitor.watch
+        self.files.learn_names([name for name, _ in (*watch.modules(), *watch.parameters())])
 
     def follow(self, config: _native.TrainerConfig) -> bool:
         """Between two steps. Returns whether there is a new monitor."""
@@ -79,7 +83,9 @@ class TrainerMon:
         _warn_of_unused({"process_group": process_group, "opt_ty": opt_ty})
         self._file = Path(config_file_path).absolute()
         self._stamp = self._file.stat().st_mtime_ns if self._file.exists() else 0
-        self._config = self._read()
+        self._config, self._sites = self._read()
+        self._reads_main_gradients = bool(params_have_main_grad)
+        self._features: FeatureHooks | None = None
         self._is_dynamic = os.environ.get("DYNAMIC_MONITOR", "").lower() == "true"
         self._root = Path(os.environ.get("MONITOR_OUTPUT_DIR", "monitor_output")).absolute()
         self._model: object = None
@@ -137,9 +143,8 @@ class TrainerMon:
             post_grad_dict: Gradients by their parameters' names, in place of those that they hold.
         """
         monitor = self._running().monitor
-        framework = monitoring_of(framework_of(self._model))
-        anatomy, bridge, measured = framework.Anatomy(), framework.Bridge(), {}
-        held = ((name, anatomy.gradient_of(one)) for name, one in monitor.watch.parameters())
+        bridge, measured = monitoring_of(framework_of(self._model)).Bridge(), {}
+        held = ((name, monitor.watch.gradient_of(one)) for name, one in monitor.watch.parameters())
         for name, gradient in post_grad_dict.items() if post_grad_dict else held:
             if isinstance(gradient, bridge.tensor_type):
                 host = bridge.to_host(gradient)
@@ -156,6 +161,7 @@ class TrainerMon:
 
     def close(self) -> None:
         self._finish_outline()
+        self._unhook_features()
         if self._output is not None:
             self._output.monitor.close()
 
@@ -164,17 +170,19 @@ class TrainerMon:
             raise RuntimeError("Call set_monitor first.")
         return self._output
 
-    def _read(self) -> _native.TrainerConfig:
+    def _read(self) -> tuple[_native.TrainerConfig, CollectiveSites]:
         config = _native.TrainerConfig.read(self._file)
         for message in config.warnings:
             warn(f"{self._file}: {message}")
-        return config
+        return config, CollectiveSites(config.code_lines, config.has("cc_log_only"))
 
     def _begin(self, step: int, is_on: bool) -> None:
         self.close()
         rank = monitoring_of(framework_of(self._model)).rank_and_world_size()[0]
         self._output = _Output(self._config, self._folder(rank), self._model, self._optimizer, step)
         self._is_on = is_on
+        if self._config.has("ur_distribution") and framework_of(self._model) != "pytorch":
+            warn("the key 'ur_distribution' has no effect: it is for PyTorch's optimizers.")
         self._attach(self._output.monitor)
         if is_on and (self._config.has("print_struct") or self._config.has("stack_info")):
             has_stages, modules = self._output.has_stages, self._output.monitor.watch.modules()
@@ -194,6 +202,19 @@ class TrainerMon:
     def _attach(self, monitor: Monitor) -> None:
         monitor.resume() if self._is_on else monitor.pause()
         monitor.on_step = self._after_step
+        monitor.watch.reads_main_gradients = self._reads_main_gradients
+        monitor.watch.reads_adam_steps = self._config.has("ur_distribution")
+        monitor.watch.admits_collective = self._sites.admits
+        self._unhook_features()
+        if self._is_on and self._config.feature_targets:
+            framework = monitoring_of(framework_of(self._model))
+            files = self._running().files
+            self._features = FeatureHooks(self._config, files, monitor.watch, framework)
+
+    def _unhook_features(self) -> None:
+        features, self._features = self._features, None
+        if features is not None:
+            features.close()
 
     def _reconfigure(self) -> None:
         if (output := self._output) is None or not output.monitor.capture.is_open:
@@ -204,6 +225,9 @@ class TrainerMon:
 
     def _after_step(self) -> None:
         self._finish_outline()
+        self._sites.print_if_grown()
+        if self._features is not None:
+            self._features.end_step()
         if self._is_dynamic:
             self._follow_file(self._running().monitor)
         if self._is_on:
@@ -229,7 +253,7 @@ class TrainerMon:
         if stamp == self._stamp:
             return
         try:
-            self._config = self._read()
+            self._config, self._sites = self._read()
         except ValueError as error:
             warn(f"{error} The monitor stays as it is.")
             return

@@ -25,14 +25,22 @@ from numprobe.patch import Patch, Switch, turn
 from numprobe.torch import private, versions
 from numprobe.torch.adapter import rank_and_world_size
 from numprobe.torch.anatomy import TorchAnatomy as Anatomy
-from numprobe.torch.anatomy import gradient_of
 from numprobe.torch.backward import edge_of
 from numprobe.torch.modules import wrap_module_calls
 from numprobe.torch.optimizers import is_inner_step
 from numprobe.torch.settings import note_autocast, note_optimizer, note_settings
 from numprobe.torch.tensors import TorchBridge as Bridge
 
-__all__ = ["Anatomy", "Bridge", "Watcher", "before_calls", "check", "rank_and_world_size"]
+__all__ = [
+    "Anatomy",
+    "Bridge",
+    "Watcher",
+    "after_calls",
+    "as_constant",
+    "before_calls",
+    "check",
+    "rank_and_world_size",
+]
 
 
 def check(roots: Mapping[str, object], optimizers: Sequence[object]) -> None:
@@ -47,6 +55,30 @@ def before_calls(module: nn.Module, listener: Callable[[Any, Any], None]) -> Cal
     """Returns what unhooks it."""
     hook = private.uncompiled(lambda _, args, kwargs: listener(args, kwargs))
     return module.register_forward_pre_hook(hook, with_kwargs=True).remove
+
+
+def after_calls(
+    modules: Sequence[nn.Module], listener: Callable[[Any, Any, Any], None]
+) -> Callable[[], None]:
+    """``listener`` takes a module, its arguments and its result. Returns what unhooks it."""
+
+    def hook(module: nn.Module, args: Any, result: Any) -> None:
+        if private.current_node() is None:  # Else it is a recomputation.
+            with private.without_autocast():
+                listener(module, args, result)
+
+    handles = [module.register_forward_hook(private.uncompiled(hook)) for module in modules]
+
+    def unhook() -> None:
+        while handles:
+            handles.pop().remove()
+
+    return unhook
+
+
+def as_constant(tensor: torch.Tensor) -> torch.Tensor:
+    """In float32, and with no gradient."""
+    return tensor.detach().float()
 
 
 class _Depth(threading.local):
@@ -155,9 +187,15 @@ class Watcher:
                 own = _groups_of([optimizer])
                 self._unread = [item for item in due if id(item[1]) not in own]
                 due = [item for item in due if id(item[1]) in own]
-            self._watch.observe_all(Quantity.GRADIENT, ((n, gradient_of(p)) for n, p in due))
+            gradients = ((name, self._watch.gradient_of(one)) for name, one in due)
+            self._watch.observe_all(Quantity.GRADIENT, gradients)
             for name, parameter in due if self._watch.reads_moments_first else ():
                 self._watch.observe_moments(name, getattr(optimizer, "state", {}).get(parameter))
+            if self._watch.reads_adam_steps and optimizer is not None:
+                groups = _groups_of([optimizer])
+                for name, parameter in due:
+                    group, states = groups.get(id(parameter), ({}, {}))
+                    self._watch.observe_moments(name, _adam_steps(group, states.get(parameter, {})))
 
     def _is_last(self, optimizer: Any) -> bool:
         return not self._optimizers or optimizer is self._optimizers[-1]
@@ -268,12 +306,23 @@ class _UnreducedGradients:
     @private.uncompiled
     def _observe(self, name: str, parameter: Any) -> None:
         with self._watch.guard, private.without_modes(), torch.no_grad():
-            gradient = gradient_of(parameter)
+            gradient = self._watch.gradient_of(parameter)
             # Megatron adds `grad` to `main_grad` after this hook, unless a kernel has done so.
             is_added = getattr(parameter, "grad_added_to_main_grad", False)
             if gradient is not parameter.grad and parameter.grad is not None and not is_added:
                 gradient = gradient + parameter.grad
             self._watch.observe(Quantity.UNREDUCED_GRADIENT, name, gradient)
+
+
+def _adam_steps(group: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The last update before the learning rate, with and without ``eps``."""
+    count = float(state.get("step", group.get("step", 0)))
+    if not (count and "betas" in group and {"exp_avg", "exp_avg_sq"} <= state.keys()):
+        return {}
+    mean = state["exp_avg"] / (1 - group["betas"][0] ** count)
+    size = (state["exp_avg_sq"] / (1 - group["betas"][1] ** count)).sqrt()
+    ratio = (mean / size).masked_fill(size == 0, 0)
+    return {"adam_update": mean / (size + group.get("eps", 0)), "adam_ratio": ratio}
 
 
 def _innermost(optimizer: Any) -> Any:

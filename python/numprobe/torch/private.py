@@ -12,7 +12,7 @@ import itertools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -293,6 +293,13 @@ def decompositions_of_replaced() -> dict[str, Callable[..., Any]]:
 def patch_data_loader(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Patch:
     """A patch of the fetch of a batch from any ``DataLoader``."""
     return Patch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", wrap)
+
+
+def operators_in(namespaces: Sequence[str]) -> set[tuple[str, str]]:
+    """The namespace and the name of each operator that is registered in one of them."""
+    prefixes = tuple(f"{namespace}::" for namespace in namespaces)
+    names = (name for name in _C._dispatch_get_all_op_names() if name.startswith(prefixes))
+    return {(name.partition("::")[0], name.partition("::")[2].partition(".")[0]) for name in names}
 
 
 def learn_functions() -> None:

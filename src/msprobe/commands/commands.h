@@ -39,6 +39,12 @@ void compare(const CompareRequest& request, const Console& console);
 
 void compare_folders(const CompareRequest& request, const Console& console);
 
+// The target is a trainer's dump, and the golden one an inference engine's.
+void compare_with_engine(const CompareRequest& request, const Console& console);
+
+// Of two folders of ATB's, each with a statistic.csv.
+void compare_atb(const CompareRequest& request, const Console& console);
+
 void check_overflow(const std::filesystem::path& input, const std::filesystem::path& output,
                     const Console& console);
 

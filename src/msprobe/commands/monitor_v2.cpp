@@ -32,6 +32,10 @@ void read_v2_section(MonitorV2Config& config, std::string_view name, const Optio
       section.by_micro_step = field.flag();
     } else if (key == "cc_pre_hook") {
       section.has_inputs = field.flag();
+    } else if (key == "cc_codeline" && name == "cc") {
+      config.code_lines = field.texts();
+    } else if (key == "cc_log_only" && name == "cc") {
+      config.only_lists_collectives = field.flag();
     } else if (key == "grad_acc_steps" || key == "micro_batch_number") {
       section.micro_steps = field.count();
     } else if (!field.is_off()) {

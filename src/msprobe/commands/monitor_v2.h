@@ -31,6 +31,8 @@ struct MonitorV2Config {
   int64_t collect_times = 100'000'000;
   int64_t step_count_per_record = 1;
   bool follows_optimizer = true;
+  std::vector<std::string> code_lines;  // Python's patterns for the stacks of collectives.
+  bool only_lists_collectives = false;
   std::vector<std::string> warnings;
 
   // As JSON.

@@ -15,6 +15,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t kMostInputSets = 1000;
+
+// The end of a script, after the list of those that each hold one set of inputs.
+constexpr std::string_view kRunEachScript = R"(failed = False
+for script in scripts:
+    try:
+        runpy.run_path(str(pathlib.Path(__file__).parent / script), run_name="__main__")
+    except SystemExit as end:
+        failed = failed or bool(end.code)
+raise SystemExit(failed)
+)";
+
 struct ScriptConfig {
   std::string dump;
   std::string api;
@@ -22,6 +34,7 @@ struct ScriptConfig {
   std::string direction = "forward";
   bool has_real_data = false;
   int64_t seed = 1234;
+  int64_t input_sets = 1;
 };
 
 ScriptConfig read_script_config(const fs::path& path, const Console& console) {
@@ -37,13 +50,18 @@ ScriptConfig read_script_config(const fs::path& path, const Console& console) {
     else if (key == "propagation")      config.direction = kDirections[option.choice(kDirections)];
     else if (key == "data_mode")        config.has_real_data = option.choice(Two{"random_data", "real_data"}) == 1;
     else if (key == "random_seed")      config.seed = option.count();
-    else if (key != "iter_times")       console.warn(fmt::format("The key '{}' is not known here, and is ignored.", key));
-    else if (option.count() > 1)        console.warn("iter_times has no effect: a script holds one set of inputs. Choose another with random_seed.");
+    else if (key == "iter_times")       config.input_sets = option.count();
+    else                                console.warn(fmt::format("The key '{}' is not known here, and is ignored.", key));
     // NOLINTEND(readability-braces-around-statements)
     // clang-format on
   });
   if (config.dump.empty() ? config.extract.empty() : config.api.empty())
     throw Error(path.string() + " must give dump_json_path and api_name, or extract_api_path.");
+  if (config.input_sets < 1 || config.input_sets > kMostInputSets)
+    throw Error(
+        fmt::format("{}: iter_times takes a number from 1 to {}.", path.string(), kMostInputSets));
+  if (config.has_real_data && std::exchange(config.input_sets, 1) > 1)
+    console.warn("iter_times has no effect: with real_data there is one set of inputs.");
   return config;
 }
 
@@ -124,6 +142,16 @@ Place place_of_entry(const fs::path& dump, const std::string& entry) {
   return place;
 }
 
+fs::path script_of_check(const fs::path& dump, const std::string& entry,
+                         const CheckOptions& options) {
+  const CheckReport report = check_run(cases(), dump, options);
+  if (report.groups.empty()) throw Error(entry + " is no call that can be run again.");
+  const CaseResult& outcome = report.groups[0].outcome;
+  if (outcome.script.empty())
+    throw Error(fmt::format("No script was written for {}: {}", entry, outcome.skipped));
+  return outcome.script;
+}
+
 }  // namespace
 
 void generate_script(const fs::path& config_file, const fs::path& output, CheckOptions options,
@@ -134,22 +162,20 @@ void generate_script(const fs::path& config_file, const fs::path& output, CheckO
   std::string stem = entry;
   std::ranges::replace(stem, '/', '_');
   options.output = output / stem;
-  options.seed = config.seed;
   const fs::path dump = write_dump_of(api, config.has_real_data, options.output);
   options.only = place_of_entry(dump, entry);
-  const CheckReport report = check_run(cases(), dump, options);
-  if (report.groups.empty()) throw Error(entry + " is no call that can be run again.");
-  const CaseResult& outcome = report.groups[0].outcome;
-  if (outcome.script.empty())
-    throw Error(fmt::format("No script was written for {}: {}", entry, outcome.skipped));
+  std::vector<std::string> scripts;
+  for (int64_t i = 0; i < config.input_sets; ++i) {
+    if (i > 0) options.output = output / stem / fmt::format("inputs{}", i);
+    options.seed = config.seed ^ i;
+    scripts.push_back(
+        json_string(fs::relative(script_of_check(dump, entry, options), output).string()));
+  }
   const fs::path script = output / (stem + ".py");
-  write_output(
-      script,
-      fmt::format(
-          "# Exits with 1 if the call is wrong. Give a device as its argument.\n"
-          "import pathlib\nimport runpy\n\n"
-          "runpy.run_path(str(pathlib.Path(__file__).parent / {}), run_name=\"__main__\")\n",
-          json_string(fs::relative(outcome.script, output).string())));
+  write_output(script,
+               fmt::format("# Exits with 1 if the call is wrong. Give a device as its argument.\n"
+                           "import pathlib\nimport runpy\n\nscripts = [{}]\n{}",
+                           fmt::join(scripts, ", "), kRunEachScript));
   console.say("Run it with: python " + shell_word(script.string()));
 }
 

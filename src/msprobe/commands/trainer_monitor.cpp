@@ -4,11 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <functional>
 #include <ranges>
 
 #include "base/file.h"
 #include "base/json_option.h"
 #include "base/json_writer.h"
+#include "msprobe/commands/short_names.h"
 
 namespace numprobe::msprobe {
 namespace {
@@ -34,11 +36,35 @@ void read_alert(TrainerConfig& config, const Option& alert) {
   }
 }
 
+void read_feature_targets(TrainerConfig& config, const Option& option) {
+  constexpr std::array<std::string_view, 4> kHooks{
+      "attention_hook", "linear_hook", "moe_router_weight_hook", "moe_router_logit_hook"};
+  for (const auto& [hook, names] : option.members()) {
+    if (std::ranges::count(kHooks, hook) == 0)
+      option.refuse(fmt::format("'{}', not '{}'", fmt::join(kHooks, "' or '"), hook));
+    config.feature_targets[std::string(hook)] = names.texts();
+  }
+}
+
+void read_collectives(TrainerConfig& config, const Option& option) {
+  for (const auto& [name, field] : option.members()) {
+    if (name == "enable" || name == "cc_pre_hook" || name == "cc_log_only") {
+      config.set(std::string(name), field.flag());
+    } else if (name == "cc_codeline") {
+      config.code_lines = field.texts();
+    } else if (!field.is_off()) {
+      config.warnings.push_back(
+          fmt::format("the key '{}' is not known here, and is ignored.", name));
+    }
+  }
+}
+
 void read_key(TrainerConfig& config, std::string_view key, const Option& option) {
-  constexpr std::array<std::string_view, 12> kSwitches{
-      "xy_distribution", "all_xy",           "forward_only",       "backward_only",
-      "wg_distribution", "monitor_mbs_grad", "param_distribution", "mv_distribution",
-      "mg_direction",    "dynamic_on",       "print_struct",       "stack_info"};
+  constexpr std::array<std::string_view, 15> kSwitches{
+      "xy_distribution", "all_xy",           "forward_only",         "backward_only",
+      "wg_distribution", "monitor_mbs_grad", "param_distribution",   "mv_distribution",
+      "mg_direction",    "dynamic_on",       "print_struct",         "stack_info",
+      "squash_name",     "ur_distribution",  "recording_l2_features"};
   const std::map<std::string_view, int64_t*> counts{
       {"start_step", &config.start_step},
       {"step_interval", &config.step_interval},
@@ -63,34 +89,54 @@ void read_key(TrainerConfig& config, std::string_view key, const Option& option)
   } else if (key == "alert") {
     read_alert(config, option);
   } else if (key == "cc_distribution") {
-    for (const auto& [name, field] : option.members()) {
-      if (name == "enable" || name == "cc_pre_hook") {
-        config.set(std::string(name), field.flag());
-      } else if (!field.is_off()) {
-        config.warnings.push_back(
-            fmt::format("the key '{}' has no effect: all collectives are monitored.", name));
-      }
-    }
+    read_collectives(config, option);
   } else if (key == "append_output") {
     config.appended = option.texts();
     if (!config.appended.empty() && config.appended.size() != 2)
       option.refuse("two times, such as 'Dec03_21-34-40'");
-  } else if (key == "squash_name") {
-    if (option.flag())
-      config.warnings.emplace_back("the key 'squash_name' has no effect: names stay whole.");
+  } else if (key == "l2_targets") {
+    read_feature_targets(config, option);
+  } else if (key == "sa_order") {
+    std::string order = option.text();
+    std::erase(order, ' ');
+    if (order != "s,b,h,d" && order != "b,s,h,d") option.refuse("'s,b,h,d' or 'b,s,h,d'");
+    config.set("batch_first", order.starts_with('b'));
   } else if (!option.is_off()) {
     config.warnings.push_back(fmt::format("the key '{}' is not known here, and is ignored.", key));
   }
 }
 
-// "fc.output_1" for "fc:output.1", and "fc.weight" for "fc.weight:exp_avg".
-std::string trainer_name(const Observation& one) {
-  const size_t colon = std::min(one.name.find(':'), one.name.size());
-  if (one.quantity == Quantity::kMoment || colon == one.name.size())
-    return one.name.substr(0, colon);
+// The module, parameter or collective.
+std::string subject_of(const Observation& one) { return one.name.substr(0, one.name.find(':')); }
+
+// ".output_1" for "fc:output.1", and nothing for "fc.weight:exp_avg".
+std::string side_suffix(const Observation& one) {
+  const size_t colon = one.name.find(':');
+  if (one.quantity == Quantity::kMoment || colon == std::string::npos) return "";
   std::string side = one.name.substr(colon + 1);
   std::ranges::replace(side, '.', '_');
-  return one.name.substr(0, colon) + '.' + side;
+  return '.' + side;
+}
+
+bool is_adam_step(const Observation& one) {
+  return one.name.ends_with(":adam_update") || one.name.ends_with(":adam_ratio");
+}
+
+// For ur_distribution: 30 bins from -1 to 1.
+DistributionRequest adam_step_bins() {
+  constexpr int kBinsPerSign = 15;
+  DistributionRequest request;
+  for (int i = -kBinsPerSign; i <= kBinsPerSign; ++i)
+    request.bounds.push_back(static_cast<double>(i) / kBinsPerSign);
+  return request;
+}
+
+// "0:fc" for "0:module.fc".
+std::string without_wrappers(std::string target) {
+  constexpr std::string_view kWrapper = "module.";
+  const size_t start = target.find(':') + 1;
+  while (target.substr(start).starts_with(kWrapper)) target.erase(start, kWrapper.size());
+  return target;
 }
 
 bool has_micro_steps(const std::string& prefix, const TrainerConfig& config) {
@@ -110,6 +156,17 @@ TrainerConfig TrainerConfig::read(const std::filesystem::path& path) {
       throw Error("step_interval and step_count_per_record take a number from 1.");
   });
   if (config.ops.empty()) config.ops = {"norm"};
+  if (config.has("ur_distribution") && config.format != "tensorboard") {
+    config.set("ur_distribution", false);
+    config.warnings.emplace_back(
+        "the key 'ur_distribution' has no effect: it needs the format 'tensorboard'.");
+  }
+  if (!config.has("recording_l2_features")) {
+    config.feature_targets.clear();
+  } else if (config.feature_targets.empty()) {
+    config.warnings.emplace_back(
+        "the key 'recording_l2_features' has no effect: l2_targets names no hook.");
+  }
   return config;
 }
 
@@ -137,7 +194,7 @@ std::string TrainerConfig::monitor_options(int64_t step, bool has_stages) const 
   watch_if(has("xy_distribution") && !has("forward_only"), "activation_gradients");
   watch_if(has("wg_distribution"), "unreduced_gradients");
   watch_if(has("param_distribution"), "weights");
-  watch_if(has("mv_distribution") || has("mg_direction"), "moments");
+  watch_if(has("mv_distribution") || has("mg_direction") || has("ur_distribution"), "moments");
   watch_if(has("enable"), "communication");
   std::vector<std::string> patterns;
   for (std::string target : has("all_xy") ? std::vector<std::string>{} : targets) {
@@ -147,6 +204,8 @@ std::string TrainerConfig::monitor_options(int64_t step, bool has_stages) const 
                                                            : target.substr(0, colon) + '.';
     target.erase(0, colon + 1);
     patterns.push_back(stage + target);
+    if (has("squash_name") && short_name("model." + target) == target)
+      patterns.push_back(fmt::format("{}*.{}", stage, target));
     while (target.starts_with("module."))
       patterns.push_back(stage + target.erase(0, target.find('.') + 1));
   }
@@ -163,6 +222,7 @@ std::string TrainerConfig::monitor_options(int64_t step, bool has_stages) const 
     json.key("directions").value(has("mg_direction"));
     json.key("first_directions").value(has("mg_direction"));
     if (std::ranges::count(ops, "zeros") > 0) json.key("tiny").value(eps);
+    if (has("ur_distribution")) json.key("bounds").array(adam_step_bins().bounds);
     json.key("quiet").value(true);
   });
   return json.text();
@@ -174,7 +234,52 @@ TrainerFiles::TrainerFiles(TrainerConfig config, std::filesystem::path folder, b
       folder_(std::move(folder)),
       has_stages_(has_stages),
       dtypes_(std::move(dtypes)),
-      events_(folder_, {}) {}
+      events_(folder_, {}),
+      histograms_(folder_, adam_step_bins(), "ur_distribution") {}
+
+std::pair<std::string, std::string> TrainerFiles::split_stage(const std::string& path) const {
+  if (!has_stages_) return {"0", path};
+  const size_t dot = path.find('.');
+  return {path.substr(0, dot), dot == std::string::npos ? "" : path.substr(dot + 1)};
+}
+
+std::pair<std::string, std::string> TrainerFiles::shown_name(const std::string& path) const {
+  auto shown = split_stage(path);
+  if (const auto found = short_names_.find(path); found != short_names_.end())
+    shown.second = found->second;
+  return shown;
+}
+
+void TrainerFiles::learn_names(const std::vector<std::string>& modules_and_parameters) {
+  if (!config_.has("squash_name")) return;
+  std::set<std::pair<std::string, std::string>> taken;
+  for (const std::string& path : modules_and_parameters) taken.insert(split_stage(path));
+  for (const std::string& path : modules_and_parameters) {
+    const auto [stage, name] = split_stage(path);
+    if (taken.emplace(stage, short_name(name)).second) short_names_[path] = short_name(name);
+  }
+}
+
+std::vector<std::string> TrainerFiles::hooks_of(const std::string& module) const {
+  const auto is_named = [&](const std::string& given) {
+    return std::ranges::any_of(
+        std::array{split_stage(module), shown_name(module)}, [&](const auto& name) {
+          const std::string whole = fmt::format("{}:{}", name.first, name.second);
+          return given == whole || without_wrappers(given) == whole;
+        });
+  };
+  std::vector<std::string> hooks;
+  for (const auto& [hook, targets] : config_.feature_targets) {
+    if (targets.empty() ? hook == "linear_hook" : std::ranges::any_of(targets, is_named))
+      hooks.push_back(hook);
+  }
+  return hooks;
+}
+
+void TrainerFiles::add_features(const std::string& hook, const std::string& module,
+                                std::optional<int64_t> micro_step, const Figures& figures) {
+  features_.push_back({hook, module, micro_step, figures});
+}
 
 std::string TrainerFiles::prefix_of(const Observation& one) const {
   using enum Quantity;
@@ -190,29 +295,32 @@ std::string TrainerFiles::prefix_of(const Observation& one) const {
     default:                  break;
   }
   // clang-format on
-  return !config_.has("mv_distribution") ? "" : is_first_moment(one) ? "exp_avg" : "exp_avg_sq";
+  if (!config_.has("mv_distribution") || is_adam_step(one)) return "";
+  return is_first_moment(one) ? "exp_avg" : "exp_avg_sq";
 }
 
 double TrainerFiles::figure(const Observation& one, std::string_view op) const {
   const Summary& summary = one.summary;
   if (op == "nans") return static_cast<double>(summary.nans);
+  return rounded(op == "zeros" ? one.share(one.distribution.tiny.empty() ? summary.zeros
+                                                                         : one.distribution.tiny[0])
+                               : plain_statistic(summary, op == "id" ? "mean" : op));
+}
+
+double TrainerFiles::rounded(double value) const {
   const double scale = std::pow(10, std::min<int64_t>(config_.ndigits, 30));
-  const double value =
-      op == "zeros"
-          ? one.share(one.distribution.tiny.empty() ? summary.zeros : one.distribution.tiny[0])
-          : plain_statistic(summary, op == "id" ? "mean" : op);
   return std::isfinite(value * scale) ? std::round(value * scale) / scale : value;
 }
 
-SheetFile& TrainerFiles::sheet_for(const std::string& prefix, int64_t step) {
+SheetFile& TrainerFiles::sheet_for(const std::string& prefix, int64_t step, bool with_micro_steps,
+                                   const std::vector<std::string>& columns) {
   std::unique_ptr<SheetFile>& sheet = sheets_[prefix];
   if (sheet) return *sheet;
   const int64_t first = step - steps_ % config_.step_count_per_record * config_.step_interval;
   const int64_t last = first + (config_.step_count_per_record - 1) * config_.step_interval;
   std::vector<std::string> header{"vpp_stage", "name", "step"};
-  if (has_micro_steps(prefix, config_)) header.emplace_back("micro_step");
-  header.insert(header.end(), config_.ops.begin(), config_.ops.end());
-  header.insert(header.end(), {"shape", "dtype"});
+  if (with_micro_steps) header.emplace_back("micro_step");
+  header.insert(header.end(), columns.begin(), columns.end());
   sheet = SheetFile::create_csv(folder_ / fmt::format("{}_{}-{}.csv", prefix, first, last), header);
   return *sheet;
 }
@@ -235,12 +343,11 @@ TrainerFiles::Metrics TrainerFiles::metrics_of(const Observations& step) const {
 
 TrainerFiles::Label TrainerFiles::label_of(const std::string& prefix, const Observation& one,
                                            int rank) const {
-  std::string name = trainer_name(one);
-  std::string stage = "0";
-  if (has_stages_ && one.quantity != Quantity::kCommunication) {
-    stage = name.substr(0, name.find('.'));
-    name.erase(0, stage.size() + 1);
-  }
+  auto [stage, name] = one.quantity == Quantity::kCommunication
+                           ? std::pair(std::string("0"), subject_of(one))
+                           : shown_name(subject_of(one));
+  // The model of a stage has no name of its own.
+  name += side_suffix(one).erase(0, has_stages_ && name.empty() ? 1 : 0);
   const std::string micro_step =
       has_micro_steps(prefix, config_) ? fmt::format(":{}", one.micro_step) : "";
   return {stage, name, fmt::format("{}:{}{}/rank{}/{}", stage, name, micro_step, rank, prefix)};
@@ -260,7 +367,39 @@ void TrainerFiles::add_row(const std::string& prefix, const Observation& one,
   ++calls_;
   row.push_back({to_string(Scalar(one.shape))});
   row.push_back({dtypes_ + std::string(info(one.dtype).name)});
-  if (config_.format == "csv") sheet_for(prefix, step.step).add_row(row);
+  if (config_.format != "csv") return;
+  std::vector<std::string> columns = config_.ops;
+  columns.insert(columns.end(), {"shape", "dtype"});
+  sheet_for(prefix, step.step, has_micro_steps(prefix, config_), columns).add_row(row);
+}
+
+void TrainerFiles::add_row(const Features& features, const Observations& step) {
+  const std::string& hook = features.hook;
+  auto [stage, name] = shown_name(features.module);
+  name += '.' + (hook.starts_with("moe_router") ? "moe_router" : hook.substr(0, hook.find('_')));
+  std::vector<Cell> row{{stage}, {name}, {std::to_string(step.step)}};
+  if (features.micro_step) row.push_back({std::to_string(*features.micro_step)});
+  const std::string tag =
+      fmt::format("{}:{}{}/rank{}/{}", stage, name,
+                  features.micro_step ? ':' + row.back().text : "", step.rank, hook);
+  Observation place;
+  place.micro_step = features.micro_step.value_or(0);
+  std::vector<std::string> columns;
+  for (const auto& [column, value] : features.figures) {
+    columns.push_back(column);
+    row.push_back(Cell::of(rounded(value)));
+    scalars_.emplace_back(fmt::format("{}_{}", tag, column), value);
+    watch(tag, column, value, place, step);
+  }
+  ++calls_;
+  if (config_.format == "csv")
+    sheet_for(hook, step.step, features.micro_step.has_value(), columns).add_row(row);
+}
+
+void TrainerFiles::add_histograms(const Observations& step) {
+  Observations chosen = step;
+  std::erase_if(chosen.all, std::not_fn(is_adam_step));
+  if (!chosen.all.empty()) histograms_.add(chosen);
 }
 
 void TrainerFiles::watch(const std::string& tag, std::string_view op, double value,
@@ -304,7 +443,7 @@ void TrainerFiles::add(const Observations& step) {
     const bool is_superseded = prefix == "grad_unreduced" && !config_.has("monitor_mbs_grad") &&
                                last_unreduced.at(one.name) != &one;
     if (!prefix.empty() && !is_superseded) add_row(prefix, one, step);
-    const auto gradient = gradients.find(trainer_name(one));
+    const auto gradient = gradients.find(subject_of(one));
     if (!config_.has("mg_direction") || !is_first_moment(one) || gradient == gradients.end())
       continue;
     Observation agreement;
@@ -316,6 +455,8 @@ void TrainerFiles::add(const Observations& step) {
         sign_agreement(one.distribution, gradient->second->distribution, one.summary.count);
     add_row("other", agreement, step);
   }
+  for (const Features& features : std::exchange(features_, {})) add_row(features, step);
+  if (config_.has("ur_distribution")) add_histograms(step);
   ++steps_;
   last_step_ = step;
   for (const auto& [prefix, sheet] : sheets_) sheet->finish();

@@ -17,7 +17,9 @@ struct TrainerConfig {
   std::vector<std::string> targets;
   std::vector<std::string> ops;
   std::vector<std::string> ranks;
-  std::vector<std::string> appended;  // The first and the last time of an earlier output folder.
+  std::vector<std::string> appended;    // The first and the last time of an earlier output folder.
+  std::vector<std::string> code_lines;  // Python's patterns for the stacks of collectives.
+  std::map<std::string, std::vector<std::string>> feature_targets;  // By the name of a hook.
   std::string format = "csv";
   int64_t start_step = 0;
   int64_t step_interval = 1;
@@ -44,10 +46,19 @@ class TrainerFiles {
  public:
   // By the prefix of a sheet, the tag of a tensor and the op.
   using Metrics = std::map<std::string, std::map<std::string, std::map<std::string, double>>>;
+  using Figures = std::vector<std::pair<std::string, double>>;
 
   // With `has_stages`, names begin with the number of their model. `dtypes` precedes their names.
   TrainerFiles(TrainerConfig config, std::filesystem::path folder, bool has_stages,
                std::string dtypes);
+
+  // Before the first step. Of two that squash_name would give one name, the later stays whole.
+  void learn_names(const std::vector<std::string>& modules_and_parameters);
+  // The hooks of l2_targets that take this module.
+  [[nodiscard]] std::vector<std::string> hooks_of(const std::string& module) const;
+  // What such a hook has measured in the running step.
+  void add_features(const std::string& hook, const std::string& module,
+                    std::optional<int64_t> micro_step, const Figures& figures);
 
   void add(const Observations& step);
   // Other ops begin new sheets.
@@ -62,10 +73,24 @@ class TrainerFiles {
     std::string tag;
   };
 
+  struct Features {
+    std::string hook;
+    std::string module;
+    std::optional<int64_t> micro_step;
+    Figures figures;
+  };
+
+  // The stage, and the name in it, of a module or a parameter.
+  [[nodiscard]] std::pair<std::string, std::string> split_stage(const std::string& path) const;
+  [[nodiscard]] std::pair<std::string, std::string> shown_name(const std::string& path) const;
   [[nodiscard]] Label label_of(const std::string& prefix, const Observation& one, int rank) const;
   [[nodiscard]] std::string prefix_of(const Observation& one) const;
   [[nodiscard]] double figure(const Observation& one, std::string_view op) const;
-  SheetFile& sheet_for(const std::string& prefix, int64_t step);
+  [[nodiscard]] double rounded(double value) const;
+  SheetFile& sheet_for(const std::string& prefix, int64_t step, bool with_micro_steps,
+                       const std::vector<std::string>& columns);
+  void add_row(const Features& features, const Observations& step);
+  void add_histograms(const Observations& step);
   void add_row(const std::string& prefix, const Observation& one, const Observations& step);
   void watch(const std::string& tag, std::string_view op, double value, const Observation& one,
              const Observations& step);
@@ -75,10 +100,13 @@ class TrainerFiles {
   bool has_stages_;
   std::string dtypes_;
   std::map<std::string, std::unique_ptr<SheetFile>> sheets_;
+  std::map<std::string, std::string> short_names_;
+  std::vector<Features> features_;
   Observations last_step_;
   int64_t steps_ = 0;
   int64_t calls_ = 0;
   EventFiles events_;
+  EventFiles histograms_;
   std::vector<std::pair<std::string, double>> scalars_;
   std::map<std::string, double> averages_;
   std::map<std::string, std::string> anomalies_;  // Each as JSON.

@@ -115,6 +115,8 @@ void set_for_checks(DumpConfig& config, std::string_view key, const Option& opti
   else if (key == "pert_mode")         config.pert_mode = word(option, kPertModes);
   else if (key == "handler_type")      config.fixes = option.choice(Two{"check", "fix"}) == 1;
   else if (key == "fuzz_stage")        config.perturbs_backward = option.choice(Two{"forward", "backward"}) == 1;
+  else if (key == "fuzz_device")       config.fuzz_device = option.text().empty() ? "" : word(option, Two{"npu", "cpu"});
+  else if (key == "fuzz_level")        std::ignore = option.text().empty() ? 0 : option.choice(std::array<std::string_view, 1>{"L1"});
   else if (key == "if_preheat")        config.preheats = option.flag();
   else if (key == "preheat_step")      config.preheat_steps = option.count();
   else if (key == "max_sample")        warn_if(true, config, key, "the warm-up learns from every call");
@@ -178,12 +180,12 @@ void set(DumpConfig& config, std::string_view key, const Option& option) {
   else if (key == "dump_enable")       config.dump_enable = option.flag();
   else if (key == "extra_info")        config.extra_info = option.flag();
   else if (key == "risk_level")        config.risk_level = word(option, Three{"ALL", "FOCUS", "CORE"});
-  else if (key == "custom_op_namespaces") warn_if(!option.is_off(), config, key, "give such operators to register_custom_api");
-  else if (key == "load")              warn_if(!option.is_off(), config, key, "`numprobe run --follow` gives modules the inputs of another run");
+  else if (key == "custom_op_namespaces") config.custom_op_namespaces = option.texts();
+  else if (key == "load")              config.load = option.is_off() ? std::nullopt : std::optional(LoadedInputs::read(option));
   else warn_of(config, key, {"task", "level", "dump_path", "step", "rank", "async_dump", "precision", "enable_dataloader",
                              "dump_enable", "extra_info", "risk_level", "custom_op_namespaces", "statistics", "tensor",
                              "structure", "overflow_check", "exception_dump", "diff_check", "free_benchmark",
-                             "grad_probe", "run_ut", "acc_check", "nan_check"});
+                             "grad_probe", "run_ut", "acc_check", "nan_check", "load"});
   // NOLINTEND(readability-braces-around-statements)
   // clang-format on
 }
@@ -221,6 +223,9 @@ void check(DumpConfig& config) {
     if (config.fixes && config.pert_mode != kPertModes.front() &&
         config.pert_mode != kPertModes.back())
       throw Error("handler_type 'fix' needs the pert_mode 'improve_precision' or 'to_cpu'.");
+    if (!config.fuzz_device.empty() &&
+        (config.fuzz_device == "cpu") != (config.pert_mode == kPertModes.back()))
+      throw Error("fuzz_device takes 'cpu' with the pert_mode 'to_cpu', and else 'npu'.");
     if (config.fixes && config.perturbs_backward)
       throw Error("handler_type 'fix' needs the fuzz_stage 'forward'.");
     if (config.fixes && !config.scope.empty())

@@ -11,6 +11,7 @@
 
 #include "base/number_set.h"
 #include "msprobe/export/crop.h"
+#include "msprobe/export/loaded_inputs.h"
 
 namespace numprobe {
 
@@ -29,6 +30,8 @@ struct DumpConfig {
   std::optional<bool> dump_enable;
   bool extra_info = true;
   std::string risk_level = "FOCUS";
+  std::optional<std::vector<std::string>> custom_op_namespaces;
+  std::optional<LoadedInputs> load;
 
   std::vector<std::string> scope;
   std::vector<std::string> list;
@@ -47,6 +50,7 @@ struct DumpConfig {
 
   // For the task free_benchmark.
   std::string pert_mode = "improve_precision";
+  std::string fuzz_device;
   bool fixes = false;
   bool perturbs_backward = false;
   bool preheats = false;
