@@ -16,6 +16,7 @@
 #include "judge/run_comparison.h"
 #include "kernels/summarize.h"
 #include "msprobe/commands/xlsx_reader.h"
+#include "msprobe/dump/atb_tensor.h"
 #include "msprobe/dump/reader.h"
 #include "settings/configuration.h"
 #include "trace/trace.h"
@@ -60,21 +61,54 @@ inline void read_trace(std::string_view input) {
   }
 }
 
-template <void (*kAdd)(std::span<const std::byte>, Checkpoint&)>
-void read_checkpoint(std::string_view input) {
-  Checkpoint checkpoint;
-  kAdd(std::as_bytes(std::span(input)), checkpoint);
+inline void touch(const Checkpoint& checkpoint) {
   for (const NamedTensor& tensor : checkpoint.tensors) {
     for (const TensorPart& part : tensor.parts) touch(part.view);
   }
 }
 
+class TemporaryFolder {
+ public:
+  TemporaryFolder() { std::filesystem::create_directories(path_); }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_ =
+      std::filesystem::temp_directory_path() / ("numprobe-fuzz-" + std::to_string(getpid()));
+};
+
+template <void (*kAdd)(std::span<const std::byte>, Checkpoint&)>
+void read_checkpoint(std::string_view input) {
+  Checkpoint checkpoint;
+  kAdd(std::as_bytes(std::span(input)), checkpoint);
+  touch(checkpoint);
+}
+
+// ".metadata", then a line "----", then "__0_0.distcp".
+inline void read_distcp(std::string_view input) {
+  constexpr std::string_view kDivider = "\n----\n";
+  const TemporaryFolder folder;
+  const std::string_view metadata = input.substr(0, input.find(kDivider));
+  std::ofstream(folder.path() / ".metadata") << metadata;
+  std::ofstream(folder.path() / "__0_0.distcp")
+      << input.substr(std::min(metadata.size() + kDivider.size(), input.size()));
+  Checkpoint checkpoint;
+  add_distributed_tensors(folder.path() / ".metadata", checkpoint);
+  if (checkpoint.tensors.empty()) throw Error("it has no tensor that can be read");
+  touch(checkpoint);
+}
+
 // dump.json, stack.json and construct.json, separated by zero bytes. It is compared with itself.
 inline void read_dump(std::string_view input) {
-  const auto folder =
-      std::filesystem::temp_directory_path() / ("numprobe-fuzz-" + std::to_string(getpid()));
-  const std::shared_ptr<void> removal(nullptr, [&](void*) { std::filesystem::remove_all(folder); });
-  std::filesystem::create_directories(folder);
+  const TemporaryFolder temporary;
+  const std::filesystem::path& folder = temporary.path();
   for (const char* name : {"dump.json", "stack.json", "construct.json"}) {
     const std::string_view part = input.substr(0, input.find('\0'));
     if (!part.empty()) std::ofstream(folder / name) << part;
@@ -87,15 +121,19 @@ using Parser = void (*)(std::string_view);
 
 // By the names of the folders in tests/data/fuzz.
 inline std::map<std::string, Parser> parsers() {
-  return {{"trace", &read_trace},
-          {"pt", &read_checkpoint<add_torch_tensors>},
-          {"ckpt", &read_checkpoint<add_mindspore_tensors>},
-          {"safetensors", &read_checkpoint<add_safetensors>},
-          {"npy", [](std::string_view input) { touch(read_npy(MemoryFile(input).path()).view); }},
-          {"dump", &read_dump},
-          {"xlsx", [](std::string_view input) { msprobe::read_xlsx(MemoryFile(input).path()); }},
-          {"ir", [](std::string_view input) { parse_ir(input); }},
-          {"shell", [](std::string_view input) { read_shell_script(input); }}};
+  return {
+      {"trace", &read_trace},
+      {"pt", &read_checkpoint<add_torch_tensors>},
+      {"ckpt", &read_checkpoint<add_mindspore_tensors>},
+      {"safetensors", &read_checkpoint<add_safetensors>},
+      {"npy", [](std::string_view input) { touch(read_npy(MemoryFile(input).path()).view); }},
+      {"distcp", &read_distcp},
+      {"atb",
+       [](std::string_view input) { touch(msprobe::atb_tensor(std::as_bytes(std::span(input)))); }},
+      {"dump", &read_dump},
+      {"xlsx", [](std::string_view input) { msprobe::read_xlsx(MemoryFile(input).path()); }},
+      {"ir", [](std::string_view input) { parse_ir(input); }},
+      {"shell", [](std::string_view input) { read_shell_script(input); }}};
 }
 
 // Returns false if the input was refused.
