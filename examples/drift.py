@@ -1,4 +1,4 @@
-"""A long training. With --resumed it is as if a restart at step 40 had lost the optimizer's state."""
+"""A long training. With --resumed a restart at step 40 loses the optimizer's state."""
 
 import sys
 

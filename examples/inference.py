@@ -1,4 +1,4 @@
-"""A trainer sees whole sequences. An engine prefills 8 tokens, and decodes the rest from a cache."""
+"""A trainer sees whole sequences. An engine prefills 8 tokens, and decodes on from a cache."""
 
 import torch
 

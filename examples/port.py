@@ -1,4 +1,4 @@
-"""An ordinary training script. Its flags stand for a chip with other precision and other kernels."""
+"""An ordinary training script. Its flags stand for a chip with other precision and kernels."""
 
 import sys
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 namespace numprobe {
 
@@ -11,16 +12,17 @@ namespace numprobe {
 struct BusErrorHandler {
   static inline thread_local GuardedStore* active = nullptr;
 
-  static const struct sigaction& install() {
-    static const struct sigaction kPrevious = [] {
-      struct sigaction own{};
-      struct sigaction previous{};
-      own.sa_sigaction = &handle;
-      own.sa_flags = SA_SIGINFO | SA_ONSTACK;
-      sigaction(SIGBUS, &own, &previous);
-      return previous;
-    }();
-    return kPrevious;
+  static inline struct sigaction previous{};
+  static inline std::mutex installing;
+
+  static void install() {
+    const std::scoped_lock lock(installing);
+    struct sigaction own{};
+    struct sigaction replaced{};
+    own.sa_sigaction = &handle;
+    own.sa_flags = SA_SIGINFO | SA_ONSTACK;
+    sigaction(SIGBUS, &own, &replaced);
+    if (replaced.sa_sigaction != &handle) previous = replaced;
   }
 
   static void handle(int signal, siginfo_t* details, void* /*context*/) {
@@ -31,14 +33,17 @@ struct BusErrorHandler {
       store->has_failed_ = true;
       return;
     }
+    // That handler may hand the signal back, and the default must end it then.
+    sigaction(SIGBUS, &previous, nullptr);
+    previous = {};
     // A fault comes again by itself, and a signal that was sent does not.
-    sigaction(SIGBUS, &install(), nullptr);
     if (details->si_code <= 0) raise(signal);
   }
 };
 
+void GuardedStore::prepare() { BusErrorHandler::install(); }
+
 GuardedStore::GuardedStore(std::span<std::byte> mapping) : mapping_(mapping) {
-  BusErrorHandler::install();
   BusErrorHandler::active = this;
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }

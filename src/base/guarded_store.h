@@ -10,6 +10,9 @@ namespace numprobe {
 // program goes on. Any other SIGBUS goes to the handler that was there before.
 class GuardedStore {
  public:
+  // For each new mapping, as others replace signal handlers too: Python's faulthandler does.
+  static void prepare();
+
   explicit GuardedStore(std::span<std::byte> mapping);
   GuardedStore(const GuardedStore&) = delete;
   GuardedStore& operator=(const GuardedStore&) = delete;

@@ -38,6 +38,7 @@ std::byte* RecordLog::room_for(size_t bytes) {
     const size_t end = aligned(needed, kWindowBytes);
     if (file_.size() < allocated()) fail_as_cut();
     file_.allocate(allocated(), end - allocated());
+    GuardedStore::prepare();
     window_ = Mapping::to_write(file_, start, end - start);
     window_start_ = start;
   }

@@ -46,7 +46,7 @@ def test_a_pass_states_its_largest_error(runs):
     ]
     assert (result.verdict, result.outcome["accounted"]) == ("equivalent", True)
     assert result.outcome["error"] == pytest.approx(max(errors).item(), rel=0.4)
-    assert result.outcome["name"] in str(result)
+    assert result.outcome["name"] in " ".join(str(result).split())
 
 
 @both_levels

@@ -582,7 +582,8 @@ def test_runs_with_nothing_in_common_are_incomparable(runs, tmp_path):
     train(runs[1], transformer(), count=2, steps=1)
     assert "no step in common" in numprobe.compare(*runs).summary
     train(tmp_path / "both", transformer(), count=2)
-    assert "has 0-1, the target 1" in numprobe.compare(tmp_path / "both", runs[1], steps=0).summary
+    summary = numprobe.compare(tmp_path / "both", runs[1], steps=0).summary
+    assert "steps are 0-1, the target's 1" in summary
     assert (
         numprobe.compare(runs[0], perceptron(tmp_path / "other", "abcde")).verdict == "incomparable"
     )

@@ -406,7 +406,7 @@ def test_noise_that_drowns_a_network_leads_to_following_which_passes(runs):
     run(runs[1], torch.bfloat16)
     free = numprobe.compare(*runs)
     assert free.verdict == "incomparable"
-    assert f"--follow {shlex.quote(str(runs[0]))}" in free.advice[1]
+    assert f"--follow {shlex.quote(str(runs[0]))}" in free.advice[2]
     run(runs[1], torch.bfloat16, follow=runs[0])
     assert numprobe.compare(*runs).verdict == "equivalent"
 

@@ -8,7 +8,8 @@ from guides import COMMAND, GUIDES, ROOT, with_fresh_output
 
 #: What does not depend on the processor's rounding.
 ANSWER = re.compile(
-    r"^[A-Z]{4,}:.*|^  (?:Module|Parameter|Operator|Node|Source|When|Token) .*|^\d+ (?:passed|failed)",
+    r"^[A-Z]{4,}:.*|^  (?:Module|Parameter|Operator|Node|Source|When|Token) .*"
+    r"|^\d+ (?:passed|failed)",
     re.MULTILINE,
 )
 

@@ -55,7 +55,7 @@ def test_a_nan_from_a_deleted_step_is_said_to_be_older(tmp_path):
     model = transformer(layers=1)
     alter_output(model.blocks[0].up, torch.log)
     train(tmp_path, model, count=3, optimizer=torch.optim.SGD(model.parameters()), keep_steps=1)
-    assert "born before step 2" in str(numprobe.find_nan(tmp_path))
+    assert "made before step 2" in " ".join(str(numprobe.find_nan(tmp_path)).split())
 
 
 KILLS = """

@@ -145,6 +145,29 @@ with numprobe.record("run"), open("file", "w+b") as file:
     assert done.returncode == -signal.SIGBUS
 
 
+def test_an_emptied_trace_is_survived_after_another_signal_handler_has_come_and_gone(tmp_path):
+    script = """
+import faulthandler, mmap, numprobe, os, torch
+faulthandler.enable()
+with numprobe.record("first"):
+    torch.ones(3).exp()
+faulthandler.disable()
+with numprobe.record("second"):
+    torch.ones(3).exp()
+    os.truncate("second/rank0.trace", 0)
+    print(torch.ones(3).sum().item(), flush=True)
+faulthandler.enable()
+with numprobe.record("third"), open("file", "w+b") as file:
+    file.truncate(4096)
+    memory = mmap.mmap(file.fileno(), 4096)
+    file.truncate(0)
+    memory[0] = 1
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, timeout=120, capture_output=True)
+    assert (done.stdout, done.returncode) == (b"3.0\n", -signal.SIGBUS)
+
+
 def test_each_further_optimizer_adds_only_its_own_work(tmp_path):
     model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(20)))
     optimizers = [torch.optim.SGD([parameter], 0.1) for parameter in model.parameters()]

@@ -13,7 +13,9 @@ _WINDOW = ("pad_mode", "pad", "kernel_size", "stride", "dilation")
 def attributes_of(cell: Any) -> dict[str, object]:
     """In the form in which its operators would take them."""
     own = {name: vars(cell).get(name) for name in _NAMES}
-    found = {name: one for name, one in own.items() if isinstance(one, (int, float, str))}
+    found: dict[str, object] = {
+        name: one for name, one in own.items() if isinstance(one, (int, float, str))
+    }
     if isinstance(momentum := found.get("momentum"), float):
         found["momentum"] = round(momentum, 15)  # A batch norm holds 1 minus what it was given.
     if isinstance(cell, nn.Conv2d):
