@@ -101,6 +101,7 @@ std::vector<uint32_t> values_in(const std::vector<Slot>& slots) {
 
 std::vector<Slot> unnamed_slots(const std::vector<uint32_t>& values) {
   std::vector<Slot> slots;
+  slots.reserve(values.size());
   for (const ValueId value : values)
     slots.push_back({kUnnamed, static_cast<uint32_t>(slots.size() + 1), value, {}});
   return slots;

@@ -201,6 +201,26 @@ def test_a_graph_with_branches_and_writes_keeps_its_forward_taps(runs):
     numprobe.assert_equivalent(*runs)
 
 
+class Writing(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Dense(6, 6)
+
+    def construct(self, x):
+        hidden = self.layer(x)
+        hidden += x
+        return hidden[0] * 2
+
+
+def test_gradients_are_tapped_in_and_after_a_graph_that_writes_in_place_and_takes_a_view(tmp_path):
+    for model in (Writing(), nn.SequentialCell(nn.Dense(6, 6))):
+        gradients = ms.grad(function_of(model), None, model.trainable_params())
+        with numprobe.record(tmp_path, model, overwrite=True):
+            ms.jit(gradients)(matrix())
+        assert shown(tmp_path)["notes"] == []
+        assert calls_of(tmp_path, name="Dense", phase="backward")
+
+
 def test_bytecode_capture_is_counted_as_not_recorded(tmp_path):
     model = nn.Dense(6, 6)
     with numprobe.record(tmp_path, model):
@@ -234,9 +254,8 @@ def test_files_bring_values_and_gradients_in_order():
 
     def function(x):
         for site in (10, 2):
-            address = sink.address_of(site)
-            sink.emit(address, x)
-            x = sink.watch(address, x) * 2
+            sink.emit(sink.address_of(site, False), x)
+            x = sink.watch(sink.address_of(site, True), x) * 2
         return x.sum()
 
     ms.grad(function)(ops.ones(3))

@@ -24,6 +24,7 @@ class _Site(NamedTuple):
     folder: Path
     name: str
     dtype: str
+    is_gradient: bool
 
 
 class _Files:
@@ -37,7 +38,7 @@ class _Files:
 
     def address_of(self, site: _Site) -> object:
         if site not in self._addresses:
-            self._addresses[site] = self.sink.address_of(len(self._sites))
+            self._addresses[site] = self.sink.address_of(len(self._sites), site.is_gradient)
             self._sites.append(site)
         return self._addresses[site]
 
@@ -46,7 +47,7 @@ class _Files:
         self._step += 1
 
     def _write(self, number: int, array: Any) -> None:
-        root, name, dtype = self._sites[number]
+        root, name, dtype, _ = self._sites[number]
         folder = root / f"step{self._step}" / f"rank{rank_and_world_size()[0]}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -63,21 +64,23 @@ def _files() -> _Files:
 
 
 @mindspore.constexpr(reuse_result=False)  # type: ignore[untyped-decorator]
-def _route(save_dir: Any, path: Any, suffix: str, dtype: object) -> tuple[Any, Any, object]:
-    """The sink's two functions, and the address to give them."""
-    name = ".".join(map(str, path)).replace("/", "_") + suffix
+def _sender(is_gradient: bool) -> Any:
+    return _files().sink.watch if is_gradient else _files().sink.emit
+
+
+@mindspore.constexpr(reuse_result=False)  # type: ignore[untyped-decorator]
+def _address(save_dir: Any, path: Any, dtype: object, is_gradient: bool) -> object:
+    name = ".".join(map(str, path)).replace("/", "_") + ("_grad" if is_gradient else "")
     stored = "float32" if dtype == mindspore.bfloat16 else dtype_name(dtype)
-    address = _files().address_of(_Site(Path(save_dir).absolute(), name, stored))
-    return _files().sink.emit, _files().sink.watch, address
+    return _files().address_of(_Site(Path(save_dir).absolute(), name, stored, is_gradient))
 
 
 def _save(save_dir: Any, path: Any, data: Any) -> Any:
     """Returns the receipts."""
     receipts: Any = ()
     if isinstance(data, mindspore.Tensor):
-        emit, _, address = _route(save_dir, path, "", data.dtype)
         sent = ops.cast(data, mindspore.float32) if data.dtype == mindspore.bfloat16 else data
-        receipts = (emit(address, sent),)
+        receipts = (_sender(False)(_address(save_dir, path, data.dtype, False), sent),)
     elif isinstance(data, (tuple, list)):
         for position in range(len(data)):
             receipts += _save(save_dir, path + (position,), data[position])  # noqa: RUF005
@@ -98,8 +101,7 @@ def save_grad(save_dir: str, name: str, data: Any) -> Any:
     """Write the gradient of ``data`` as ``NAME_grad``. Go on with the result in its place."""
     if not isinstance(data, mindspore.Tensor):
         raise TypeError("save_grad takes one tensor.")
-    _, watch, address = _route(save_dir, (name,), "_grad", data.dtype)
-    return watch(address, data)
+    return _sender(True)(_address(save_dir, (name,), data.dtype, True), data)
 
 
 def step() -> None:

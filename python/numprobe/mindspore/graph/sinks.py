@@ -37,7 +37,8 @@ class Sink(Protocol):
     #: In the graph: ``watch(address, tensor)`` returns the tensor, and sends its gradient.
     watch: Callable[[Any, Any], Any]
 
-    def address_of(self, site: int) -> object: ...
+    def address_of(self, site: int, is_gradient: bool) -> object:
+        """For ``emit``, or for ``watch``."""
 
     def drain(self) -> list[Event]:
         """What has been sent since the last call, values in the order of the program."""
@@ -81,22 +82,21 @@ class CallbackSink:
         send.add_prim_attr("side_effect_io", True)
 
         def emit(address: Any, tensor: Any) -> Any:
-            return ops.stop_gradient(send(address[0], ops.stop_gradient(tensor)))
+            return ops.stop_gradient(send(address, ops.stop_gradient(tensor)))
 
         def watch(address: Any, tensor: Any) -> Any:
-            return address[1](tensor)
+            return address(tensor)
 
         self.emit: Callable[[Any, Any], Any] = emit
         self.watch: Callable[[Any, Any], Any] = watch
 
-    def address_of(self, site: int) -> object:
-        of_value, of_gradient = (mindspore.Tensor([site, kind], mindspore.int64) for kind in (0, 1))
-        send = self._send
+    def address_of(self, site: int, is_gradient: bool) -> object:
+        address, send = mindspore.Tensor([site, int(is_gradient)], mindspore.int64), self._send
 
         def send_gradient(gradient: Any) -> Any:
-            return ops.depend(gradient, send(of_gradient, gradient))
+            return ops.depend(gradient, send(address, gradient))
 
-        return of_value, ops.InsertGradientOf(send_gradient)
+        return ops.InsertGradientOf(send_gradient) if is_gradient else address
 
     def drain(self) -> list[Event]:
         private.wait_for_kernels()
@@ -117,17 +117,17 @@ class FileSink:
         dump_value, dump_gradient = ops.TensorDump(), ops.DumpGradient()
 
         def emit(address: Any, tensor: Any) -> Any:
-            dump_value(address[0], tensor)
+            dump_value(address, tensor)
             return 0
 
         def watch(address: Any, tensor: Any) -> Any:
-            return dump_gradient(address[1], tensor, "out")
+            return dump_gradient(address, tensor, "out")
 
         self.emit: Callable[[Any, Any], Any] = emit
         self.watch: Callable[[Any, Any], Any] = watch
 
-    def address_of(self, site: int) -> object:
-        return f"{self._folder.name}/value{site}", f"{self._folder.name}/gradient{site}"
+    def address_of(self, site: int, is_gradient: bool) -> object:
+        return f"{self._folder.name}/{'gradient' if is_gradient else 'value'}{site}"
 
     def drain(self) -> list[Event]:
         private.wait_for_kernels()

@@ -77,14 +77,14 @@ class Taps:
         self._cells = []
         return list(self._used.values())
 
-    def _add_site(self, owner: int | str, role: int, path: Any, dtype: object) -> object:
+    def _add_site(self, owner: int | str, role: int, path: Any, dtype: object) -> int:
         known: weakref.ref[Any] | str
         if isinstance(owner, str):
             known = owner
         else:
             known = self._used.setdefault(owner, weakref.ref(self._cells[owner]))
         self._sites.append(Site(known, Role(role), tuple(path), dtype_name(dtype)))
-        return self._sink.address_of(len(self._sites) - 1)
+        return len(self._sites) - 1
 
     def _graph_functions(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
         emit, watch = self._sink.emit, self._sink.watch
@@ -92,23 +92,30 @@ class Taps:
         inexact = (mindspore.float16, mindspore.bfloat16, mindspore.float32, mindspore.float64)
 
         @mindspore.constexpr(reuse_result=False)  # type: ignore[untyped-decorator]
-        def address_of(owner: int | str, role: int, path: Any, dtype: object) -> object:
+        def new_site(owner: int | str, role: int, path: Any, dtype: object) -> int:
             return self._add_site(owner, role, path, dtype)
+
+        # Not both in a tuple. Once a process has differentiated a write in place and then a view,
+        # MindSpore fails on a constant tuple that holds an operator.
+        @mindspore.constexpr(reuse_result=False)  # type: ignore[untyped-decorator]
+        def address_of(site: int, is_gradient: bool) -> object:
+            return self._sink.address_of(site, is_gradient)
 
         # MindSpore drops a tap whose receipt nothing uses, so a mark comes `after` the receipts.
         def mark(owner: Any, role: Any, after: Any) -> Any:
-            return emit(address_of(owner, role, (), mindspore.int32), ops.depend(nothing, after))
+            site = new_site(owner, role, (), mindspore.int32)
+            return emit(address_of(site, False), ops.depend(nothing, after))
 
         def tap(owner: Any, role: Any, path: Any, value: Any, with_gradient: Any) -> Any:
             """Returns what to go on with, and the receipts."""
             receipts: Any = ()
             if isinstance(value, mindspore.Tensor):
-                address = address_of(owner, role, path, value.dtype)
-                receipts = (emit(address, value),)
+                site = new_site(owner, role, path, value.dtype)
+                receipts = (emit(address_of(site, False), value),)
                 # A parameter that went through an operator could no longer be assigned to.
                 is_parameter = isinstance(value, mindspore.Parameter)
                 if with_gradient and value.dtype in inexact and not is_parameter:
-                    value = watch(address, value)
+                    value = watch(address_of(site, True), value)
                 if not is_parameter:
                     value = ops.depend(value, receipts[0])  # It is sent before it is overwritten.
                 return value, receipts
