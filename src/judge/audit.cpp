@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <unordered_set>
 
 #include "graph/synonyms.h"
 #include "graph/tolerances.h"
@@ -51,6 +52,7 @@ class Auditor {
           outcome.kind != kRead && diff_.golden_link(outcome.value()) == nullptr)
         audit_unmeasured(outcome, diff_.golden);
     }
+    audit_golden_results();
     audit_pools();
     if (largest_ != nullptr) audit_.largest = audited(step_, *largest_, largest_error_);
     audit_.unexplained.resize(step_.values.size());
@@ -160,6 +162,28 @@ class Auditor {
              step_.item(loss.value()) && diff_.nearest_link(loss.value()) != nullptr &&
              accounting_.is_accounted(loss.value());
     });
+  }
+
+  // A result of the golden run must agree with its counterpart, even if the target goes on with
+  // that and so has it not among its outcomes.
+  void audit_golden_results() {
+    if (diff_.context.exact) return;
+    std::unordered_set<const Slot*> audited;
+    for (const Outcome& outcome : diff_.target_outcomes) audited.insert(outcome.slot);
+    for (const Outcome& golden : diff_.golden_outcomes) {
+      const Link* link = diff_.golden_link(golden.value());
+      if ((golden.kind != kOutput && golden.kind != kLastResult) || link == nullptr ||
+          !link->is_outcome || audited.contains(link->slot))
+        continue;
+      const Account account = accounting_.of(*link);
+      if (account.origin == nullptr) continue;
+      doubt([&] {
+        return doubt_of_error(diff_, assessment_, {kLastResult, link->call, link->slot},
+                              accounting_.error(*link), *account.origin,
+                              account.follows_masked_rows);
+      });
+      if (!account.follows_masked_rows) confirm(*link, *account.origin);
+    }
   }
 
   // Whether no rounding that began at `level` can give the link's error.

@@ -93,18 +93,24 @@ bool follows_update(const Graph& step, const Outcome& outcome) {
                              [](const Call& call) { return call.phase == Phase::kOptimizer; });
 }
 
+bool leaves_compiled_code(const Graph& step, const Outcome& outcome) {
+  if (outcome.kind == Outcome::Kind::kOutput) return outcome.slot->name == kUnnamed;
+  return outcome.kind == Outcome::Kind::kLastResult && is_compiled_region(step, outcome.call);
+}
+
 // A compiled function also returns what eager code leaves in objects, as in a KV cache. The other
-// run has that among its values, but not among its outcomes.
+// run has that among its values, but not among its outcomes. Without its operators it may lack the
+// value, and the nearest one is then another stage of the work.
 void pair_results_of_regions(const StepDiff& diff, const std::list<const Outcome*>& left,
                              bool are_targets, std::vector<OutcomePair>& pairs) {
   const Graph& own = are_targets ? diff.sides.target : diff.sides.golden;
   const Graph& other = are_targets ? diff.sides.golden : diff.sides.target;
   for (const Outcome* outcome : left) {
-    if (outcome->kind != Outcome::Kind::kLastResult || !is_compiled_region(own, outcome->call))
-      continue;
+    if (!leaves_compiled_code(own, *outcome)) continue;
     const Slot* nearest = nullptr;
     CallId producer = 0;
-    double distance = kTolerances.matching.related_result;
+    double distance = diff.context.both_have_operators ? kTolerances.matching.related_result
+                                                       : kTolerances.matching.same_result;
     for (CallId id = 1; id < other.call_end(); ++id) {
       for (const Slot* slot : tensors_in(other.calls[id].outputs)) {
         const Measure measure = are_targets ? estimate(diff.sides, slot->value, outcome->value())

@@ -15,9 +15,10 @@ namespace {
 
 class OutcomeFinder {
  public:
-  OutcomeFinder(const Graph& step, const DataFlow& flow)
+  OutcomeFinder(const Graph& step, const DataFlow& flow, bool by_operators)
       : step_(step),
         flow_(flow),
+        by_operators_(by_operators),
         in_module_(step.calls.size()),
         first_in_memory_(step.values.size()) {}
 
@@ -136,7 +137,8 @@ class OutcomeFinder {
     for (CallId id = 1; id < step_.call_end(); ++id) {
       const Call& call = step_.calls[id];
       const bool computes = call.is_operation() || call.kind == CallKind::kRegion;
-      if (!computes || in_module_[id] || call.phase == Phase::kBackward || call.has(kAllocates) ||
+      const bool is_inner = in_module_[id] && !(by_operators_ && is_compiled_region(step_, id));
+      if (!computes || is_inner || call.phase == Phase::kBackward || call.has(kAllocates) ||
           call.has(kRecomputed) || is_inside_optimizer(step_, id))
         continue;
       if (step_.op(id).has(kReadsToHost) && !call.inputs.empty()) {
@@ -164,6 +166,7 @@ class OutcomeFinder {
 
   const Graph& step_;
   const DataFlow& flow_;
+  bool by_operators_;
   std::vector<bool> in_module_;           // By call: whether a recorded module encloses it.
   std::vector<ValueId> first_in_memory_;  // By value: the first that its memory held.
   std::map<ValueId, ValueId> last_writes_;
@@ -175,8 +178,8 @@ class OutcomeFinder {
 
 }  // namespace
 
-std::vector<Outcome> outcomes_of(const Graph& step, const DataFlow& flow) {
-  return OutcomeFinder(step, flow).find();
+std::vector<Outcome> outcomes_of(const Graph& step, const DataFlow& flow, bool by_operators) {
+  return OutcomeFinder(step, flow, by_operators).find();
 }
 
 std::string describe_replaced(const Graph& step, CallId id) {

@@ -31,8 +31,10 @@ struct Outcome {
   [[nodiscard]] ValueId value() const { return slot->value; }
 };
 
-// In the order of their calls.
-std::vector<Outcome> outcomes_of(const Graph& step, const DataFlow& flow);
+// In the order of their calls. What a module leaves in an object, as in a KV cache, is checked as
+// its operator's result. A compiled region has no operators, so in a comparison `by_operators` its
+// results count wherever it is called.
+std::vector<Outcome> outcomes_of(const Graph& step, const DataFlow& flow, bool by_operators);
 
 // Such as "the gradient of fc.weight".
 std::string describe(const Graph& step, const Outcome& outcome);

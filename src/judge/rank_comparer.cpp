@@ -151,6 +151,7 @@ void RankComparer::prepare(StepJob& job, const FedErrors& fed, Workers& workers,
   context.both_whole = golden.finished && target.finished &&
                        ours.fact("selection") == theirs.fact("selection") &&
                        ours.fact("source") == theirs.fact("source");
+  context.both_have_operators = ours.fact("level") != "module" && theirs.fact("level") != "module";
   context.may_use_threads = is_alone;
   if (is_alone && tick_) context.progress = [this](double share) { tick_(share, false); };
   job.diff.emplace(Sides{golden, target}, names_, context, workers);

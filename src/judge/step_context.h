@@ -53,6 +53,7 @@ struct StepContext {
   bool golden_is_split = false;  // Then the golden run has the more ranks.
   // Both recorded all of the step with the same selection, so what one lacks was not done.
   bool both_whole = true;
+  bool both_have_operators = true;  // Neither was recorded at level `module`.
   // The models' outputs are judged token by token, and are typically so far off.
   std::optional<double> token_level;
   bool regroups = false;  // As in TokenReport.

@@ -112,8 +112,10 @@ class StepDiff {
   std::pair<ErrorTrack, ErrorTrack> tracks;
   ErrorTrack& golden = tracks.first;
   ErrorTrack& target = tracks.second;
-  const std::vector<Outcome> golden_outcomes = outcomes_of(sides.golden, golden.flow);
-  const std::vector<Outcome> target_outcomes = outcomes_of(sides.target, target.flow);
+  const std::vector<Outcome> golden_outcomes =
+      outcomes_of(sides.golden, golden.flow, context.both_have_operators);
+  const std::vector<Outcome> target_outcomes =
+      outcomes_of(sides.target, target.flow, context.both_have_operators);
 
  private:
   static constexpr uint32_t kNoLink = UINT32_MAX;

@@ -82,33 +82,54 @@ def test_other_backends_show_their_operators(runs, backend):
 class Caching(nn.Module):
     """It leaves a tensor in an object, as a model does in a KV cache."""
 
-    def __init__(self):
+    def __init__(self, factor):
         super().__init__()
-        self.body = network()
+        self.body, self.factor = network(), factor
 
     def forward(self, x, cache):
-        cache.keys = self.body[0](x)
-        return self.body[1](cache.keys)
+        keys = self.body[0](x) * 1.1
+        cache.keys = keys * self.factor if self.factor else keys
+        return self.body[1](keys.tanh())
 
 
 class Cache:
     keys = None
 
 
-@pytest.mark.parametrize("way", ["model", "function"])
-@pytest.mark.parametrize("has_gradients", [False, True])
-def test_what_a_graph_returns_beside_the_results_does_not_hinder_a_pass(runs, way, has_gradients):
+def record_caching(runs, way, has_gradients=False, factor=None, **options):
     for path, compiles in zip(runs, (False, True), strict=True):
-        call = model = Caching()
+        call = model = Caching(factor if compiles else None)
         if compiles:
             call = torch.compile(model if way == "model" else lambda *args, m=model: m(*args))
         with torch.set_grad_enabled(has_gradients):
             call(X, Cache())
-            with numprobe.record(path, model):
+            with numprobe.record(path, model, **options):
                 call(X, Cache())
     assert len(calls_of(runs[1], kind="region")) == 1
-    numprobe.assert_equivalent(*runs)
-    numprobe.assert_equivalent(*reversed(runs))
+    return {numprobe.compare(*pair).verdict for pair in (runs, runs[::-1])}
+
+
+VIEWS = pytest.mark.parametrize("options", [{}, {"compiled": "modules"}], ids=["whole", "modules"])
+
+
+@VIEWS
+@pytest.mark.parametrize("way", ["model", "function"])
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_a_cache_that_a_graph_returns_does_not_hinder_a_pass(runs, way, has_gradients, options):
+    assert record_caching(runs, way, has_gradients, **options) <= {"identical", "equivalent"}
+
+
+@VIEWS
+@pytest.mark.parametrize("way", ["model", "function"])
+def test_a_wrong_cache_that_a_graph_returns_is_found(runs, way, options):
+    assert record_caching(runs, way, factor=1.01, **options) == {"diverged"}
+
+
+@pytest.mark.parametrize(
+    ("way", "verdicts"), [("model", {"identical", "equivalent"}), ("function", {"incomparable"})]
+)
+def test_at_level_module_a_cache_is_not_held_against_a_near_output(runs, way, verdicts):
+    assert record_caching(runs, way, level="module") <= verdicts
 
 
 TRAINING = """
