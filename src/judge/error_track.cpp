@@ -85,22 +85,26 @@ void ErrorTrack::find_roundoffs() {
 template <typename Choose>
 void ErrorTrack::sweep(std::vector<double>& errors, bool with_peers, const Choose& choose) const {
   // The relative error of the latest activations, for work whose inputs were not seen.
-
   double ambient = 0;
+  // The same of unseen work that has no measure. It holds only until the next value that is no
+  // such guess, or else the guesses of a deep model would multiply from layer to layer.
+  double guessed = 0;
   errors.assign(step.values.size(), 0);
   for (ValueId id = 1; id < step.values.size(); ++id) {
     const CallId collective = with_peers ? flow.collective_of(id) : 0;
-    const double predicted =
-        collective != 0 ? collective_error(collective, id) : predict(id, errors, ambient);
+    const double predicted = collective != 0 ? collective_error(collective, id)
+                                             : predict(id, errors, std::max(ambient, guessed));
     errors[id] = choose(id, predicted);
     const bool is_activation = is_inexact(step.values[id].dtype) && flow.state_of(id) == 0;
-    // Where edges are inferred, so much is unseen that a guess must not feed the next one.
-    const bool is_guess = step.has_inferred_edges && step.values[id].origin == Origin::kUnseen &&
-                          errors[id] == predicted;
-    if (step.replacement_of(id) != 0) ambient = 0;
-    if (is_activation && !is_guess && size(id).norm > 0) {
-      ambient = std::max(ambient * kTolerances.propagation.fading,
-                         std::min(relative(errors[id], size(id)), 1.0));
+    if (step.replacement_of(id) != 0) ambient = guessed = 0;
+    if (!is_activation || !(size(id).norm > 0)) continue;
+    const double level = std::min(relative(errors[id], size(id)), 1.0);
+    if (!is_unseen(step, id) || errors[id] != predicted) {
+      ambient = std::max(ambient * kTolerances.propagation.fading, level);
+      guessed = 0;
+    } else if (!step.has_inferred_edges || step.values[id].origin != Origin::kUnseen) {
+      // Where edges are inferred, so much is unseen that a guess must not feed the next one.
+      guessed = std::max(guessed * kTolerances.propagation.fading, level);
     }
   }
 }

@@ -258,3 +258,35 @@ def test_a_wrong_weight_before_a_compiled_batch_norm_is_not_taken_for_folding(ru
             (torch.compile(model) if is_faulty else model)(X)
     culprit = numprobe.compare(*runs).culprit
     assert (culprit.cause, culprit.module) == ("weight", "0")
+
+
+class Gated(nn.Module):
+    """The tensor that it puts into the cache is no argument or result of the eager module."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up, self.activation = nn.Linear(8, 8), nn.Linear(8, 8), nn.SiLU()
+        self.down = nn.Linear(8, 8)
+
+    def forward(self, x, cache):
+        cache.extend((x.sin(), x.cos()))
+        return x + self.down(self.activation(self.gate(x)) * self.up(x)) / 4
+
+
+class Deep(nn.ModuleList):
+    def forward(self, x, cache):
+        for layer in self:
+            x = layer(x, cache)
+        return x
+
+
+def test_a_fault_is_placed_as_exactly_in_a_late_layer_as_in_the_first(runs):
+    for path, compiles in zip(runs, (False, True), strict=True):
+        torch.manual_seed(0)
+        call = model = Deep(Gated() for _ in range(12))
+        if compiles:
+            model[10].activation = nn.GELU()
+            call = torch.compile(model, fullgraph=True)
+        with torch.no_grad(), numprobe.record(path, model, compiled="modules"):
+            call(X, [])
+    assert numprobe.compare(*runs).culprit.module == "10.activation"
