@@ -302,8 +302,9 @@ class BlameResolver {
       return true;
     const CallId place = suspect.call != 0 ? suspect.call : suspect.link->call;
     if (blamed_calls_.contains(place)) return false;
-    if (!suspect.is_confirmed &&
-        (rerouting_.excuses(suspect, diff_.sides.golden) || follows_masked_rows(suspect)))
+    // An expert that got other tokens may be off by any amount, so no outcome confirms it.
+    if (rerouting_.excuses(suspect, diff_.sides.golden) ||
+        (!suspect.is_confirmed && follows_masked_rows(suspect)))
       return false;
     const bool is_reached =
         downstream_[suspect.link->target] ||

@@ -40,6 +40,11 @@ def test_the_quick_accuracy_suite_meets_its_goals():
     assert "MISSED" not in run(sys.executable, "-m", "bench.accuracy", "--quick", cwd=ROOT).stdout
 
 
+def test_no_expert_is_blamed_for_the_tokens_that_a_tie_gave_it():
+    command = sys.executable, "-m", "bench.accuracy", "--only", "router-tie.moe.bf16"
+    assert "| Controls without a false alarm | 5/5 |" in run(*command, cwd=ROOT).stdout
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """Built by pip from a git URL, and then made self-contained."""
