@@ -58,7 +58,8 @@ add_layer(tokens USES match result
     stretches token_comparison token_finding walk)
 add_layer(judge USES tokens
   SOURCES accounting advice arrival_judge attributes audit blame carried_errors doubts error_model
-    error_track explanation followed_report host_numbers location masked_rows norm_test one_sided_judge
+    epsilon_judge error_track explanation followed_report host_numbers location masked_rows norm_test
+    one_sided_judge
     operator_judge outcome_pairing outcomes own_errors placement propagation rank_comparer region replicas
     run_comparison scopes state_judge step_diff token_blame tolerance_judge totals
     update_judge verdict)

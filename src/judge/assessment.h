@@ -64,6 +64,10 @@ void judge_casts(const StepDiff& diff, Assessment& assessment);
 // Inputs, and the results of work that could not be paired or was not seen.
 void judge_arrivals(const StepDiff& diff, Assessment& assessment);
 
+// The epsilons of modules whose operators a compiled graph hides. It comes after judge_arrivals,
+// whose suspects for such a module it precedes.
+void judge_epsilons(const StepDiff& diff, Assessment& assessment);
+
 // Parameters and buffers at the start of the step. The audit bounds what earlier steps left in
 // buffers.
 void judge_state(const StepDiff& diff, Assessment& assessment);

@@ -159,4 +159,21 @@ Allowance allowance_for(const OperatorResult& result) {
   return allowance;
 }
 
+bool differ_by_rounding(double golden, double target, DType dtype) {
+  const DTypeInfo& type = info(dtype);
+  // A subnormal number, as 1e-5 is in float16, has fewer digits.
+  const double rounding =
+      std::clamp(type.roundoff * type.smallest / std::abs(golden), type.roundoff,
+                 std::max(type.roundoff, kTolerances.rounding.subnormal_scalar));
+  return std::abs(golden - target) / std::max(std::abs(golden), std::abs(target)) <= rounding ||
+         (static_cast<float>(golden) == static_cast<float>(target) && dtype != DType::kFloat64);
+}
+
+bool is_type_limit(double number, DType dtype) {
+  const DTypeInfo& type = info(dtype);
+  number = std::abs(number);
+  return number >= kTolerances.measuring.mask_like || number == type.smallest ||
+         number == 2 * type.roundoff;
+}
+
 }  // namespace numprobe

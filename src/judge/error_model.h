@@ -53,4 +53,10 @@ inline bool is_saved_mean(std::string_view argument) { return argument.ends_with
 // The error of storing a tensor in `dtype`, underflow included, when two kernels computed it.
 double rounding_error(const Magnitude& size, DType dtype);
 
+// Whether two scalar arguments of work in `dtype` are one number, rounded otherwise.
+bool differ_by_rounding(double golden, double target, DType dtype);
+
+// A number that stands for "as low as this dtype goes" or "as small", and so differs by dtype.
+bool is_type_limit(double number, DType dtype);
+
 }  // namespace numprobe

@@ -350,6 +350,12 @@ class Explainer {
         number.golden->value != 0 ? "a tensor" : to_string(number.golden->scalar));
   }
 
+  [[nodiscard]] std::string epsilon() const {
+    const auto [golden, target] = suspect_.scalars[0];
+    return fmt::format("Its epsilon is {:.7g} in the target and {:.7g} in the golden run.",
+                       *target->as<double>(), *golden->as<double>());
+  }
+
   [[nodiscard]] std::string draws() const {
     return suspect_.golden_work.empty()
                ? "It draws other random numbers: the generator's state or algorithm differs."
@@ -382,6 +388,7 @@ class Explainer {
         return fmt::format("The {} {} differs before it is used.", to_string(call().kind),
                            qualified_name(call()));
       case Cause::kArgument:
+        if (call().kind == CallKind::kModule) return epsilon();
         return fmt::format("{} {}.",
                            call().kind == CallKind::kUpdate ? "Hyperparameter" : "Argument",
                            describe_scalars(suspect_.scalars));

@@ -9,14 +9,6 @@
 namespace numprobe {
 namespace {
 
-// A number that stands for "as low as this dtype goes" or "as small", and so differs by dtype.
-bool is_type_limit(double number, DType dtype) {
-  const DTypeInfo& type = info(dtype);
-  number = std::abs(number);
-  return number >= kTolerances.measuring.mask_like || number == type.smallest ||
-         number == 2 * type.roundoff;
-}
-
 // Sorts the scalars that differ between two calls by what they mean for the verdict.
 struct ScalarDifferences {
   std::vector<SlotPair> decisive;  // They change the function, however little.
@@ -270,17 +262,10 @@ class OperatorJudge {
         continue;
       }
 
-      const double relative = std::abs(*a - *b) / std::max(std::abs(*a), std::abs(*b));
-      const DTypeInfo& type = info(coarser(golden_type, target_type));
-      // A subnormal number, as 1e-5 is in float16, has fewer digits.
-      const double rounding =
-          std::clamp(type.roundoff * type.smallest / std::abs(*a), type.roundoff,
-                     std::max(type.roundoff, kTolerances.rounding.subnormal_scalar));
-      const bool is_same_float =
-          static_cast<float>(*a) == static_cast<float>(*b) && &type != &info(DType::kFloat64);
-      if ((relative <= rounding || is_same_float || host_numbers_.explain(id, *a, *b)) &&
+      if ((differ_by_rounding(*a, *b, coarser(golden_type, target_type)) ||
+           host_numbers_.explain(id, *a, *b)) &&
           !diff_.context.exact) {
-        sorted.rounding += relative;
+        sorted.rounding += std::abs(*a - *b) / std::max(std::abs(*a), std::abs(*b));
       } else {
         const bool are_limits = is_type_limit(*a, golden_type) && is_type_limit(*b, target_type);
         (are_limits ? sorted.other : sorted.decisive).push_back(pair);

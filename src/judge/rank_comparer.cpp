@@ -181,6 +181,7 @@ void RankComparer::decide(StepJob& job) {
   judge_operators(diff, assessment);
   if (diff.context.follows_all()) judge_casts(diff, assessment);
   judge_arrivals(diff, assessment);
+  judge_epsilons(diff, assessment);
   judge_updates(diff, assessment);
   judge_one_sided(diff, assessment);
   judge_tolerated(diff, assessment);

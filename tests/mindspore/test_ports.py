@@ -244,6 +244,7 @@ def record_layers(path, compiled, **settings):
     ("settings", "module", "words"),
     [
         ({"epsilon": 1e-3}, "norm", "epsilon is 0.001 in the target and 1e-05"),
+        ({"epsilon": 9e-6}, "norm", "epsilon is 9e-06 in the target and 1e-05"),
         ({"approximate": True}, "act", "approximate is 'tanh' in the target"),
         ({"pad_mode": "valid"}, "conv", "pad_mode is [0, 0] in the target and 'same'"),
         ({"momentum": 0.1}, "batch", "was given momentum=0.1."),

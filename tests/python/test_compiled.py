@@ -290,3 +290,65 @@ def test_a_fault_is_placed_as_exactly_in_a_late_layer_as_in_the_first(runs):
         with torch.no_grad(), numprobe.record(path, model, compiled="modules"):
             call(X, [])
     assert numprobe.compare(*runs).culprit.module == "10.activation"
+
+
+class Chain(nn.ModuleList):
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
+class WrittenNorm(nn.Module):
+    def __init__(self, tiny):
+        super().__init__()
+        self.tiny = tiny
+
+    def forward(self, x):
+        return (x.float() * torch.rsqrt(x.float().square().mean(-1, True) + self.tiny)).to(x.dtype)
+
+
+NORMS = {
+    "layer": lambda eps: nn.LayerNorm(8, eps),
+    "batch": lambda eps: nn.BatchNorm1d(8, eps).eval(),
+    "rms": lambda eps: nn.RMSNorm(8, eps),
+    "written": WrittenNorm,
+}
+
+
+def record_norms(path, epsilons, compiles, dtype=torch.float32, **options):
+    torch.manual_seed(0)
+    norms = (make(epsilons.get(name, 1e-5)) for name, make in NORMS.items())
+    model = Chain(Block(nn.Linear(8, 8), norm) for norm in norms).to(dtype)
+    with torch.no_grad(), numprobe.record(path, model, compiled="modules"):
+        (torch.compile(model, fullgraph=True, **options) if compiles else model)(X.to(dtype))
+    return path
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_an_epsilon_inside_a_graph_is_named_however_little_it_moves(tmp_path, norm):
+    eager = record_norms(tmp_path / "eager", {}, False)
+    compiled = record_norms(tmp_path / "compiled", {}, True)
+    faulty = record_norms(tmp_path / "faulty", {norm: 9e-6}, True)
+    module = f"{[*NORMS].index(norm)}.1"
+    for golden in (eager, compiled):
+        (culprit,) = numprobe.compare(golden, faulty).culprits
+        assert (culprit.cause, culprit.module) == ("argument", module)
+        assert "epsilon is 9e-06 in the target and 1e-05 in the golden run" in culprit.reason
+    assert numprobe.compare(faulty, eager).culprit.module == module
+
+
+def test_an_epsilon_that_dynamo_passes_as_an_input_is_seen_and_splits_no_module(runs):
+    record_norms(runs[0], {}, False)
+    record_norms(runs[1], {"written": 9e-6}, True, dynamic=True)
+    assert "epsilon is 9e-06" in numprobe.compare(*runs).culprit.reason
+    assert not calls_of(runs[1], kind="operator")
+    (norm,) = calls_of(runs[1], name="WrittenNorm")
+    assert len(norm["outputs"]) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_same_epsilon_passes_and_so_does_that_of_each_dtype(runs, dtype):
+    record_norms(runs[0], {"rms": None}, False)
+    record_norms(runs[1], {"rms": None}, True, dtype)
+    assert numprobe.assert_equivalent(*runs).coverage["not_compared"] == 0

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -27,6 +28,8 @@ class ModuleCall(NamedTuple):
     outputs: list[int]
     #: The graph's inputs that its own nodes take, among which are its weights.
     own_inputs: list[int]
+    #: What its own nodes add before they take a root: a number, or the position of an input.
+    epsilons: list[float | int]
     calls: list[ModuleCall]
 
 
@@ -72,6 +75,7 @@ def find_boundaries(module: fx.GraphModule, is_backward: bool) -> Boundaries:
                 for node, one in sources
                 if one.op == "placeholder" and len(stacks[node]) == depth + 1
             ],
+            [*_epsilons((node for node in nodes if len(stacks[node]) == depth + 1), positions)],
             calls_among(nodes, depth + 1),
         )
 
@@ -85,8 +89,15 @@ def _forward_stacks(module: fx.GraphModule) -> dict[fx.Node, _Stack]:
         if node.op == "placeholder":
             stacks[node] = ()
         elif node.op == "call_function" and node.target is not torch.ops.aten.copy_.default:
-            stacks[node] = _stack_of(node, stacks)
+            stacks[node] = _stack_of(node, stacks) or _stack_between(node, stacks)
     return stacks
+
+
+def _stack_between(node: fx.Node, known: dict[fx.Node, _Stack]) -> _Stack:
+    """A pass may make a node with no module. It is in any call that both feeds and uses it."""
+    sources = [known[one] for one in node.all_input_nodes if one in known]
+    pairs = itertools.product(sources, map(modules_of, node.users))
+    return max((tuple(_common(pair)) for pair in pairs), key=len, default=())
 
 
 def _gradient_stacks(module: fx.GraphModule) -> dict[fx.Node, _Stack]:
@@ -107,6 +118,27 @@ def _gradient_stacks(module: fx.GraphModule) -> dict[fx.Node, _Stack]:
 def _stack_of(node: fx.Node, known: dict[fx.Node, _Stack]) -> _Stack:
     whole: Any = node.args[0] if node.target is operator.getitem else None
     return known[whole] if whole in known else modules_of(node)
+
+
+def _epsilons(nodes: Iterable[fx.Node], positions: dict[fx.Node, int]) -> Iterator[float | int]:
+    """Every norm is decomposed into a sum and its root. Dynamo passes a number that may vary."""
+    aten = torch.ops.aten
+    roots = (node for node in nodes if node.target in (aten.rsqrt.default, aten.sqrt.default))
+    sums = (root.all_input_nodes[0] for root in roots)
+    for term in (one.args[1] for one in sums if one.target in (aten.add.Tensor, aten.add.Scalar)):
+        if isinstance(term, float):
+            yield term
+        elif isinstance(term, fx.Node) and (number := _passed_number(term)):
+            yield positions[number]
+
+
+def _passed_number(node: fx.Node) -> fx.Node | None:
+    if node.target is torch.ops.prims.convert_element_type.default:
+        node = node.all_input_nodes[0]
+    value = node.meta.get("val")
+    if node.op != "placeholder" or not isinstance(value, torch.Tensor):
+        return None
+    return node if value.is_cpu and value.shape == () and value.dtype == torch.float64 else None
 
 
 def _uncopied(node: fx.Node) -> fx.Node:

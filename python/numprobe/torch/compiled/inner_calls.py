@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numprobe._native import UNNAMED, Capture, Kind, Phase, Ticket
+from numprobe._native import ATTRIBUTES_CALL, UNNAMED, Capture, Kind, Phase, Ticket
 from numprobe.models import Models
 from numprobe.torch.compiled.boundaries import ModuleCall
 
@@ -42,6 +42,10 @@ class InnerCalls:
                 )
                 recorded[call.module.key] = ticket, path
             try:
+                for epsilon in call.epsilons:
+                    number = epsilon if isinstance(epsilon, float) else values[epsilon].tolist()
+                    listing = self._capture.begin(Kind.API, ATTRIBUTES_CALL, None, {"eps": number})
+                    self._capture.end(listing, {})
                 for inner in call.calls:
                     record(inner, base)
             finally:
