@@ -168,12 +168,12 @@ class Auditor {
   // that and so has it not among its outcomes.
   void audit_golden_results() {
     if (diff_.context.exact) return;
-    std::unordered_set<const Slot*> audited;
-    for (const Outcome& outcome : diff_.target_outcomes) audited.insert(outcome.slot);
+    std::unordered_set<const Link*> audited;
+    for (const Outcome& outcome : diff_.target_outcomes) audited.insert(diff_.link_of(outcome));
     for (const Outcome& golden : diff_.golden_outcomes) {
       const Link* link = diff_.golden_link(golden.value());
       if ((golden.kind != kOutput && golden.kind != kLastResult) || link == nullptr ||
-          !link->is_outcome || audited.contains(link->slot))
+          !link->is_outcome || audited.contains(link))
         continue;
       const Account account = accounting_.of(*link);
       if (account.origin == nullptr) continue;
