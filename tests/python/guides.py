@@ -18,7 +18,8 @@ COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
 
 
 def output_of(command, folder):
-    words, settings = shlex.split(command), {"COLUMNS": "100"}
+    # Where it finds one of the last two, pytest repeats each failure in full.
+    words, settings = shlex.split(command), {"COLUMNS": "100", "CI": "", "BUILD_NUMBER": ""}
     while "=" in words[0]:
         settings |= [words.pop(0).split("=")]
     python = ROOT / ".venv-mindspore/bin/python" if "_mindspore.py" in command else sys.executable

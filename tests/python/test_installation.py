@@ -14,7 +14,8 @@ from toys import train, transformer
 ROOT = Path(__file__).parents[2]
 JOB = """
 import torch, numprobe
-model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.GELU())
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(2, 16), torch.nn.GELU())
 for name in ("none", "tanh"):
     model[1].approximate = name
     with numprobe.record(name, model):
