@@ -57,12 +57,11 @@ add_layer(tokens USES match result
   SOURCES alignment columns gradient_judge limits model_inputs packing_faults passes row_judge row_layout sequences
     stretches token_comparison token_finding walk)
 add_layer(judge USES tokens
-  SOURCES accounting advice arrival_judge attributes audit blame carried_errors doubts error_model
-    epsilon_judge error_track explanation followed_report host_numbers location masked_rows norm_test
-    one_sided_judge
-    operator_judge outcome_pairing outcomes own_errors placement propagation rank_comparer region replicas
-    run_comparison scopes state_judge step_diff token_blame tolerance_judge totals
-    update_judge verdict)
+  SOURCES accounting advice arrival_judge attributes audit blame carried_errors doubts epsilon_judge
+    error_model error_track explanation followed_report host_numbers location masked_rows norm_test
+    one_sided_judge operator_judge outcome_pairing outcomes own_errors placement propagation
+    rank_comparer region replicas run_comparison scopes state_judge step_diff token_blame
+    tolerance_judge totals update_judge verdict)
 add_layer(nan USES graph result
   SOURCES origin propagation search)
 add_layer(check USES graph import record result

@@ -115,8 +115,13 @@ class Auditor {
     if (is_padding(outcome, account) ||
         (outcome.kind == kOutput && is_left_to_tokens(outcome, step_)))
       return;
+    refuse(outcome, link, account);
+  }
+
+  // For an error that is not accounted for.
+  void refuse(const Outcome& outcome, const Link& link, const Account& account) {
     doubt([&] {
-      return doubt_of_error(diff_, assessment_, outcome, error, *account.origin,
+      return doubt_of_error(diff_, assessment_, outcome, accounting_.error(link), *account.origin,
                             account.follows_masked_rows);
     });
     if (!account.follows_masked_rows) confirm(link, *account.origin);
@@ -176,13 +181,7 @@ class Auditor {
           !link->is_outcome || audited.contains(link))
         continue;
       const Account account = accounting_.of(*link);
-      if (account.origin == nullptr) continue;
-      doubt([&] {
-        return doubt_of_error(diff_, assessment_, {kLastResult, link->call, link->slot},
-                              accounting_.error(*link), *account.origin,
-                              account.follows_masked_rows);
-      });
-      if (!account.follows_masked_rows) confirm(*link, *account.origin);
+      if (account.origin != nullptr) refuse({kLastResult, link->call, link->slot}, *link, account);
     }
   }
 

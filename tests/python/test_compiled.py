@@ -273,30 +273,23 @@ class Gated(nn.Module):
         return x + self.down(self.activation(self.gate(x)) * self.up(x)) / 4
 
 
-class Deep(nn.ModuleList):
-    def forward(self, x, cache):
+class Chain(nn.ModuleList):
+    def forward(self, x, *rest):
         for layer in self:
-            x = layer(x, cache)
+            x = layer(x, *rest)
         return x
 
 
 def test_a_fault_is_placed_as_exactly_in_a_late_layer_as_in_the_first(runs):
     for path, compiles in zip(runs, (False, True), strict=True):
         torch.manual_seed(0)
-        call = model = Deep(Gated() for _ in range(12))
+        call = model = Chain(Gated() for _ in range(12))
         if compiles:
             model[10].activation = nn.GELU()
             call = torch.compile(model, fullgraph=True)
         with torch.no_grad(), numprobe.record(path, model, compiled="modules"):
             call(X, [])
     assert numprobe.compare(*runs).culprit.module == "10.activation"
-
-
-class Chain(nn.ModuleList):
-    def forward(self, x):
-        for layer in self:
-            x = layer(x)
-        return x
 
 
 class WrittenNorm(nn.Module):
