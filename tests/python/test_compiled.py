@@ -337,7 +337,7 @@ def test_an_epsilon_that_dynamo_passes_as_an_input_is_seen_and_splits_no_module(
     assert "epsilon is 9e-06" in numprobe.compare(*runs).culprit.reason
     assert not calls_of(runs[1], kind="operator")
     (norm,) = calls_of(runs[1], name="WrittenNorm")
-    assert len(norm["outputs"]) == 1
+    assert len(norm["inputs"]) == len(norm["outputs"]) == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

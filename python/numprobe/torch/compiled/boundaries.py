@@ -61,6 +61,8 @@ def find_boundaries(module: fx.GraphModule, is_backward: bool) -> Boundaries:
     def call_of(frame: ModuleFrame, nodes: list[fx.Node], depth: int) -> ModuleCall:
         inside = set(nodes)
         sources = [(node, one) for node in nodes for one in node.all_input_nodes if one in stacks]
+        # An eager module has such a number as an attribute, so as an input it finds no partner.
+        sources = [(node, one) for node, one in sources if is_backward or not _passed_number(one)]
         return ModuleCall(
             frame,
             _common([*filter(None, map(user_frames, nodes))]),
